@@ -1,0 +1,38 @@
+package hal
+
+import "context"
+
+// Accelerator is a Backend with device memory and streams. For any other, ccl's Alloc hands out host memory.
+type Accelerator interface {
+	Backend
+	// OpenDevice prepares one device for one rank. An ordinal that does not exist is ErrUnavailable.
+	OpenDevice(s Settings, ordinal int) (Device, error)
+}
+
+// Stream is a vendor's stream handle. The zero Stream is the vendor's default stream, or a stand-in for it.
+type Stream uintptr
+
+// Device is one rank's use of an accelerator, shared by its related communicators.
+// Its methods may be called from any goroutine, at the same time. Sizes are positive, in bytes.
+type Device interface {
+	// Alloc returns zeroed device memory, ready for use on any stream.
+	Alloc(size int) (uintptr, error)
+	// Free releases memory from Alloc that no queued work uses.
+	Free(addr uintptr) error
+
+	// AllocPinned returns host memory, outside the Go heap, that Copy can use.
+	AllocPinned(size int) ([]byte, error)
+	FreePinned(b []byte) error
+
+	// NewStream returns a stream that runs independently of all others.
+	NewStream() (Stream, error)
+	FreeStream(s Stream) error
+
+	// Copy queues a copy between two runs of equal size, each in device or pinned memory, one at least on the device.
+	Copy(s Stream, dst, src Mem) error
+	// Sync returns when the work queued on s has completed, or ctx has ended.
+	Sync(ctx context.Context, s Stream) error
+
+	// Close is called last, after every Conn has closed and all memory and streams were released.
+	Close() error
+}

@@ -1,0 +1,44 @@
+package hal
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of failure. Package ccl exports the same values and documents what each means to a caller.
+// An error from a backend that wraps none of them, and no context error, counts as ErrBackend.
+var (
+	ErrInvalid     = errors.New("invalid argument")
+	ErrUnsupported = errors.New("unsupported")
+	ErrUnavailable = errors.New("backend unavailable")
+	ErrMismatch    = errors.New("ranks disagree")
+	ErrPeer        = errors.New("peer failed")
+	ErrBackend     = errors.New("backend failed")
+	ErrAborted     = errors.New("communicator aborted")
+)
+
+// VendorError is a failed call into a vendor's library. It matches ErrBackend.
+type VendorError struct {
+	Call string // the vendor's function
+	Code int    // its result
+	Text string // the vendor's explanation
+}
+
+func (e *VendorError) Error() string {
+	return fmt.Sprintf("%s returned %d: %s", e.Call, e.Code, e.Text)
+}
+
+// Unwrap returns ErrBackend.
+func (e *VendorError) Unwrap() error { return ErrBackend }
+
+// PeerError is a failure that other ranks had a part in. It matches Err.
+type PeerError struct {
+	Err   error // ErrPeer, ErrMismatch or a context error
+	Peers []int // the ranks that caused it, in ascending order
+	Text  string
+}
+
+func (e *PeerError) Error() string { return e.Err.Error() + ": " + e.Text }
+
+// Unwrap returns e.Err.
+func (e *PeerError) Unwrap() error { return e.Err }
