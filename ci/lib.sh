@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder. Sourcing it changes to the repository's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# Downloads and built tools are kept here between runs.
+export CCL_CACHE=${CCL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ccl-ci}
+mkdir -p "$CCL_CACHE"
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo --preserve-env "$@"; fi
+}
+
+# need_debian PACKAGE... installs those that are missing.
+need_debian() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *" installed" ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  (
+    flock 9
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+      -o DPkg::Lock::Timeout=600 "${missing[@]}" >/dev/null
+  ) 9>"$CCL_CACHE/apt.lock"
+}
+
+# need_conda NAME SPEC... makes a conda-forge environment, unless it is cached, and prints its prefix.
+need_conda() {
+  local prefix
+  prefix=$CCL_CACHE/$1-$(echo "${@:2}" | cksum | cut -d' ' -f1)
+  shift
+  if [[ ! -e $prefix/.complete ]]; then
+    command -v micromamba >/dev/null || die "micromamba is needed to install $*"
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2 || die "cannot install $*"
+    touch "$prefix/.complete"
+  fi
+  echo "$prefix"
+}
