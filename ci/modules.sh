@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# What the checks that cover the whole repository iterate over. Source it after lib.sh.
+
+# repo_files PATTERN... lists the files that git tracks or would add.
+repo_files() {
+  git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+    if [[ -f $file ]]; then echo "$file"; fi
+  done
+}
+
+# modules lists the folder of each Go module.
+modules() {
+  repo_files go.mod '*/go.mod' | xargs -n1 dirname
+}
+
+# all_tags prints, separated by commas, every build tag in the sources that switches code on: the vendors' and the
+# tests'. The toolchain's own tags, and purego, which switches code off, are left out.
+all_tags() {
+  repo_files '*.go' | xargs grep -h '^//go:build ' | cut -d' ' -f2- | grep -oE '[A-Za-z0-9_.]+' | sort -u |
+    grep -vxF -f <(go tool dist list | tr / '\n') |
+    grep -vxE 'unix|cgo|race|asan|msan|gc|gccgo|ignore|purego|go1\..*|goexperiment\..*' | paste -sd, -
+}
+
+# need_tag_headers installs what the tagged code needs in order to compile.
+need_tag_headers() {
+  need_debian gcc g++ libgloo-dev
+}
