@@ -1,0 +1,51 @@
+// What the core's files share.
+#ifndef SIM_INTERNAL_H
+#define SIM_INTERNAL_H
+
+#include <stdatomic.h>
+
+#include "sim.h"
+
+#pragma GCC visibility push(hidden)
+
+int64_t now_us(void);
+void *zalloc(size_t size);
+// Blocks while that name is stalled and neither flag is set. The flags may be NULL.
+void hold_if_stalled(const char *name, const atomic_bool *stop, const atomic_bool *stop_too);
+
+// A view is the host's way into a run of device or pinned memory. The memory cannot be freed while it is held.
+struct view {
+  struct block *block;
+  char *bytes;
+};
+enum sim_status view_hold(struct view *view, const void *address, size_t size, int device, bool allow_pinned);
+void view_drop(struct view *view);
+
+// A task is one piece of a stream's work. run gives up once *stop is set, and always frees the task.
+struct task {
+  void (*run)(struct task *task, const atomic_bool *stop);
+  struct task *next;
+  int64_t due_us;
+};
+enum sim_status stream_resolve(sim_stream **stream); // checks the handle and the thread's device
+void stream_push(sim_stream *stream, struct task *task);
+
+// A transfer is one message to or from a peer. The tag must be equal at both ends.
+struct transfer {
+  int peer;
+  bool sending, started, done;
+  char *bytes;
+  size_t size, moved;
+  uint64_t tag;
+};
+uint64_t comm_take_turn(sim_comm *comm);
+// Waits for the turn, then moves all transfers. False if it was stopped. Call comm_end_turn in either case.
+bool comm_exchange(sim_comm *comm, uint64_t turn, struct transfer *transfers, int n, const atomic_bool *stop);
+void comm_end_turn(sim_comm *comm);
+
+// Folds n arrays of count elements, which lie one after another in parts, into dst.
+void fold(enum sim_type type, enum sim_reduction reduction, char *dst, const char *parts, int n, size_t count);
+
+#pragma GCC visibility pop
+
+#endif
