@@ -63,5 +63,8 @@ func Check(q Query) (Answer, error) {
 		return Answer{}, err
 	}
 	call := matrix.Call{Kind: q.Collective, DType: q.DType, Op: q.Op, Bytes: q.Bytes, InPlace: q.InPlace}
+	if err := call.Validate(); err != nil {
+		return Answer{}, err
+	}
 	return Answer(profile.Judge(call, nil)), nil
 }

@@ -1,0 +1,13 @@
+# The products. "rules" names a file in rules/, and "library" the backend and its catalogue in env/.
+- {name: nvidia, title: NVIDIA GPUs, rules: nccl, library: nccl}
+- {name: amd, title: AMD GPUs, rules: rccl, library: rccl}
+- {name: metax, title: MetaX GPUs, rules: mccl, library: mccl}
+- {name: atlas-300i-duo, title: Atlas 300I Duo, rules: hccl-duo, library: hccl}
+- {name: atlas-800t-a2, title: Atlas 800T A2, rules: hccl-a2, library: hccl}
+- {name: atlas-900-a2-pod, title: Atlas 900 A2 PoD, rules: hccl-a2, library: hccl}
+- {name: atlas-200t-a2-box16, title: Atlas 200T A2 Box16, rules: hccl-a2, library: hccl}
+- {name: atlas-a2, title: What the three Atlas A2 products share, rules: hccl-a2, library: hccl}
+- {name: atlas-a3, title: Atlas A3, rules: hccl-a3, library: hccl}
+- {name: ascend-950pr, title: Ascend 950PR, rules: hccl-950, library: hccl}
+- {name: ascend-950dt, title: Ascend 950DT, rules: hccl-950, library: hccl}
+- {name: gloo, title: CPUs under Gloo, rules: gloo, library: gloo}
