@@ -1,0 +1,127 @@
+package ranktable
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"reflect"
+	"strconv"
+	"strings"
+)
+
+type fileJSON struct {
+	Status      scalar         `json:"status"`
+	Version     scalar         `json:"version"`
+	ServerCount scalar         `json:"server_count"`
+	Servers     []serverJSON   `json:"server_list"`
+	SuperPods   []superPodJSON `json:"super_pod_list"`
+}
+
+type serverJSON struct {
+	ID          scalar       `json:"server_id"`
+	HostIP      scalar       `json:"host_ip"`
+	ContainerIP scalar       `json:"container_ip"`
+	Devices     []deviceJSON `json:"device"`
+}
+
+type deviceJSON struct {
+	ID         scalar `json:"device_id"`
+	Rank       scalar `json:"rank_id"`
+	IP         scalar `json:"device_ip"`
+	Port       scalar `json:"device_port"`
+	HostPort   scalar `json:"host_port"`
+	BackupIP   scalar `json:"backup_device_ip"`
+	BackupPort scalar `json:"backup_device_port"`
+}
+
+type superPodJSON struct {
+	ID      scalar `json:"super_pod_id"`
+	Servers []struct {
+		ID scalar `json:"server_id"`
+	} `json:"server_list"`
+}
+
+// maxObjects bounds memory: a file of nothing but empty objects would decode to forty times its size.
+const maxObjects = 1 << 19
+
+func decode(data []byte) (*fileJSON, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	switch {
+	case len(bytes.TrimSpace(data)) == 0:
+		return nil, errors.New("it is empty")
+	case bytes.IndexByte(data[:min(len(data), 4)], 0) >= 0:
+		return nil, errors.New("it is binary or UTF-16; save it as UTF-8")
+	case bytes.Count(data, []byte(",")) > 8*maxObjects || bytes.Count(data, []byte("{")) > maxObjects:
+		return nil, fmt.Errorf("it has more entries than the limit of %d", maxObjects)
+	}
+	line := func(offset int64) int { return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n")) }
+	f := new(fileJSON)
+	err := json.Unmarshal(data, f)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", line(max(0, syntax.Offset-1)), err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		want := "a string"
+		switch wrong.Type.Kind() {
+		case reflect.Slice:
+			want = "a list"
+		case reflect.Struct:
+			want = "an object"
+		default:
+		}
+		return nil, fmt.Errorf("%s is a JSON %s where %s belongs", cmp.Or(wrong.Field, "the table"), wrong.Value, want)
+	}
+	return f, err
+}
+
+// A scalar is a field's text, empty if the field is absent. The vendor's examples quote numbers; generated tables may not.
+type scalar string
+
+// UnmarshalJSON takes a string, a number or null.
+func (s *scalar) UnmarshalJSON(data []byte) error {
+	text := string(data)
+	if c := data[0]; c != '-' && (c < '0' || c > '9') {
+		text = ""
+		if err := json.Unmarshal(data, &text); err != nil {
+			return err
+		}
+	}
+	*s = scalar(strings.TrimSpace(text))
+	return nil
+}
+
+// String quotes the text, cut short if it is long.
+func (s scalar) String() string { return fmt.Sprintf("%.80q", string(s)) }
+
+func (s scalar) number(field string) (int, error) {
+	if s == "" {
+		return 0, fmt.Errorf("%s is missing", field)
+	}
+	n, err := strconv.ParseUint(string(s), 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("%s is %v; it must be a whole number from 0 to %d", field, s, math.MaxInt32)
+	}
+	return int(n), nil
+}
+
+// port returns 0 for an absent field.
+func (s scalar) port(field string) (int, error) {
+	n, err := strconv.ParseUint(string(s), 10, 16)
+	if s != "" && (err != nil || n == 0) {
+		return 0, fmt.Errorf("%s is %v; it must be a port from 1 to 65535", field, s)
+	}
+	return int(n), nil
+}
+
+// addr returns the zero Addr for an absent field.
+func (s scalar) addr(field string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(string(s))
+	if s != "" && err != nil {
+		return addr, fmt.Errorf("%s is %v; it must be an IPv4 or IPv6 address", field, s)
+	}
+	return addr.Unmap(), nil
+}
