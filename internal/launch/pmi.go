@@ -1,0 +1,213 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/control"
+)
+
+func pmi(e env) (Job, error) {
+	if e.has("PMI_PORT") && !e.has("PMI_RANK") {
+		return Job{}, errors.New("PMI_RANK is not set, as with mpiexec -pmi-port; leave that option out")
+	}
+	job, err := e.place("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID")
+	if err != nil || job.Size == 1 {
+		return job, err
+	}
+	// If srun itself is the launcher, its own variables describe the same ranks.
+	bySrun := !e.has("MPI_LOCALNRANKS") && inSlurmStep(e) && e.is("SLURM_PROCID", job.Rank) && e.is("SLURM_STEP_NUM_TASKS", job.Size)
+	if bySrun && !e.has("PMI_FD") {
+		return slurm(e)
+	}
+	oneHost := e.is("MPI_LOCALNRANKS", job.Size)
+	if bySrun {
+		oneHost = e.is("SLURM_STEP_NUM_NODES", 1)
+		if job, err = e.place("PMI_RANK", "PMI_SIZE", "SLURM_LOCALID"); err != nil {
+			return job, err
+		}
+	}
+	host, port, err := e.masterIfSet()
+	if host == "" && port != 0 && oneHost {
+		host = loopback
+	}
+	switch {
+	case err != nil:
+		return job, err
+	case host != "" && (port != 0 || !e.has("PMI_FD")):
+		job.Meet = at(host, cmp.Or(port, defaultPort))
+		return job, nil
+	case !e.has("PMI_FD"):
+		return job, fmt.Errorf("PMI_FD is not set, and %w", errNoMaster)
+	}
+	fd, err := e.number("PMI_FD", 0)
+	job.Meet = &pmiMeeting{session: pmiSessionOn(fd), oneHost: oneHost && host == "", host: host, port: port}
+	return job, err
+}
+
+// A pmiSession is what a process learnt from PMI, which it can ask only once. Later joins meet in the same place.
+type pmiSession struct {
+	dial func() (net.Conn, error)
+
+	sync.Mutex
+	done  bool
+	err   error
+	name  string   // the job's
+	hosts []string // rank 0's, best first
+	port  int
+}
+
+var pmiSessions sync.Map // by descriptor
+
+func pmiSessionOn(fd int) *pmiSession {
+	s, _ := pmiSessions.LoadOrStore(fd, &pmiSession{dial: func() (net.Conn, error) { return inheritedSocket(fd) }})
+	return s.(*pmiSession)
+}
+
+// once runs talk between PMI's init and finalize, unless the session is over.
+func (s *pmiSession) once(ctx context.Context, talk func(*pmiClient) error) error {
+	s.Lock()
+	defer s.Unlock()
+	if s.done {
+		return s.err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.done = true
+	conn, err := s.dial()
+	if err == nil {
+		err = converse(ctx, conn, func(c *pmiClient) error {
+			s.name = c.kvs
+			return talk(c)
+		})
+	}
+	if err == nil {
+		return nil
+	}
+	s.err = fmt.Errorf("%w: cannot find rank 0 through PMI_FD (%s); set MASTER_ADDR and MASTER_PORT to do without PMI", hal.ErrInvalid, err.Error())
+	if ctx.Err() != nil {
+		return fmt.Errorf("waiting for all ranks to reach PMI's barrier: %w", ctx.Err())
+	}
+	return s.err
+}
+
+// pmiMeeting is the rendezvous through PMI. On one host it takes only the job's name from there: that needs no barrier, so
+// rank 0 can still say which ranks are missing.
+type pmiMeeting struct {
+	session *pmiSession
+	oneHost bool
+	host    string // MASTER_ADDR, if set
+	port    int    // MASTER_PORT, if set
+
+	local    local
+	attempts int
+}
+
+const pmiKey = "goccl-rank0"
+
+func (m *pmiMeeting) meetLocally(ctx context.Context) (control.Rendezvous, error) {
+	if err := m.session.once(ctx, func(*pmiClient) error { return nil }); err != nil {
+		return nil, err
+	}
+	m.local.job = "PMI " + m.session.name
+	return &m.local, nil
+}
+
+func (m *pmiMeeting) Listen(ctx context.Context) (net.Listener, error) {
+	if m.oneHost {
+		meet, err := m.meetLocally(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return meet.Listen(ctx)
+	}
+	host := m.host
+	if host == "" {
+		host, _ = os.Hostname()
+		if _, err := net.DefaultResolver.LookupHost(ctx, host); err != nil {
+			host = "" // with no name to go by, any interface may be the one in use
+		}
+	}
+	s := m.session
+	s.Lock()
+	port := cmp.Or(m.port, s.port)
+	s.Unlock()
+	listener, err := at(host, port).Listen(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = s.once(ctx, func(c *pmiClient) error {
+		s.port = portOf(listener)
+		fields := append([]string{strconv.Itoa(s.port)}, reachableAt(listener, host)...)
+		return cmp.Or(c.put(pmiKey, strings.Join(fields, ",")), c.barrier())
+	})
+	if err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+// maxPMIHosts keeps a value within PMI's usual limit of 1,024 bytes.
+const maxPMIHosts = 8
+
+// reachableAt lists the hosts by which other machines might reach a listener that was opened for name.
+func reachableAt(listener net.Listener, name string) []string {
+	if ip := ipOf(listener.Addr()); !ip.IsUnspecified() {
+		return []string{ip.String()}
+	}
+	var hosts []string
+	if name != "" {
+		hosts = append(hosts, name)
+	}
+	addrs, _ := net.InterfaceAddrs()
+	for _, addr := range addrs {
+		if network, ok := addr.(*net.IPNet); ok && network.IP.IsGlobalUnicast() && len(hosts) < maxPMIHosts {
+			hosts = append(hosts, network.IP.String())
+		}
+	}
+	return hosts
+}
+
+func (m *pmiMeeting) Resolve(ctx context.Context) (string, error) {
+	if m.oneHost {
+		meet, err := m.meetLocally(ctx)
+		if err != nil {
+			return "", err
+		}
+		return meet.Resolve(ctx)
+	}
+	s := m.session
+	err := s.once(ctx, func(c *pmiClient) error {
+		if err := c.barrier(); err != nil {
+			return err
+		}
+		value, err := c.get(pmiKey)
+		if err != nil {
+			return err
+		}
+		fields := strings.Split(value, ",")
+		s.hosts = fields[1:]
+		if s.port, err = parsePort(fields[0]); err != nil || len(s.hosts) == 0 || slices.Contains(s.hosts, "") {
+			return fmt.Errorf("rank 0 published %.80q, which is no address", value)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	m.attempts++
+	return net.JoinHostPort(s.hosts[(m.attempts-1)%len(s.hosts)], strconv.Itoa(s.port)), nil
+}
+
+func (m *pmiMeeting) Close() error { return m.local.Close() }
