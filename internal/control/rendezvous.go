@@ -4,30 +4,124 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ccl/ccl/hal"
 )
 
 // Rendezvous is how the ranks of a job find rank 0.
 type Rendezvous interface {
 	// Listen is called by rank 0. It listens, and publishes the address where the launcher has a way.
+	// Join closes the listener.
 	Listen(ctx context.Context) (net.Listener, error)
 	// Resolve is called by the other ranks before each attempt. It returns the host:port to try.
+	// An error that wraps one of hal's ends the join; any other is retried.
 	Resolve(ctx context.Context) (string, error)
-	// Close is called by every rank after joining, whatever the outcome.
+	// Close is called by Join on every rank, whatever the outcome.
 	Close() error
 }
 
-// Fixed returns the rendezvous at an address that every rank was told.
-func Fixed(hostport string) Rendezvous { return fixed(hostport) }
-
-type fixed string
-
-func (f fixed) Listen(ctx context.Context) (net.Listener, error) {
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", string(f))
-	if err != nil {
-		return nil, fmt.Errorf("listening on %s: %w", string(f), err)
-	}
-	return l, nil
+// Fixed returns the rendezvous at an address that every rank was told. An IPv6 host may be written with or without
+// brackets. Rank 0 listens on that address alone, with one exception: if it is a name other than localhost that on
+// rank 0 stands for loopback or for no address of its own, other hosts may see it differently, so rank 0 listens on
+// every interface until the job has met. Port 0 lets Listen pick a port.
+func Fixed(hostport string) Rendezvous {
+	return fixed{hostport: hostport, lookup: net.DefaultResolver.LookupNetIP}
 }
 
-func (f fixed) Resolve(context.Context) (string, error) { return string(f), nil }
-func (f fixed) Close() error                            { return nil }
+type fixed struct {
+	hostport string
+	lookup   func(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+func (f fixed) split() (host, port string, err error) {
+	host, port, err = net.SplitHostPort(f.hostport)
+	if i := strings.LastIndexByte(f.hostport, ':'); err != nil && i > 0 {
+		host, port = f.hostport[:i], f.hostport[i+1:]
+		_, err = netip.ParseAddr(host)
+	}
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return "", "", fmt.Errorf("%w: the address %q is not host:port with a port up to 65535", hal.ErrInvalid, f.hostport)
+	}
+	return host, port, nil
+}
+
+func (f fixed) Resolve(context.Context) (string, error) {
+	host, port, err := f.split()
+	if err != nil {
+		return "", err
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func (f fixed) Close() error { return nil }
+
+func (f fixed) Listen(ctx context.Context) (net.Listener, error) {
+	host, port, err := f.split()
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := f.candidates(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	// The port may be held for a moment as the source of some outgoing connection.
+	for retry := (backoff{}); ; {
+		var l net.Listener
+		for _, h := range hosts {
+			if l, err = listenTCP(ctx, net.JoinHostPort(h, port)); err == nil {
+				return l, nil
+			}
+			if isAddrInUse(err) {
+				break
+			}
+		}
+		if !isAddrInUse(err) {
+			return nil, fmt.Errorf("%w: rank 0 cannot listen on %s, which must be an address of its own host: %w",
+				hal.ErrInvalid, f.hostport, err)
+		}
+		if retry.slept > 300*time.Millisecond || !retry.sleep(ctx) {
+			return nil, fmt.Errorf("%w: port %s is taken, by another job, another rank 0 or another program; choose a free one: %w",
+				hal.ErrInvalid, port, err)
+		}
+	}
+}
+
+// candidates returns the hosts to listen on, best first. The empty one is every interface.
+func (f fixed) candidates(ctx context.Context, host string) ([]string, error) {
+	if _, err := netip.ParseAddr(host); err == nil || host == "" {
+		return []string{host}, nil
+	}
+	addrs, err := f.lookup(ctx, "ip", host)
+	for retry := (backoff{}); err != nil; {
+		if !retry.sleep(ctx) {
+			return nil, fmt.Errorf("%w: rank 0's own name %q did not resolve: %s", ctx.Err(), host, err.Error())
+		}
+		last := err
+		if addrs, err = f.lookup(ctx, "ip", host); err != nil && ctx.Err() != nil {
+			err = last
+		}
+	}
+	name := strings.TrimSuffix(strings.ToLower(host), ".")
+	local := name == "localhost" || name == "ip6-localhost" || name == "localhost.localdomain" || strings.HasSuffix(name, ".localhost")
+	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.Unmap().BitLen() - b.Unmap().BitLen() })
+	var hosts []string
+	for _, addr := range addrs {
+		if addr = addr.Unmap(); local || !addr.IsLoopback() && !addr.IsLinkLocalUnicast() {
+			hosts = append(hosts, addr.String())
+		} else if addr.IsLoopback() {
+			return []string{""}, nil
+		}
+	}
+	if !local || len(hosts) == 0 {
+		hosts = append(hosts, "")
+	}
+	return hosts, nil
+}

@@ -1,0 +1,173 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// maxParked is how many connections from one peer may wait for Accept.
+const maxParked = 1024
+
+// An inbox holds connections from their handshake until they are accepted.
+type inbox struct {
+	parked   map[slot][]net.Conn
+	arriving map[slot]int      // handshakes whose reply is being sent
+	held     map[int]int       // parked and arriving connections, by peer
+	refused  map[subKey][]byte // for the child groups that could not be made, the kindRefusal
+}
+
+type slot struct {
+	subKey
+	peer int
+}
+
+type subKey struct {
+	kind    uint8
+	channel uint64
+}
+
+func (b *inbox) init() {
+	if b.parked == nil {
+		*b = inbox{parked: map[slot][]net.Conn{}, arriving: map[slot]int{}, held: map[int]int{}, refused: map[subKey][]byte{}}
+	}
+}
+
+func (b *inbox) take(s slot) net.Conn {
+	conns := b.parked[s]
+	if len(conns) == 0 {
+		return nil
+	}
+	if b.parked[s] = conns[1:]; len(conns) == 1 {
+		delete(b.parked, s)
+	}
+	b.held[s.peer]--
+	return conns[0]
+}
+
+func (b *inbox) clear() {
+	for s, conns := range b.parked {
+		for _, conn := range conns {
+			wire.Drop(conn)
+		}
+		delete(b.parked, s)
+	}
+}
+
+// receiveConn ends the handshake of a connection to this group, and reports whether it kept the connection.
+func (g *Group) receiveConn(request wire.Message, conn net.Conn, encrypted bool, reply func(wire.Message) bool) (kept bool) {
+	select {
+	case <-g.formed:
+	case <-g.life.Done():
+	}
+	peer := request.Rank
+	_, isLocal := conn.(*net.UnixConn)
+	switch {
+	case !g.isPeer(peer), g.encrypts(peer) && !encrypted, isLocal != (request.Kind == kindLocal):
+	case request.Kind == kindProbe && g.life.Err() == nil:
+		reply(wire.Message{Kind: kindOK})
+		return false
+	case request.Kind == kindWatch && peer != 0 && g.rank != 0:
+		return reply(wire.Message{Kind: kindOK}) && g.beWatched(peer, conn)
+	case request.Kind >= kindData && request.Kind <= kindShrunk:
+		return g.park(slot{subKey{request.Kind, request.ID}, peer}, conn, reply)
+	}
+	reply(wire.Message{Kind: kindRefusal})
+	return false
+}
+
+// park keeps conn for accept. The connection counts as arriving before the peer hears that it is made, so the peer's
+// farewell cannot overtake it.
+func (g *Group) park(s slot, conn net.Conn, reply func(wire.Message) bool) (kept bool) {
+	b := &g.inbox
+	g.mu.Lock()
+	b.init()
+	if g.closed || b.held[s.peer] >= maxParked {
+		g.mu.Unlock()
+		if g.life.Err() != nil {
+			reply(wire.Message{Kind: kindRefusal})
+		}
+		return false // otherwise the peer tries again
+	}
+	b.arriving[s]++
+	b.held[s.peer]++
+	g.mu.Unlock()
+
+	replied := reply(wire.Message{Kind: kindOK})
+
+	g.mu.Lock()
+	if b.arriving[s]--; b.arriving[s] == 0 {
+		delete(b.arriving, s)
+	}
+	refused := b.refused[s.subKey]
+	if kept = replied && !g.closed && refused == nil; kept {
+		b.parked[s] = append(b.parked[s], conn)
+	} else {
+		b.held[s.peer]--
+	}
+	g.wake()
+	g.mu.Unlock()
+	if replied && refused != nil {
+		sendLast(conn, refused)
+	}
+	return kept
+}
+
+// Accept returns the next connection that peer made with Dial on this channel, even if peer has gone since.
+// If there is none and peer is lost or has left, it returns a *hal.PeerError. The caller closes the connection.
+func (g *Group) Accept(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
+	if err := g.checkPeer(peer); err != nil {
+		return nil, err
+	}
+	return g.accept(ctx, slot{subKey{kindData, channel}, peer})
+}
+
+// AcceptLocal is Accept for DialLocal.
+func (g *Group) AcceptLocal(ctx context.Context, peer int, channel uint64) (*net.UnixConn, error) {
+	if err := g.checkLocal(peer); err != nil {
+		return nil, err
+	}
+	return asLocal(g.accept(ctx, slot{subKey{kindLocal, channel}, peer}))
+}
+
+func (g *Group) accept(ctx context.Context, s slot) (conn net.Conn, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	err = g.await(ctx, func() bool {
+		conn = g.inbox.take(s)
+		return conn != nil || g.neverComing(s)
+	})
+	switch {
+	case conn != nil:
+		return conn, nil
+	case err == nil:
+		return nil, g.goneError(s.peer)
+	case errors.Is(err, errClosed):
+		return nil, err
+	}
+	return nil, blame(err, []int{s.peer}, "rank %d has not connected", s.peer)
+}
+
+// neverComing reports whether an empty slot will stay so. Without a hub it makes sure that it will come to know.
+func (g *Group) neverComing(s slot) bool {
+	if g.inbox.arriving[s] > 0 {
+		return false
+	}
+	if g.isGone(0) {
+		g.watch(s.peer, true)
+	}
+	return g.isGone(s.peer)
+}
+
+// readOne reads a message from a connection that is not yet a link. After an error the connection is of no use.
+func readOne(ctx context.Context, conn net.Conn, limit int) (wire.Message, error) {
+	stop := context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) })
+	m, err := wire.Read(conn, limit)
+	if !stop() {
+		err = ctx.Err()
+	}
+	return m, err
+}

@@ -1,0 +1,148 @@
+// Package control brings the ranks of a job together and keeps them in touch.
+//
+// Each group is a star: every rank keeps one link to the group's rank 0, the hub, which passes on faults, deaths and
+// farewells and decides what must be decided in one place. Two other ranks get a direct link only on request.
+// A rank's related groups share one node, which owns its listeners. Data travels on connections that this package
+// only makes and authenticates.
+package control
+
+import (
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// Limits on what callers pass, and so on what is read from peers.
+const (
+	MaxSize     = wire.MaxRanks // ranks in a group
+	MaxInfo     = 1 << 10       // bytes in Member.Info and in a status
+	MaxPayload  = 64 << 10      // bytes in a rank's part of an Exchange and in a farewell
+	maxName     = 1 << 10       // bytes in a job's name, a host's, and a setting's name or value
+	maxSettings = 64
+)
+
+// DefaultHeartbeat is what a zero Config.Heartbeat stands for.
+const DefaultHeartbeat = 30 * time.Second
+
+// Member is what every rank knows about one rank.
+type Member struct {
+	Host    string // equal where ranks can share memory and abstract sockets
+	Process string // equal within one process
+	Info    []byte // that rank's Config.Info
+}
+
+// Setting is a value on which all ranks must agree.
+type Setting struct{ Name, Value string }
+
+// Config is one rank's settings.
+type Config struct {
+	Token   string // the secret that every connection proves; may be empty
+	Encrypt bool   // TLS between hosts; needs a Token
+	Ifname  string // interfaces to choose from, in NCCL's list grammar; empty for the one that routes to rank 0
+	// Heartbeat is the longest silence that is forgiven. A peer that is frozen or cut off for less loses nothing,
+	// and one that stays so is lost within 1.4 times this. It must be equal on all ranks.
+	Heartbeat time.Duration
+	Logger    *slog.Logger // nil for the default
+	Job       string       // ranks that differ in it belong to different jobs
+	Host      string       // replaces the detected Member.Host
+	Info      []byte       // up to MaxInfo bytes for the other ranks
+	Agree     []Setting    // must be equal on all ranks
+}
+
+// Fault is why a rank gave up.
+type Fault struct {
+	Mismatch bool
+	Peers    []int
+	Text     string
+}
+
+// Handler receives a group's events, one at a time, on a goroutine of this package. Its methods must not block, and
+// so must not call Leave. Each rank is reported failed at most once, and then lost or left at most once.
+type Handler interface {
+	// Status answers Ask with up to MaxInfo bytes.
+	Status(asker int) []byte
+	// Failed reports that another rank called Fail.
+	Failed(from int, f Fault)
+	// Lost reports that a rank died, froze or was cut off.
+	Lost(rank int, why string)
+	// Left reports that another rank called Leave.
+	Left(rank int, farewell []byte)
+}
+
+var (
+	processID = sync.OnceValue(rand.Text)
+	hostID    = sync.OnceValue(func() string {
+		name, _ := os.Hostname() // without a name the scope still tells hosts apart
+		return name + socketScope()
+	})
+)
+
+// complete checks c and fills in its defaults.
+func (c Config) complete() (Config, error) {
+	if c.Heartbeat == 0 {
+		c.Heartbeat = DefaultHeartbeat
+	}
+	if c.Logger == nil {
+		c.Logger = slog.Default()
+	}
+	if c.Host == "" {
+		c.Host = hostID()
+	}
+	longest := max(len(c.Job), len(c.Host))
+	for _, s := range c.Agree {
+		longest = max(longest, len(s.Name), len(s.Value))
+	}
+	switch {
+	case c.Heartbeat < 0:
+		return c, invalid("the heartbeat time %v is negative", c.Heartbeat)
+	case len(c.Info) > MaxInfo:
+		return c, invalid("a rank's description is %d bytes long, and the limit is %d", len(c.Info), MaxInfo)
+	case longest > maxName:
+		return c, invalid("a job's name or a setting is %d bytes long, and the limit is %d", longest, maxName)
+	case len(c.Agree) > maxSettings:
+		return c, invalid("%d settings to agree on, and the limit is %d", len(c.Agree), maxSettings)
+	}
+	return c, nil
+}
+
+func (c Config) member() Member { return Member{Host: c.Host, Process: processID(), Info: c.Info} }
+
+// settings returns all that must be equal between ranks.
+func (c Config) settings() []Setting {
+	return append([]Setting{
+		{"GOCCL_ENCRYPT", fmt.Sprint(c.Encrypt)},
+		{"GOCCL_HEARTBEAT", c.Heartbeat.String()},
+	}, c.Agree...)
+}
+
+// disagreement compares a rank's settings with rank 0's. It returns nil if they are equal.
+func disagreement(hub, other []Setting, rank int) *hal.PeerError {
+	values := map[string][2]string{}
+	var names, differences []string
+	for side, settings := range [][]Setting{hub, other} {
+		for _, s := range settings {
+			pair, seen := values[s.Name]
+			if !seen {
+				names = append(names, s.Name)
+			}
+			pair[side] = s.Value
+			values[s.Name] = pair
+		}
+	}
+	for _, name := range names {
+		if v := values[name]; v[0] != v[1] {
+			differences = append(differences, fmt.Sprintf("%s is %q on rank 0 and %q on rank %d", name, v[0], v[1], rank))
+		}
+	}
+	if differences == nil {
+		return nil
+	}
+	return blame(hal.ErrMismatch, []int{rank}, "%s", strings.Join(differences, "; "))
+}

@@ -1,0 +1,194 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/wire"
+)
+
+var errAbsent = errors.New("it is no longer in the group")
+
+// Dial makes an authenticated connection to peer, which takes it from Accept with the same channel, then or later.
+// The result is a *net.TCPConn with nothing read ahead, unless it is encrypted. The caller closes it.
+// Dial outlasts a short outage, and returns a *hal.PeerError if the peer is lost or has left.
+func (g *Group) Dial(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
+	return g.dial(ctx, peer, kindData, channel)
+}
+
+// DialLocal is Dial over a socket that can carry descriptors, to a peer on the same host.
+// Where there is no such socket the error wraps hal.ErrUnavailable.
+func (g *Group) DialLocal(ctx context.Context, peer int, channel uint64) (*net.UnixConn, error) {
+	if err := g.checkLocal(peer); err != nil {
+		return nil, err
+	}
+	return asLocal(g.dial(ctx, peer, kindLocal, channel))
+}
+
+func (g *Group) checkPeer(peer int) error {
+	if !g.isPeer(peer) {
+		return invalid("%d is not a peer of rank %d of %d", peer, g.rank, g.Size())
+	}
+	return nil
+}
+
+// checkLocal gives the same answer on both ranks.
+func (g *Group) checkLocal(peer int) error {
+	if err := g.checkPeer(peer); err != nil {
+		return err
+	}
+	available := g.endpoints[peer].local != "" && g.endpoints[g.rank].local != "" || g.InProcess() && hasLocalSockets
+	if !available || g.members[peer].Host != g.members[g.rank].Host {
+		return fmt.Errorf("%w: ranks %d and %d share no local socket", hal.ErrUnavailable, g.rank, peer)
+	}
+	return nil
+}
+
+func asLocal(conn net.Conn, err error) (*net.UnixConn, error) {
+	local, _ := conn.(*net.UnixConn)
+	return local, err
+}
+
+func (g *Group) dial(ctx context.Context, peer int, kind uint8, channel uint64) (net.Conn, error) {
+	if err := g.checkPeer(peer); err != nil {
+		return nil, err
+	}
+	attempt, release := g.whileThere(ctx, peer)
+	defer release()
+	// A route that only these two ranks lack is no business of the hub's.
+	doubt := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(peer) })
+	defer doubt.Stop()
+
+	conn, err := g.callPatiently(attempt, peer, kind, channel, 2*ticksToLose*g.tick())
+	if err == nil || errors.Is(err, hal.ErrUnavailable) {
+		return conn, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if isAbsence(err) {
+		// Whether it left or died is on its way from the hub; without one, a watch will tell.
+		g.watch(peer, true)
+		_ = g.await(ctx, func() bool { return g.isGone(peer) || g.routes[peer] != nil && g.routes[peer].direct() })
+	}
+	switch {
+	case g.closed:
+		return nil, errClosed
+	case g.isGone(peer):
+		return nil, g.goneError(peer)
+	case ctx.Err() != nil:
+		return nil, blame(ctx.Err(), []int{peer}, "still connecting to rank %d%s", peer, g.at(peer))
+	}
+	return nil, blame(hal.ErrPeer, []int{peer}, "cannot connect to rank %d: %v", peer, err)
+}
+
+// at says where a peer listens, for a message.
+func (g *Group) at(peer int) string {
+	if g.InProcess() {
+		return ""
+	}
+	return " at " + g.endpoints[peer].tcp.String()
+}
+
+// whileThere returns a context that also ends when peer is gone or the group closes.
+func (g *Group) whileThere(ctx context.Context, peer int) (_ context.Context, release func()) {
+	return g.until(ctx, func() bool { return g.isGone(peer) })
+}
+
+// until returns a context that also ends when the group closes or cond, which runs under g.mu, reports true.
+func (g *Group) until(ctx context.Context, cond func() bool) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed || cond() {
+		cancel()
+		return ctx, cancel
+	}
+	g.wg.Go(func() {
+		defer cancel()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		_ = g.await(ctx, cond)
+	})
+	return ctx, cancel
+}
+
+// isAbsence reports whether err shows that the rank is no longer at its address.
+func isAbsence(err error) bool {
+	for _, sign := range []error{errAbsent, errOtherUser, wire.ErrStranger, wire.ErrVersion, wire.ErrToken} {
+		if errors.Is(err, sign) {
+			return true
+		}
+	}
+	return isRefused(err)
+}
+
+// callPatiently repeats call while the network may yet come back. One attempt counts for no more than its own
+// timeout, so that a pause of this process does not use up the patience.
+func (g *Group) callPatiently(ctx context.Context, peer int, kind uint8, channel uint64, patience time.Duration) (net.Conn, error) {
+	for retry := (backoff{}); ; {
+		began := time.Now()
+		conn, err := g.call(ctx, peer, kind, channel)
+		if err == nil || isAbsence(err) || errors.Is(err, hal.ErrUnavailable) {
+			return conn, err
+		}
+		patience -= min(time.Since(began), connectTimeout)
+		if retry.slept > patience || !retry.sleep(ctx) {
+			return nil, err
+		}
+	}
+}
+
+// call makes one attempt to connect to peer's side of this group.
+func (g *Group) call(ctx context.Context, peer int, kind uint8, channel uint64) (net.Conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	request := wire.Message{Kind: kind, Rank: g.rank, ID: channel, Text: g.id}
+	if g.InProcess() && kind != kindData && kind != kindLocal {
+		return g.callInProcess(g.endpoints[peer].node, request)
+	}
+	conn, err := g.connect(ctx, g.endpoints[peer], kind)
+	if isOutOfFiles(err) {
+		return nil, fmt.Errorf("%w: raise the limit on open files (ulimit -n): %w", hal.ErrUnavailable, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := checkUser(conn); err != nil {
+		wire.Drop(conn)
+		return nil, err
+	}
+	conn, reply, err := handshake(ctx, conn, g.node.cfg.Token, g.encrypts(peer), request)
+	if err == nil && reply.Kind != kindOK {
+		wire.Drop(conn)
+		return nil, errAbsent
+	}
+	return conn, err
+}
+
+func (g *Group) connect(ctx context.Context, to endpoint, kind uint8) (net.Conn, error) {
+	network, address := "unix", to.local
+	if kind != kindLocal {
+		addr := to.tcp.Addr()
+		if addr.Zone() != "" { // a zone has meaning only on its own host
+			addr = addr.WithZone(g.node.addr.Zone())
+		}
+		network, address = "tcp", netip.AddrPortFrom(addr, to.tcp.Port()).String()
+	}
+	if to.node != nil {
+		var err error
+		if address, err = to.node.listenOnDemand(ctx, network); err != nil {
+			return nil, err
+		}
+	}
+	return dialSocket(ctx, network, address)
+}
+
+func (g *Group) encrypts(peer int) bool {
+	return g.node.cfg.Encrypt && g.members[peer].Host != g.members[g.rank].Host
+}

@@ -1,0 +1,124 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// maxAhead is how many parts the hub holds for one rank. There is more than one only after Exchanges that it gave up.
+const maxAhead = 16
+
+type exchangeState struct {
+	begun, ended uint64       // Exchanges so far
+	result       wire.Message // of the last that ended
+
+	// Once a rank has gone, no further Exchange can end. A lost one is a better cause than one that left.
+	blocked, blockedByLoss bool
+	blocker                int
+
+	parts map[int][][]byte // on the hub: by rank, oldest first
+}
+
+func (e *exchangeState) block(rank int, lost bool) {
+	if !e.blocked || lost && !e.blockedByLoss {
+		e.blocked, e.blockedByLoss, e.blocker = true, lost, rank
+	}
+}
+
+// Exchange gives every rank the bytes of every rank, up to MaxPayload each. All ranks must call it.
+// If a rank is lost or has left, or ctx ends first, the error is a *hal.PeerError.
+func (g *Group) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
+	if len(mine) > MaxPayload {
+		return nil, invalid("%d bytes to exchange, and the limit is %d", len(mine), MaxPayload)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e := &g.exchange
+	e.begun++
+	if g.rank != 0 {
+		g.routes[0].send(wire.Message{Kind: kindPart, Data: mine})
+	} else if err := g.onPart(0, slices.Clone(mine)); err != nil {
+		return nil, err
+	}
+	err := g.await(ctx, func() bool { return e.ended == e.begun || e.blocked })
+	if err != nil && !errors.Is(err, errClosed) {
+		err = g.lateError(ctx, err)
+	}
+	switch {
+	case e.ended == e.begun:
+		result := e.result
+		e.result = wire.Message{}
+		if result.Code == 1 {
+			return nil, invalid("the ranks' parts of an exchange exceed %d bytes together", wire.MaxFrame)
+		}
+		return result.Parts, nil
+	case err != nil:
+		return nil, err
+	}
+	return nil, g.goneError(e.blocker)
+}
+
+// lateError adds the ranks that an Exchange waits for to a context's error.
+func (g *Group) lateError(ctx context.Context, err error) error {
+	late := g.awaitedParts()
+	if g.rank != 0 {
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return blame(err, nil, "waiting for the other ranks")
+		}
+		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), hubPatience)
+		defer cancel()
+		var answered bool
+		if late, answered = g.pingHub(brief); !answered {
+			late = []int{0}
+		}
+	}
+	return blame(err, late, "waiting for %s", nameRanks(late))
+}
+
+func (g *Group) awaitedParts() []int {
+	if len(g.exchange.parts) == 0 {
+		return nil
+	}
+	return ranksWhere(g.Size(), func(rank int) bool { return g.exchange.parts[rank] == nil })
+}
+
+func (g *Group) onPart(rank int, part []byte) error {
+	e := &g.exchange
+	if e.blocked {
+		return nil
+	}
+	if len(e.parts[rank]) == maxAhead {
+		return fmt.Errorf("%w: rank %d is %d exchanges ahead of the others", wire.ErrMalformed, rank, maxAhead)
+	}
+	if e.parts == nil {
+		e.parts = map[int][][]byte{}
+	}
+	if e.parts[rank] = append(e.parts[rank], part); len(e.parts) < g.Size() {
+		return nil
+	}
+	m := wire.Message{Kind: kindParts, Parts: make([][]byte, g.Size())}
+	total := int64(maxFrame)
+	for rank, queue := range e.parts {
+		m.Parts[rank] = queue[0]
+		total += int64(len(queue[0]))
+		if e.parts[rank] = queue[1:]; len(queue) == 1 {
+			delete(e.parts, rank)
+		}
+	}
+	if total > wire.MaxFrame {
+		m = wire.Message{Kind: kindParts, Code: 1}
+	}
+	g.relay(m)
+	g.onParts(m)
+	return nil
+}
+
+func (g *Group) onParts(m wire.Message) {
+	g.exchange.ended++
+	g.exchange.result = m
+	g.wake()
+}

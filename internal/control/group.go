@@ -1,0 +1,230 @@
+package control
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// Group is one rank's view of a set of ranks. Its methods may be called from any goroutine, but only one Exchange
+// and one Shrink may run at a time.
+type Group struct {
+	node      *node
+	id        string
+	rank      int
+	members   []Member
+	endpoints []endpoint
+
+	formed  chan struct{}   // closed once the links to and from the hub are in place
+	life    context.Context // ends when the group closes
+	endLife context.CancelFunc
+	wg      sync.WaitGroup
+	leaving sync.Once
+
+	mu      sync.Mutex
+	closed  bool
+	changed chan struct{} // closed by wake; nil while nobody waits
+	links   map[*link]struct{}
+	routes  map[int]*link // by peer: the star's links, and a direct one where there is any
+	gone    map[int]fate
+	failed  map[int]bool
+	fault   []byte // this rank's kindFault frame
+	// lastFrames is the fault and the farewell, once this rank has left.
+	lastFrames []byte
+
+	handler     Handler
+	events      []func(Handler)
+	dispatching bool
+
+	inbox     inbox
+	watches   map[int]*watch
+	questions map[uint64]*question
+	asked     uint64 // questions so far
+	exchange  exchangeState
+	shrink    shrinkState
+}
+
+// A fate is how a rank went.
+type fate struct {
+	lost bool
+	why  string
+}
+
+// newGroup makes a group that has no links yet, and enters it in its node.
+func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoint) (*Group, error) {
+	g := &Group{
+		node: n, id: id, rank: rank, members: members, endpoints: endpoints,
+		formed: make(chan struct{}),
+		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]fate{}, failed: map[int]bool{},
+		watches: map[int]*watch{}, questions: map[uint64]*question{},
+	}
+	g.life, g.endLife = context.WithCancel(context.Background())
+	if err := n.add(g); err != nil {
+		g.endLife()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Rank returns this rank's place in the group.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks.
+func (g *Group) Size() int { return len(g.members) }
+
+// Members describes each rank. The caller must not change the result.
+func (g *Group) Members() []Member { return g.members }
+
+// ID returns a random name that all ranks of this group share, made of letters and digits.
+func (g *Group) ID() string { return g.id }
+
+// InProcess reports whether the group descends from Local.
+func (g *Group) InProcess() bool { return g.node.inProcess }
+
+// Addr returns this rank's address on the interface in use.
+func (g *Group) Addr() netip.Addr { return g.node.addr }
+
+// Start begins to deliver events to h, first those that came before.
+func (g *Group) Start(h Handler) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.handler = h
+	g.startDispatch()
+}
+
+// emit queues a call of the handler. Like every unexported method that does not lock g.mu itself, it needs it held.
+func (g *Group) emit(event func(Handler)) {
+	g.events = append(g.events, event)
+	g.startDispatch()
+}
+
+func (g *Group) startDispatch() {
+	if g.handler != nil && !g.dispatching && !g.closed && len(g.events) > 0 {
+		g.dispatching = true
+		g.wg.Go(g.dispatch)
+	}
+}
+
+func (g *Group) dispatch() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for len(g.events) > 0 && !g.closed {
+		event, h := g.events[0], g.handler
+		g.events = g.events[1:]
+		g.mu.Unlock()
+		event(h)
+		g.mu.Lock()
+	}
+	g.events, g.dispatching = nil, false
+}
+
+// wake makes every await look again.
+func (g *Group) wake() {
+	if g.changed != nil {
+		close(g.changed)
+		g.changed = nil
+	}
+}
+
+// await releases g.mu until done reports true, the group closes or ctx ends.
+func (g *Group) await(ctx context.Context, done func() bool) error {
+	for {
+		switch {
+		case g.closed:
+			return errClosed
+		case done():
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		}
+		if g.changed == nil {
+			g.changed = make(chan struct{})
+		}
+		changed := g.changed
+		g.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		g.mu.Lock()
+	}
+}
+
+func (g *Group) isGone(rank int) bool {
+	_, gone := g.gone[rank]
+	return gone
+}
+
+// goneError names a rank that is gone as the cause of a failure.
+func (g *Group) goneError(rank int) *hal.PeerError {
+	if f := g.gone[rank]; f.lost {
+		return blame(hal.ErrPeer, []int{rank}, "rank %d was lost: %s", rank, f.why)
+	}
+	return blame(hal.ErrPeer, []int{rank}, "rank %d has closed the communicator", rank)
+}
+
+func (g *Group) isPeer(rank int) bool { return rank >= 0 && rank < g.Size() && rank != g.rank }
+
+// Fail tells every other rank why this one gave up. Only the first call counts. It never blocks.
+// Once the hub has gone, the news reaches the ranks that Watch this one, now or later.
+func (g *Group) Fail(f Fault) {
+	peers := slices.DeleteFunc(slices.Clone(f.Peers), func(rank int) bool { return rank < 0 || rank >= g.Size() })
+	peers = peers[:min(len(peers), MaxSize)]
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed || g.fault != nil {
+		return
+	}
+	g.fault = wire.Message{Kind: kindFault, Code: code(f.Mismatch), Rank: g.rank, Ranks: peers, Text: f.Text}.Encode()
+	for l := range g.links {
+		l.sendFrame(g.fault)
+	}
+}
+
+// Leave closes the group and tells the others, after whatever this rank had already said or passed on. A farewell
+// is cut to MaxPayload bytes. Leave waits for peers to take the news, but only briefly for one that does not.
+// When it returns the handler is no longer called and the group holds nothing. Later calls do nothing.
+func (g *Group) Leave(farewell []byte) {
+	g.leaving.Do(func() {
+		frame := wire.Message{Kind: kindLeft, Rank: g.rank, Data: farewell[:min(len(farewell), MaxPayload)]}.Encode()
+		g.mu.Lock()
+		if !g.closed {
+			g.lastFrames = slices.Concat(g.fault, frame)
+			g.node.noteDeparture(g.id, g.lastFrames)
+			for l := range g.links {
+				l.finish(frame)
+			}
+			g.close()
+		}
+		g.mu.Unlock()
+		g.wg.Wait()
+		g.node.remove(g)
+	})
+}
+
+// drop closes the group without a word.
+func (g *Group) drop() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for l := range g.links {
+		wire.Drop(l.conn)
+	}
+	g.close()
+}
+
+// discard undoes newGroup.
+func (g *Group) discard() {
+	g.drop()
+	g.Leave(nil)
+}
+
+func (g *Group) close() {
+	g.closed = true
+	g.endLife()
+	g.inbox.clear()
+	g.wake()
+}

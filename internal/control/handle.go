@@ -1,0 +1,142 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// handle acts on a message from l's peer. An error ends the link.
+func (g *Group) handle(l *link, m wire.Message) error {
+	if !g.acceptable(l, m) {
+		return fmt.Errorf("%w: kind %d is out of place or out of range", wire.ErrMalformed, m.Kind)
+	}
+	if !l.direct() && g.isGone(l.peer) {
+		return nil // it woke up too late
+	}
+	switch m.Kind {
+	case kindFault:
+		g.onFault(m)
+	case kindLeft:
+		g.onGone(l, m)
+	case kindLost:
+		if m.Rank == g.rank {
+			g.lose(0, "it gave this rank up for lost: "+m.Text)
+		} else {
+			g.onGone(l, m)
+		}
+	case kindAsk:
+		g.onAsk(l, m)
+	case kindStatus:
+		g.onStatus(m)
+	case kindPing:
+		l.send(wire.Message{Kind: kindPong, ID: m.ID, Ranks: g.awaitedParts()})
+	case kindPong:
+		g.onPong(m)
+	case kindPart:
+		return g.onPart(l.peer, m.Data)
+	case kindParts:
+		g.onParts(m)
+	case kindShrink:
+		g.onShrink(l.peer, m)
+	case kindSurvived:
+		g.onSurvived(m)
+	}
+	return nil
+}
+
+// acceptable reports whether l's peer may send m, and whether m's ranks and lengths are within bounds.
+func (g *Group) acceptable(l *link, m wire.Message) bool {
+	outside := func(rank int) bool { return rank >= g.Size() }
+	if outside(m.Rank) || slices.ContainsFunc(m.Ranks, outside) || len(m.Data) > MaxPayload {
+		return false
+	}
+	fromHub, toHub := l.peer == 0, g.rank == 0
+	ownOrRelayed := m.Rank == l.peer || fromHub && m.Rank != g.rank
+	switch m.Kind {
+	case kindBeat:
+		return true
+	case kindFault, kindLeft, kindAsk:
+		return ownOrRelayed
+	case kindStatus:
+		return ownOrRelayed && len(m.Ranks) == 1 && len(m.Data) <= MaxInfo
+	case kindLost:
+		return fromHub && m.Rank != 0
+	case kindPong:
+		return fromHub
+	case kindSurvived:
+		return fromHub && ascending(m.Ranks)
+	case kindParts:
+		return fromHub && (m.Code == 1 || len(m.Parts) == g.Size())
+	case kindPing, kindPart, kindShrink:
+		return toHub
+	}
+	return false
+}
+
+func ascending(ranks []int) bool {
+	for i := 1; i < len(ranks); i++ {
+		if ranks[i-1] >= ranks[i] {
+			return false
+		}
+	}
+	return true
+}
+
+// relay, on the hub, passes news about m.Rank to all the others.
+func (g *Group) relay(m wire.Message) {
+	if g.rank != 0 {
+		return
+	}
+	frame := m.Encode()
+	for peer, l := range g.routes {
+		if peer != m.Rank {
+			l.sendFrame(frame)
+		}
+	}
+}
+
+func (g *Group) onFault(m wire.Message) {
+	if g.failed[m.Rank] || g.isGone(m.Rank) {
+		return
+	}
+	g.failed[m.Rank] = true
+	g.relay(m)
+	g.emit(func(h Handler) { h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text}) })
+}
+
+// lose records this rank's own finding that a peer is dead.
+func (g *Group) lose(rank int, why string) {
+	if !g.closed {
+		g.onGone(nil, wire.Message{Kind: kindLost, Rank: rank, Text: why})
+	}
+}
+
+// onGone takes a kindLeft or kindLost that came over l, or from this rank if l is nil.
+func (g *Group) onGone(l *link, m wire.Message) {
+	lost := m.Kind == kindLost
+	// A farewell on a direct link may overtake the result of an Exchange in which that rank took part.
+	if l == nil || !l.direct() {
+		g.exchange.block(m.Rank, lost)
+	}
+	defer g.wake()
+	if g.isGone(m.Rank) {
+		return
+	}
+	g.gone[m.Rank] = fate{lost: lost, why: m.Text}
+	g.relay(m)
+	if !lost {
+		g.emit(func(h Handler) { h.Left(m.Rank, m.Data) })
+	} else {
+		g.emit(func(h Handler) { h.Lost(m.Rank, m.Text) })
+		for other := range g.links {
+			if other.peer == m.Rank && g.rank == 0 {
+				other.finish(m.Encode()) // should it wake up, it learns why it is alone
+			} else if other.peer == m.Rank {
+				wire.Drop(other.conn)
+			}
+		}
+	}
+	g.decideShrink(false)
+}

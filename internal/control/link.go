@@ -1,0 +1,184 @@
+package control
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+const (
+	// flushTimeout bounds the writing of a link's last frames.
+	flushTimeout = 5 * time.Second
+	// lingerTimeout bounds the wait for the peer to close after them. Closing first, with a heartbeat unread, would
+	// send a reset that may destroy them.
+	lingerTimeout = time.Second
+)
+
+// A link carries one group's control messages between two ranks. Sending never blocks. Only the reader decides that
+// a link is broken, since a farewell may still be waiting to be read when a write fails.
+type link struct {
+	group *Group
+	peer  int
+	conn  net.Conn
+	heard atomic.Bool // bytes came since the last tick
+
+	// Guarded by group.mu.
+	queue    [][]byte
+	writing  bool
+	finished bool // nothing more may be queued
+	pulse    pulse
+}
+
+// form starts the star's links, which conns holds by peer.
+func (g *Group) form(conns map[int]net.Conn, first []byte) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for peer, conn := range conns {
+		if l := g.attach(peer, conn); l != nil && first != nil {
+			l.sendFrame(first)
+		}
+	}
+	if !g.closed && !g.InProcess() && g.Size() > 1 {
+		g.wg.Go(g.beat)
+	}
+	close(g.formed)
+}
+
+// attach makes a link of conn. If the group has closed it closes conn and returns nil.
+func (g *Group) attach(peer int, conn net.Conn) *link {
+	if g.closed {
+		wire.Drop(conn)
+		return nil
+	}
+	l := &link{group: g, peer: peer, conn: conn}
+	g.links[l] = struct{}{}
+	if g.routes[peer] == nil {
+		g.routes[peer] = l
+	}
+	if g.fault != nil {
+		l.sendFrame(g.fault)
+	}
+	g.wg.Go(l.read)
+	g.wake()
+	return l
+}
+
+// direct reports whether the link is outside the star.
+func (l *link) direct() bool { return l.peer != 0 && l.group.rank != 0 }
+
+// send queues m. A nil link discards it.
+func (l *link) send(m wire.Message) { l.sendFrame(m.Encode()) }
+
+func (l *link) sendFrame(frame []byte) {
+	if l == nil || l.finished || l.group.closed {
+		return
+	}
+	l.queue = append(l.queue, frame)
+	if !l.writing {
+		l.writing = true
+		l.group.wg.Go(l.write)
+	}
+}
+
+// finish queues the last frame. The link ends when the peer has read it and closed, or on a timeout.
+func (l *link) finish(frame []byte) {
+	if l.finished {
+		return
+	}
+	l.sendFrame(frame)
+	l.finished = true
+	if !l.group.InProcess() { // there the peer always reads, and a pipe holds nothing for it
+		_ = l.conn.SetDeadline(time.Now().Add(flushTimeout))
+	}
+}
+
+func (l *link) write() {
+	g := l.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for len(l.queue) > 0 {
+		frames := net.Buffers(l.queue)
+		l.queue = nil
+		g.mu.Unlock()
+		_, err := frames.WriteTo(l.conn)
+		g.mu.Lock()
+		if err != nil {
+			l.queue, l.finished = nil, true
+		}
+	}
+	l.writing = false
+	if l.finished && !g.InProcess() && (g.closed || g.isGone(l.peer)) {
+		_ = l.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
+	}
+}
+
+// Read notes that the peer is alive, even in the middle of a long frame.
+func (l *link) Read(p []byte) (int, error) {
+	n, err := l.conn.Read(p)
+	if n > 0 {
+		l.heard.Store(true)
+	}
+	return n, err
+}
+
+func (l *link) read() {
+	g := l.group
+	limit := maxFrame
+	if l.peer == 0 {
+		limit = hubFrameLimit(g.Size())
+	}
+	r := bufio.NewReaderSize(l, 512)
+	var err error
+	for err == nil {
+		var m wire.Message
+		if m, err = wire.Read(r, limit); err != nil {
+			break
+		}
+		g.mu.Lock()
+		if !g.closed {
+			err = g.handle(l, m)
+		}
+		g.mu.Unlock()
+		if err == nil && (m.Kind == kindLeft && m.Rank == l.peer || m.Kind == kindLost && m.Rank == g.rank) {
+			err = io.EOF // the peer's last word, which closing acknowledges
+		}
+	}
+	wire.Drop(l.conn)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l.finished = true
+	delete(g.links, l)
+	if g.routes[l.peer] == l {
+		delete(g.routes, l.peer)
+	}
+	if l.direct() {
+		g.loseUnlessLeft(l.peer, describeBreak(err))
+	} else {
+		g.lose(l.peer, describeBreak(err))
+	}
+}
+
+const whyClosed = "its connection ended without a goodbye, as when a process is killed, crashes or exits without Close"
+
+func describeBreak(err error) string {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||
+		isErrno(err, syscall.ECONNRESET, 10054) {
+		return whyClosed
+	}
+	return fmt.Sprintf("its connection failed: %v", err)
+}
+
+// sendLast writes the only frames that a connection will carry. The caller closes it.
+func sendLast(conn net.Conn, frames []byte) {
+	if conn.SetDeadline(time.Now().Add(lingerTimeout)) == nil {
+		_, _ = conn.Write(frames) // a peer that does not take them learns enough from the close
+	}
+}

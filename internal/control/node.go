@@ -1,0 +1,196 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// A node is one rank's presence, shared by all its related groups. It lives until the last of them has gone.
+type node struct {
+	cfg       Config
+	addr      netip.Addr
+	worldSize int
+	inProcess bool
+
+	mu        sync.Mutex
+	listeners map[string]net.Listener // by network
+	doors     []*door
+	groups    map[string]*Group
+	departed  []departure // the latest groups left, oldest first
+	closed    bool
+}
+
+// A departure answers those who look for a group after this rank has left it.
+type departure struct {
+	id     string
+	frames []byte // the fault, if any, and the farewell
+}
+
+const maxDepartures = 64
+
+// An endpoint is how a rank is reached: by its addresses, or within Local through its node.
+type endpoint struct {
+	tcp   netip.AddrPort
+	local string // empty where there is no abstract socket
+	node  *node
+}
+
+func newNode(cfg Config, addr netip.Addr, worldSize int) *node {
+	return &node{cfg: cfg, addr: addr, worldSize: worldSize, groups: map[string]*Group{}}
+}
+
+// bind makes the listener for a network, if there is none yet. The caller holds n.mu or is n's only user.
+func (n *node) bind(ctx context.Context, network string) (l net.Listener, err error) {
+	if l = n.listeners[network]; l != nil {
+		return l, nil
+	}
+	if network == "tcp" {
+		l, err = listenTCP(ctx, netip.AddrPortFrom(n.addr, 0).String())
+	} else {
+		l, err = listenLocal(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: cannot listen for other ranks: %w", hal.ErrUnavailable, err)
+	}
+	if n.listeners == nil {
+		n.listeners = map[string]net.Listener{}
+	}
+	n.listeners[network] = l
+	return l, nil
+}
+
+// bindAll makes the listeners of a rank that joins, and returns their addresses for kindBound.
+// Callers wait in the kernel's queue until open.
+func (n *node) bindAll(ctx context.Context) ([][]byte, error) {
+	tcp, err := n.bind(ctx, "tcp")
+	if err != nil {
+		return nil, err
+	}
+	bound := [][]byte{[]byte(tcp.Addr().String()), nil}
+	if local, err := n.bind(ctx, "unix"); err == nil {
+		bound[1] = []byte(local.Addr().String())
+	}
+	return bound, nil
+}
+
+func (n *node) open() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, l := range n.listeners {
+		n.doors = append(n.doors, openDoor(l, n.cfg, n.worldSize, n.serve))
+	}
+}
+
+// listenOnDemand returns the address of an in-process rank, which listens from the first time that it is asked.
+func (n *node) listenOnDemand(ctx context.Context, network string) (string, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return "", errAbsent
+	}
+	fresh := n.listeners[network] == nil
+	l, err := n.bind(ctx, network)
+	if err != nil {
+		return "", err
+	}
+	if fresh {
+		n.doors = append(n.doors, openDoor(l, n.cfg, n.worldSize, n.serve))
+	}
+	return l.Addr().String(), nil
+}
+
+func (n *node) serve(c *wire.Caller, admit func() bool) (kept bool) {
+	return n.route(c.Request, c.Conn, c.Encrypted, func(m wire.Message) bool { return admit() && c.Reply(m) == nil })
+}
+
+// route gives a connection to the group that it asks for. The caller closes one that is not kept.
+func (n *node) route(request wire.Message, conn net.Conn, encrypted bool, reply func(wire.Message) bool) (kept bool) {
+	n.mu.Lock()
+	g := n.groups[request.Text]
+	var last []byte
+	if i := slices.IndexFunc(n.departed, func(d departure) bool { return d.id == request.Text }); i >= 0 {
+		last = n.departed[i].frames
+	}
+	n.mu.Unlock()
+	if g != nil && last == nil {
+		return g.receiveConn(request, conn, encrypted, reply)
+	}
+	if last != nil && request.Kind == kindWatch {
+		if reply(wire.Message{Kind: kindOK}) {
+			sendLast(conn, last)
+		}
+		return false
+	}
+	reply(wire.Message{Kind: kindRefusal})
+	return false
+}
+
+func (n *node) add(g *Group) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return errClosed
+	}
+	if n.groups[g.id] != nil {
+		return invalid("a child group's id was used twice")
+	}
+	n.groups[g.id] = g
+	return nil
+}
+
+func (n *node) noteDeparture(id string, frames []byte) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(n.departed) == maxDepartures {
+		n.departed = slices.Delete(n.departed, 0, 1)
+	}
+	n.departed = append(n.departed, departure{id, frames})
+}
+
+// remove forgets g, and with the last group ends the node and waits for its goroutines.
+func (n *node) remove(g *Group) {
+	n.mu.Lock()
+	delete(n.groups, g.id)
+	last := len(n.groups) == 0
+	if last {
+		n.shut()
+	}
+	n.mu.Unlock()
+	if last {
+		for _, d := range n.doors {
+			d.wg.Wait()
+		}
+	}
+}
+
+// shut closes the listeners. The caller holds n.mu or is n's only user.
+func (n *node) shut() {
+	n.closed, n.departed = true, nil
+	for _, d := range n.doors {
+		d.shut()
+	}
+	for _, l := range n.listeners {
+		_ = l.Close()
+	}
+}
+
+// Kill drops every link and listener of this rank's groups without a farewell, as the death of its process would.
+// Connections that Dial and Accept have returned are the caller's. Leave must still be called.
+func (g *Group) Kill() {
+	n := g.node
+	n.mu.Lock()
+	n.shut()
+	groups := slices.Collect(maps.Values(n.groups))
+	n.mu.Unlock()
+	for _, related := range groups {
+		related.drop()
+	}
+}

@@ -1,0 +1,82 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// TCP keep-alives are off throughout: they would end a connection on a schedule other than the heartbeat's.
+
+func listenTCP(ctx context.Context, hostport string) (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	return config.Listen(ctx, "tcp", hostport)
+}
+
+// connectTimeout bounds one attempt to connect, so that a route that returns is not left to TCP's backoff.
+const connectTimeout = 10 * time.Second
+
+func dialSocket(ctx context.Context, network, address string) (net.Conn, error) {
+	return (&net.Dialer{KeepAlive: -1, Timeout: connectTimeout}).DialContext(ctx, network, address)
+}
+
+// handshake is wire.Connect under a context. It closes conn on failure.
+func handshake(ctx context.Context, conn net.Conn, token string, encrypt bool, request wire.Message) (net.Conn, wire.Message, error) {
+	stop := context.AfterFunc(ctx, func() { wire.Drop(conn) })
+	secured, reply, err := wire.Connect(conn, token, encrypt, request)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		wire.Drop(conn)
+		return nil, reply, err
+	}
+	return secured, reply, nil
+}
+
+// ipOf returns the IP address of a socket's end, or the zero one for a socket that is not TCP.
+func ipOf(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// isErrno also knows Winsock's number for the error, which package syscall does not map.
+func isErrno(err error, posix, winsock syscall.Errno) bool {
+	return errors.Is(err, posix) || runtime.GOOS == "windows" && errors.Is(err, winsock)
+}
+
+func isAddrInUse(err error) bool { return isErrno(err, syscall.EADDRINUSE, 10048) }
+func isRefused(err error) bool   { return isErrno(err, syscall.ECONNREFUSED, 10061) }
+func isOutOfFiles(err error) bool {
+	return isErrno(err, syscall.EMFILE, 10024) || errors.Is(err, syscall.ENFILE)
+}
+
+// backoff spaces retries: quick at first, then a few a second, and out of step with other ranks.
+type backoff struct{ slept time.Duration }
+
+// sleep reports whether ctx outlasted the pause.
+func (b *backoff) sleep(ctx context.Context) bool {
+	pause := min(2*time.Millisecond+b.slept/4, 250*time.Millisecond)
+	pause += rand.N(pause / 2)
+	b.slept += pause
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

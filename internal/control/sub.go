@@ -1,0 +1,141 @@
+package control
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base32"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// Sub makes a group of the listed ranks, numbered in that order. Those ranks alone call it, with the same list and an
+// id that no other Sub of g has used. The child has its own hub, and needs neither g nor g's rank 0.
+// If a listed rank is lost or has left, or ctx ends first, the error is a *hal.PeerError with ranks of g.
+func (g *Group) Sub(ctx context.Context, id uint64, ranks []int) (*Group, error) {
+	sorted := slices.Sorted(slices.Values(ranks))
+	if !slices.Contains(ranks, g.rank) || sorted[0] < 0 || sorted[len(sorted)-1] >= g.Size() || !ascending(sorted) {
+		return nil, invalid("a child group must list rank %d, and distinct ranks below %d", g.rank, g.Size())
+	}
+	return g.sub(ctx, subKey{kindSub, id}, ranks)
+}
+
+func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error) {
+	if g.life.Err() != nil {
+		return nil, errClosed
+	}
+	members, endpoints := make([]Member, len(ranks)), make([]endpoint, len(ranks))
+	for i, rank := range ranks {
+		members[i], endpoints[i] = g.members[rank], g.endpoints[rank]
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d/%d", g.id, key.kind, key.channel))
+	id := base32.StdEncoding.EncodeToString(sum[:])[:len(g.id)]
+	child, err := newGroup(g.node, id, slices.Index(ranks, g.rank), members, endpoints)
+	if err != nil {
+		return nil, err
+	}
+	if child.rank == 0 {
+		err = g.gatherChild(ctx, child, key, ranks)
+	} else {
+		err = g.enterChild(ctx, child, key, ranks[0])
+	}
+	if err != nil {
+		child.discard()
+		return nil, err
+	}
+	return child, nil
+}
+
+// gatherChild waits for the links of all the child's ranks. If that fails it tells them why, latecomers too.
+func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks []int) error {
+	conns := map[int]net.Conn{}
+	missing := ranksWhere(len(ranks), func(i int) bool { return i > 0 })
+	var failure *hal.PeerError
+	g.mu.Lock()
+	err := g.await(ctx, func() bool {
+		missing = slices.DeleteFunc(missing, func(i int) bool {
+			s := slot{key, ranks[i]}
+			if conn := g.inbox.take(s); conn != nil {
+				conns[i] = conn
+				return true
+			}
+			if g.neverComing(s) && failure == nil {
+				failure = g.goneError(s.peer)
+			}
+			return false
+		})
+		return len(missing) == 0 || failure != nil
+	})
+	if err == nil && failure == nil {
+		g.mu.Unlock()
+		child.form(conns, wire.Message{Kind: kindOK}.Encode())
+		return nil
+	}
+
+	told := failure
+	if err == nil {
+		err = failure
+	} else if told = blame(hal.ErrPeer, []int{g.rank}, "rank %d gave up making the group", g.rank); !errors.Is(err, errClosed) {
+		for i := range missing {
+			missing[i] = ranks[missing[i]]
+		}
+		slices.Sort(missing)
+		late := blame(err, missing, "%s did not enter the new group", nameRanks(missing))
+		if err = late; errors.Is(late, context.DeadlineExceeded) {
+			told = late
+		}
+	}
+	frame := refusal(told).Encode()
+	g.inbox.init()
+	g.inbox.refused[key] = frame
+	for i, rank := range ranks {
+		if conn := g.inbox.take(slot{key, rank}); conn != nil {
+			conns[i] = conn
+		}
+	}
+	g.mu.Unlock()
+	for _, conn := range conns {
+		sendLast(conn, frame)
+		wire.Drop(conn)
+	}
+	return err
+}
+
+// enterChild links to the child's hub and waits for its word that all have.
+func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, hub int) error {
+	conn, err := g.dial(ctx, hub, key.kind, key.channel)
+	if err != nil {
+		return err
+	}
+	// The hub may leave g as soon as it has answered, so only its loss ends the wait.
+	waiting, release := g.until(ctx, func() bool {
+		if g.isGone(0) {
+			g.watch(hub, false)
+		}
+		return g.gone[hub].lost
+	})
+	defer release()
+	m, err := readOne(waiting, conn, maxFrame)
+	if err == nil && m.Kind == kindOK {
+		child.form(map[int]net.Conn{0: conn}, nil)
+		return nil
+	}
+	wire.Drop(conn)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case err == nil:
+		return refusalError(m)
+	case g.closed:
+		return errClosed
+	case g.isGone(hub):
+		return g.goneError(hub)
+	case ctx.Err() != nil:
+		return blame(ctx.Err(), nil, "rank %d has not completed the new group", hub)
+	}
+	return blame(hal.ErrPeer, []int{hub}, "rank %d went away while making the new group", hub)
+}

@@ -1,0 +1,103 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// A watch is this rank's attempt at a direct link.
+type watch struct {
+	needed bool   // failure means that the peer is lost; otherwise only Ask wanted it
+	failed string // why it could not be made
+	absent bool   // the peer is no longer at its address
+}
+
+// Watch keeps a direct link to peer, for when the hub has gone or the route to peer is in doubt. The link carries
+// heartbeats, that rank's fault and farewell, and Ask. If it cannot be made, the peer is lost. Watch never blocks,
+// and does nothing if there is a link already.
+//
+// A rank whose process ended after the hub had left can no longer say that it left in good order, and is reported
+// lost. So without a hub, watch only the ranks that are being waited for.
+func (g *Group) Watch(peer int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.watch(peer, true)
+}
+
+func (g *Group) watch(peer int, needed bool) {
+	if g.closed || !g.isPeer(peer) || peer == 0 || g.rank == 0 || g.isGone(peer) || g.routes[peer] != nil {
+		return
+	}
+	w := g.watches[peer]
+	if w != nil && (w.failed == "" || w.needed || !needed) {
+		w.needed = w.needed || needed
+		return
+	}
+	w = &watch{needed: needed}
+	g.watches[peer] = w
+	g.wg.Go(func() { g.makeLink(peer, w) })
+}
+
+func (g *Group) makeLink(peer int, w *watch) {
+	ctx, release := g.whileThere(g.life, peer)
+	defer release()
+	// Two halves, so that one pause of this process cannot use up all the time.
+	var conn net.Conn
+	var err error
+	for range 2 {
+		half := ticksToLose / 2 * g.tick()
+		attempt, cancel := context.WithTimeout(ctx, half)
+		conn, err = g.callPatiently(attempt, peer, kindWatch, 0, ticksToLose*g.tick())
+		cancel()
+		if err == nil || isAbsence(err) {
+			break
+		}
+	}
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case err == nil:
+		g.attach(peer, conn)
+		return
+	case errors.Is(err, hal.ErrUnavailable): // this rank's own trouble says nothing about the peer
+		g.node.cfg.Logger.Warn("ccl: cannot watch a peer", "peer", peer, "error", err)
+		delete(g.watches, peer)
+		return
+	case isAbsence(err):
+		w.absent, w.failed = true, fmt.Sprintf("it no longer answers%s: it has exited or closed the communicator", g.at(peer))
+	default:
+		w.failed = fmt.Sprintf("rank %d cannot reach it%s (check the network, firewalls and GOCCL_SOCKET_IFNAME): %v", g.rank, g.at(peer), err)
+	}
+	g.wake()
+	if w.needed {
+		g.loseUnlessLeft(peer, w.failed)
+	}
+}
+
+// beWatched takes a direct link that peer made.
+func (g *Group) beWatched(peer int, conn net.Conn) (kept bool) {
+	g.mu.Lock()
+	last := g.lastFrames
+	if kept = !g.closed && !g.isGone(peer); kept {
+		g.attach(peer, conn)
+	}
+	g.mu.Unlock()
+	if last != nil {
+		sendLast(conn, last)
+	}
+	return kept
+}
+
+// loseUnlessLeft loses a peer that cannot be reached directly, after the hub has passed on what it knows: the peer
+// may have left in good order.
+func (g *Group) loseUnlessLeft(peer int, why string) {
+	if !g.closed && !g.isGone(peer) {
+		g.pingHub(g.life)
+		g.lose(peer, why)
+	}
+}

@@ -1,0 +1,210 @@
+package wire
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+)
+
+// The handshake takes two round trips, and one more with TLS:
+//
+//	client: greeting (magic, version, flags, nonce)
+//	server: greeting
+//	        TLS 1.3, if the client's flags ask for it
+//	client: request, proof
+//	server: reply, proof
+//
+// A proof is an HMAC-SHA-256, keyed by the token, of the sender's role, both greetings, keying material exported
+// from the TLS session, and the request and reply so far. The client goes first, so a stranger who connects gets
+// nothing to guess the token from.
+const (
+	magic        = "GOCCL\x00"
+	version      = 1
+	versionAt    = len(magic)
+	flagsAt      = versionAt + 1
+	nonceAt      = flagsAt + 1
+	greetingSize = nonceAt + 32
+
+	flagToken   = 1 << 0
+	flagEncrypt = 1 << 1
+
+	// MaxRequest is the limit on the frames of the handshake's request and reply.
+	MaxRequest = 512
+)
+
+// The ways in which a handshake fails other than by I/O or ErrMalformed.
+var (
+	ErrStranger = errors.New("the other end is not a ccl rank")
+	ErrVersion  = errors.New("the other end runs another version of ccl")
+	ErrToken    = errors.New("GOCCL_TOKEN differs")
+)
+
+type greeting [greetingSize]byte
+
+func newGreeting(token string, encrypt bool) *greeting {
+	g := new(greeting)
+	copy(g[:], magic)
+	g[versionAt] = version
+	if token != "" {
+		g[flagsAt] |= flagToken
+	}
+	if encrypt {
+		g[flagsAt] |= flagEncrypt
+	}
+	_, _ = rand.Read(g[nonceAt:]) // documented never to fail
+	return g
+}
+
+func (g *greeting) has(flag byte) bool { return g[flagsAt]&flag != 0 }
+
+func readGreeting(r io.Reader) (*greeting, error) {
+	g := new(greeting)
+	if _, err := io.ReadFull(r, g[:versionAt]); err != nil {
+		return nil, err
+	}
+	if string(g[:versionAt]) != magic {
+		return nil, ErrStranger
+	}
+	_, err := io.ReadFull(r, g[versionAt:])
+	return g, err
+}
+
+func (g *greeting) checkVersion() error {
+	if g[versionAt] != version {
+		return fmt.Errorf("%w: its handshake is version %d and ours is %d", ErrVersion, g[versionAt], version)
+	}
+	return nil
+}
+
+func tokenError(ours, theirs *greeting) error {
+	switch {
+	case !ours.has(flagToken) && theirs.has(flagToken):
+		return fmt.Errorf("%w: it is set at the other end and not here", ErrToken)
+	case ours.has(flagToken) && !theirs.has(flagToken):
+		return fmt.Errorf("%w: it is set here and not at the other end", ErrToken)
+	}
+	return fmt.Errorf("%w: the two ends have different values", ErrToken)
+}
+
+// transcript is what a proof vouches for.
+type transcript struct {
+	key  [sha256.Size]byte
+	said []byte
+}
+
+func newTranscript(token string, client, server *greeting, binding []byte) *transcript {
+	t := &transcript{key: sha256.Sum256([]byte(token))}
+	t.said = append(append(append(t.said, client[:]...), server[:]...), binding...)
+	return t
+}
+
+const (
+	roleClient = "client"
+	roleServer = "server"
+)
+
+// prove adds frame to the transcript and returns role's proof of it all.
+func (t *transcript) prove(role string, frame []byte) []byte {
+	t.said = append(t.said, frame...)
+	mac := hmac.New(sha256.New, t.key[:])
+	mac.Write([]byte(role))
+	mac.Write(t.said)
+	return mac.Sum(nil)
+}
+
+func (t *transcript) send(w io.Writer, role string, m Message) error {
+	frame := m.Encode()
+	_, err := w.Write(append(frame, t.prove(role, frame)...))
+	return err
+}
+
+func (t *transcript) receive(r io.Reader, role string) (m Message, proven bool, err error) {
+	if m, err = Read(r, MaxRequest); err != nil {
+		return m, false, err
+	}
+	proof := make([]byte, sha256.Size)
+	if _, err := io.ReadFull(r, proof); err != nil {
+		return m, false, err
+	}
+	return m, hmac.Equal(proof, t.prove(role, m.Encode())), nil
+}
+
+// Connect runs the client's side of the handshake. It returns the server's reply and the connection to use from then
+// on, which is conn itself unless encrypt is set. The caller sets deadlines, and closes conn after an error.
+func Connect(conn net.Conn, token string, encrypt bool, request Message) (net.Conn, Message, error) {
+	ours := newGreeting(token, encrypt)
+	if _, err := conn.Write(ours[:]); err != nil {
+		return nil, Message{}, err
+	}
+	theirs, err := readGreeting(conn)
+	if err == nil {
+		err = theirs.checkVersion()
+	}
+	var binding []byte
+	if err == nil && encrypt {
+		conn, binding, err = secureClient(conn)
+	}
+	if err != nil {
+		return nil, Message{}, err
+	}
+	t := newTranscript(token, ours, theirs, binding)
+	if err := t.send(conn, roleClient, request); err != nil {
+		return nil, Message{}, err
+	}
+	reply, proven, err := t.receive(conn, roleServer)
+	if err != nil {
+		return nil, Message{}, err
+	}
+	if !proven {
+		return nil, Message{}, tokenError(ours, theirs)
+	}
+	return conn, reply, nil
+}
+
+// Caller is a client that has proved the token and waits for Reply.
+type Caller struct {
+	Conn      net.Conn // to be used after Reply
+	Request   Message
+	Encrypted bool
+
+	transcript *transcript
+}
+
+// Answer runs the server's side of the handshake up to the reply. The caller sets deadlines, and closes conn after
+// an error.
+func Answer(conn net.Conn, token string) (*Caller, error) {
+	theirs, err := readGreeting(conn)
+	if err != nil {
+		return nil, err
+	}
+	encrypt := theirs.has(flagEncrypt)
+	ours := newGreeting(token, encrypt)
+	if _, err = conn.Write(ours[:]); err == nil {
+		err = theirs.checkVersion()
+	}
+	var binding []byte
+	if err == nil && encrypt {
+		conn, binding, err = secureServer(conn)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t := newTranscript(token, theirs, ours, binding)
+	request, proven, err := t.receive(conn, roleClient)
+	if err != nil {
+		return nil, err
+	}
+	if !proven {
+		// A blank proof tells a misconfigured rank why it is dropped, and says nothing about the token.
+		_, _ = conn.Write(append(Message{}.Encode(), make([]byte, sha256.Size)...))
+		return nil, tokenError(ours, theirs)
+	}
+	return &Caller{Conn: conn, Request: request, Encrypted: encrypt, transcript: t}, nil
+}
+
+// Reply ends the handshake.
+func (c *Caller) Reply(m Message) error { return c.transcript.send(c.Conn, roleServer, m) }
