@@ -15,33 +15,43 @@
 // The purego build tag leaves out all assembly.
 package kernel
 
-import "github.com/ccl/ccl/hal"
+import (
+	"unsafe"
+
+	"github.com/ccl/ccl/hal"
+)
+
+//go:generate go run -C gen .
 
 // Reduce folds one or more srcs, each of len(dst) bytes, into dst in one pass. For Avg the sum is
 // divided by ranks, which need not be len(srcs). dst may be exactly one of srcs, but must not
 // overlap any in part.
 func Reduce(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int) {
-	reducePortable(t, op, dst, srcs, ranks)
+	best.reduce(t, op, dst, srcs, ranks, false)
 }
 
-// ReduceStream is Reduce with stores that bypass the cache, where the CPU has them. They are
-// ordered before any store that follows the call.
+// ReduceStream is Reduce with stores that bypass the cache, on amd64. They are ordered before any
+// store that follows the call. It pays when dst is too large to stay in the cache.
 func ReduceStream(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int) {
-	reducePortable(t, op, dst, srcs, ranks)
+	best.reduce(t, op, dst, srcs, ranks, canStream)
 }
 
 // Widen converts all of src, 8- or 16-bit floats of type t, to float32 at the start of dst.
-func Widen(t hal.DType, dst, src []byte) { widenPortable(t, view[float32](dst), src) }
+// The two must not overlap.
+func Widen(t hal.DType, dst, src []byte) { best.widen(t, dst, src) }
 
 // Narrow rounds all of src, float32 values, to the 8- or 16-bit float t at the start of dst.
-func Narrow(t hal.DType, dst, src []byte) { narrowPortable(t, dst, view[float32](src)) }
+// The two must not overlap.
+func Narrow(t hal.DType, dst, src []byte) { best.narrow(t, dst, src) }
 
-// Stream is the built-in copy with stores that bypass the cache, where the CPU has them. They are
-// ordered before any store that follows the call.
-func Stream(dst, src []byte) { copy(dst, src) }
+// Stream is the built-in copy with stores that bypass the cache, on amd64. They are ordered before
+// any store that follows the call. It pays when dst is too large to stay in the cache.
+func Stream(dst, src []byte) { best.stream(dst, src) }
 
 // Pause tells the CPU that the caller is in a spin loop.
-func Pause() {}
+func Pause() { pause() }
 
 // Name returns the implementation in use: "avx512", "avx2", "neon" or "portable".
-func Name() string { return "portable" }
+func Name() string { return best.name }
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

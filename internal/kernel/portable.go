@@ -75,7 +75,7 @@ func reduceFloats[T float](op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int
 			divide(out, T(ranks))
 		}
 		for i, x := range out {
-			if math.IsNaN(float64(x)) {
+			if x != x { //nolint:gocritic,staticcheck // true of NaN, with no conversion to float64
 				out[i] = nan
 			}
 		}

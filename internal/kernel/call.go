@@ -1,0 +1,11 @@
+//go:build (amd64 || arm64) && !purego
+
+package kernel
+
+// call jumps to the kernel at code, which reduces or converts elements [from, to) of the nsrc
+// slices at srcs into dst. With stream set, element from of dst must start a cache line.
+//
+//go:noescape
+func call(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
+
+func pause()

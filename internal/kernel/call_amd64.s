@@ -1,0 +1,18 @@
+//go:build !purego
+
+#include "textflag.h"
+
+TEXT ·call(SB), NOSPLIT, $0-57
+	MOVQ code+0(FP), AX
+	JMP  AX
+
+TEXT ·pause(SB), NOSPLIT, $0-0
+	PAUSE
+	RET
+
+TEXT ·cpuidFeatures(SB), NOSPLIT, $0-4
+	MOVL $1, AX
+	XORL CX, CX
+	CPUID
+	MOVL CX, ret+0(FP)
+	RET

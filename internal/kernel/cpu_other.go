@@ -1,0 +1,13 @@
+//go:build !(amd64 || arm64) || purego
+
+package kernel
+
+const canStream = false
+
+func vectorImplementations() []implementation { return nil }
+
+func call(uintptr, *byte, *[]byte, int, int, int, int, bool) {
+	panic("kernel: no assembly in this build")
+}
+
+func pause() {}
