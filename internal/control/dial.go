@@ -94,17 +94,13 @@ func (g *Group) at(peer int) string {
 	return " at " + g.endpoints[peer].tcp.String()
 }
 
-// whileThere returns a context that also ends when peer is gone or the group closes.
+// whileThere returns a context that also ends when peer is gone or the group closes. A farewell may overtake the last
+// bytes of a handshake that the peer completed, so one that comes later ends it only after a delay.
 func (g *Group) whileThere(ctx context.Context, peer int) (_ context.Context, release func()) {
-	return g.until(ctx, func() bool { return g.isGone(peer) })
-}
-
-// until returns a context that also ends when the group closes or cond, which runs under g.mu, reports true.
-func (g *Group) until(ctx context.Context, cond func() bool) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed || cond() {
+	if g.closed || g.isGone(peer) {
 		cancel()
 		return ctx, cancel
 	}
@@ -112,7 +108,11 @@ func (g *Group) until(ctx context.Context, cond func() bool) (_ context.Context,
 		defer cancel()
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		_ = g.await(ctx, cond)
+		if g.await(ctx, func() bool { return g.isGone(peer) }) == nil {
+			grace, stop := context.WithTimeout(ctx, flushTimeout)
+			defer stop()
+			_ = g.await(grace, func() bool { return g.gone[peer].lost })
+		}
 	})
 	return ctx, cancel
 }

@@ -114,7 +114,10 @@ func (n *node) serve(c *wire.Caller, admit func() bool) (kept bool) {
 // route gives a connection to the group that it asks for. The caller closes one that is not kept.
 func (n *node) route(request wire.Message, conn net.Conn, encrypted bool, reply func(wire.Message) bool) (kept bool) {
 	n.mu.Lock()
-	g := n.groups[request.Text]
+	var g *Group
+	if !n.closed {
+		g = n.groups[request.Text]
+	}
 	var last []byte
 	if i := slices.IndexFunc(n.departed, func(d departure) bool { return d.id == request.Text }); i >= 0 {
 		last = n.departed[i].frames

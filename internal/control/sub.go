@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/wire"
@@ -107,18 +108,14 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 
 // enterChild links to the child's hub and waits for its word that all have.
 func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, hub int) error {
+	waiting, release := g.whileThere(ctx, hub)
+	defer release()
 	conn, err := g.dial(ctx, hub, key.kind, key.channel)
 	if err != nil {
 		return err
 	}
-	// The hub may leave g as soon as it has answered, so only its loss ends the wait.
-	waiting, release := g.until(ctx, func() bool {
-		if g.isGone(0) {
-			g.watch(hub, false)
-		}
-		return g.gone[hub].lost
-	})
-	defer release()
+	doubt := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(hub) })
+	defer doubt.Stop()
 	m, err := readOne(waiting, conn, maxFrame)
 	if err == nil && m.Kind == kindOK {
 		child.form(map[int]net.Conn{0: conn}, nil)
