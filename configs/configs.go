@@ -6,5 +6,5 @@ import "embed"
 
 // FS holds the YAML files. Their names and schemas may change; programs should ask package caps.
 //
-//go:embed *.yaml rules
+//go:embed *.yaml rules env
 var FS embed.FS

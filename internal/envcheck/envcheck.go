@@ -1,7 +1,14 @@
 // Package envcheck finds mistakes in the environment variables of the collective libraries, and of ccl itself.
 package envcheck
 
-import "log/slog"
+import (
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/ccl/ccl/internal/matrix"
+)
 
 // Severity says how much a Finding matters.
 type Severity string
@@ -25,7 +32,35 @@ type Finding struct {
 func (f Finding) String() string { return string(f.Severity) + ": " + f.Name + ": " + f.Text }
 
 // Environ checks an environment in the form of os.Environ.
-func Environ([]string) []Finding { return nil }
+func Environ(environ []string) []Finding { return checkEnviron(environ, "", Libraries()...) }
+
+func checkEnviron(environ []string, product string, libraries ...string) []Finding {
+	c, err := newChecker(product, libraries...)
+	if err != nil {
+		return []Finding{{Severity: Error, Name: "configs", Text: err.Error()}}
+	}
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		c.Set(0, name, value)
+	}
+	return c.Findings()
+}
+
+var logged sync.Map // of Finding
 
 // Log logs the findings about the variables of one backend's library, or else of the product's, each once per process.
-func Log(logger *slog.Logger, backend, product string, environ []string) {}
+func Log(logger *slog.Logger, backend, product string, environ []string) {
+	library := backend
+	p, err := matrix.FindProduct(product)
+	if err == nil && !slices.Contains(Libraries(), library) {
+		library = p.Library
+	}
+	if !slices.Contains(Libraries(), library) {
+		return
+	}
+	for _, f := range checkEnviron(environ, p.Name, library) {
+		if _, again := logged.LoadOrStore(f, true); !again {
+			logger.Warn("ccl: check the environment", "variable", f.Name, "severity", string(f.Severity), "finding", f.Text)
+		}
+	}
+}

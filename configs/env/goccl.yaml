@@ -1,0 +1,114 @@
+title: ccl
+source: ccl, docs/environment.md
+prefixes: [GOCCL_]
+integers: go
+variables:
+  - name: GOCCL_BACKEND
+    option: WithBackend
+    about: The backend. A tagged build never falls back to the fake.
+    type: backend
+    case: any
+    values: {fake: "", nccl: "", rccl: "", mccl: "", hccl: "", gloo: ""}
+    unset: the first of the build's tagged backends that can run; fake if there is no tag
+  - name: GOCCL_LIBRARY
+    option: WithLibrary
+    about: The vendor library, or a compatible one.
+    type: path
+    unset: the usual names and folders
+  - name: GOCCL_DEVICE
+    option: WithDevice
+    about: The device ordinal.
+    type: integer
+    min: 0
+    max: 2147483647
+    unset: the local rank
+  - name: GOCCL_TIMEOUT
+    option: WithTimeout
+    about: The limit on joining, and on each call whose context has no deadline; 0 is none.
+    type: duration
+    default: 10m
+  - name: GOCCL_HEARTBEAT
+    option: WithHeartbeat
+    about: The silence after which a peer counts as dead.
+    type: duration
+    min: 1
+    default: 30s
+  - name: GOCCL_CHECK
+    option: WithCheck
+    about: Whether ranks compare each call before a vendor library sees it. If not, a mismatch may hang. The fake always checks, and Enqueue on a vendor never does.
+    type: toggle
+    default: "on"
+  - name: GOCCL_TRANSPORT
+    option: WithTransport
+    about: How ccl's own engine moves data.
+    type: choice
+    case: any
+    values: {auto: shared memory within a host and TCP between hosts, tcp: ""}
+    default: auto
+  - name: GOCCL_SOCKET_IFNAME
+    option: WithSocketIfname
+    about: The interfaces for ccl's own connections.
+    type: interfaces
+    unset: the one that routes to rank 0
+  - name: GOCCL_ALGO
+    option: WithAlgo
+    about: The algorithm of ccl's own engine.
+    type: choice
+    case: any
+    values: {auto: "", ordered: "", ring: "", halving-doubling: "", tree: "", bcube: ""}
+    default: auto
+  - name: GOCCL_PRODUCT
+    option: WithProduct
+    about: The product whose rules apply. The fake then behaves as that product.
+    type: product
+    unset: detected; none on the fake
+  - name: GOCCL_RELEASE
+    option: WithRelease
+    about: The vendor release whose rules apply.
+    type: release
+    unset: detected; on the fake, the oldest that has the product
+  - name: GOCCL_WORKLOAD
+    option: WithWorkload
+    about: The workload for which calls are judged. Package ddp always asks as training.
+    type: choice
+    case: any
+    values: {inference: "", training: ""}
+    default: inference
+  - name: GOCCL_SCOPE
+    option: WithScope
+    about: How far apart the ranks are taken to be. With it the fake can pose as several servers.
+    type: choice
+    case: any
+    values: {server: "", supernode: "", cluster: ""}
+    unset: detected
+  - name: GOCCL_POLICY
+    option: WithPolicy
+    about: Which verdicts run.
+    type: choice
+    case: any
+    values: {strict: native and composed, vendor: also fallback, portable: "also unsupported, on the host"}
+    default: vendor
+  - name: GOCCL_TOKEN
+    option: WithToken
+    about: A shared secret that each of ccl's connections must prove. The vendor's own are not covered.
+    type: text
+    unset: none; ccl run makes one
+  - name: GOCCL_ENCRYPT
+    option: WithEncrypt
+    about: Whether ccl's own connections are encrypted. It needs GOCCL_TOKEN.
+    type: toggle
+    default: "off"
+  - name: GOCCL_TRACE_DIR
+    option: WithTraceDir
+    about: The folder for the flight recorder's files.
+    type: path
+  - name: GOCCL_LAUNCHER
+    about: The launcher whose variables Init believes.
+    type: choice
+    case: any
+    values: {auto: "", none: run alone, torchrun: "", openmpi: "", pmi: "", slurm: "", env: RANK and WORLD_SIZE, ascend: "", kubeflow: "", lws: "", indexed-job: ""}
+    default: auto
+
+conflicts:
+  - when: [GOCCL_ENCRYPT = on true 1, GOCCL_TOKEN unset]
+    text: it needs GOCCL_TOKEN, which must then come from ccl run or an option
