@@ -22,7 +22,8 @@ type Spec struct {
 	Dirs []string
 	// Symbols identify it: a file that lacks one is another vendor's library of the same name, and is passed over.
 	Symbols []string
-	Advice  string // what to do if it is not found
+	Foreign []string // symbols that give away another vendor's library which has all of Symbols
+	Advice  string   // what to do if it is not found
 }
 
 // Open loads the first file that has spec.Symbols. It tries the names on the loader's path, which also finds a
@@ -34,11 +35,9 @@ func Open(spec Spec) (*Library, error) {
 	for _, file := range files {
 		library, err := load(file)
 		if err == nil {
-			missing := library.missing(spec.Symbols)
-			if missing == "" {
+			if err = spec.identify(library); err == nil {
 				return library, nil
 			}
-			err = fmt.Errorf("%s is not %s: it lacks %s", library.Path, spec.What, missing)
 		}
 		absent := strings.HasPrefix(err.Error(), file+": cannot open shared object file: No such file")
 		if !absent && !slices.Contains(rejected, err.Error()) {
@@ -50,6 +49,18 @@ func Open(spec Spec) (*Library, error) {
 	}
 	return nil, fmt.Errorf("%w: cannot load %s: looked for %s: %s; %s",
 		hal.ErrUnavailable, spec.What, where, strings.Join(rejected, "; "), spec.Advice)
+}
+
+func (spec Spec) identify(l *Library) error {
+	if missing := l.missing(spec.Symbols); missing != "" {
+		return fmt.Errorf("%s is not %s: it lacks %s", l.Path, spec.What, missing)
+	}
+	for _, name := range spec.Foreign {
+		if l.Symbol(name) != nil {
+			return fmt.Errorf("%s is not %s: it comes with %s", l.Path, spec.What, name)
+		}
+	}
+	return nil
 }
 
 // candidates lists the files to try, and describes the search.

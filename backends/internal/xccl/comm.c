@@ -1,0 +1,203 @@
+//go:build (nccl || rccl || mccl) && cgo
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "xccl.h"
+
+#define CALL(slot, ...) result_of(api, #slot, api->slot(__VA_ARGS__), f)
+#define DEVICE_CALL(slot, ...) XCCL_DEVICE_CALL(api, f, slot, __VA_ARGS__)
+
+// How long xccl_issue waits for one launch before it lets Go look at the context. From NCCL 2.27, every launch on a
+// non-blocking communicator takes a new thread.
+enum { SPIN_NS = 500000 };
+
+// "In progress" is no failure: settle follows every call that may say so.
+static int result_of(const struct xccl_api *api, const char *slot, int result, struct xccl_failure *f) {
+  if (result == 0 || result == XCCL_IN_PROGRESS) return XCCL_DONE;
+  if (f->slot) return XCCL_FAILED;
+  const char *hint = api->GetLastError ? api->GetLastError(NULL) : NULL, *text = api->GetErrorString(result);
+  *f = (struct xccl_failure){.slot = slot, .code = result};
+  snprintf(f->hint, sizeof f->hint, "%s", hint ? hint : "");
+  snprintf(f->text, sizeof f->text, "%s", text ? text : "unknown error");
+  return XCCL_FAILED;
+}
+
+int xccl_version(const struct xccl_api *api, int *version, struct xccl_failure *f) { return CALL(GetVersion, version); }
+int xccl_unique_id(const struct xccl_api *api, struct xccl_id *id, struct xccl_failure *f) { return CALL(GetUniqueId, id); }
+
+int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (xccl_enter(c->device, f)) return XCCL_FAILED;
+  c->unsettled = true;
+  if (!api->CommInitRankConfig) return CALL(CommInitRank, &c->handle, c->size, *id, rank);
+  struct xccl_config config = {sizeof config, XCCL_CONFIG_MAGIC, XCCL_CONFIG_VERSION, 0, INT_MIN};
+  int result = api->CommInitRankConfig(&c->handle, c->size, *id, rank, &config);
+  c->non_blocking = result == XCCL_IN_PROGRESS; // the environment can overrule the configuration
+  return result_of(api, "CommInitRankConfig", result, f);
+}
+
+int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_failure *f) {
+  const struct xccl_api *api = parent->device->api;
+  if (xccl_enter(parent->device, f)) return XCCL_FAILED;
+  parent->unsettled = true;
+  child->non_blocking = parent->non_blocking;
+  return CALL(CommSplit, parent->handle, color, key, &child->handle, NULL);
+}
+
+int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  int state = 0;
+  if (CALL(CommGetAsyncError, c->handle, &state)) return XCCL_FAILED;
+  return state == XCCL_IN_PROGRESS ? XCCL_PENDING : result_of(api, "CommGetAsyncError", state, f);
+}
+
+// Asks whether the library has finished with the latest call. A result of 0 proves nothing: CommSplit, and RCCL's
+// Gather, Scatter and all-to-alls, return it while they are still in progress.
+//
+// Up to NCCL 2.26, such a call's job lives in the calling thread's local storage, even after it has finished, and the
+// thread's next call for another communicator would corrupt it. So a thread_bound communicator must settle on the
+// thread that called, which CommCount then clears (from 2.19), or an empty group (before).
+int xccl_settle(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  int outcome = xccl_async_state(c, f), size;
+  if (outcome) return outcome;
+  if (c->thread_bound && c->non_blocking) {
+    if (CALL(CommCount, c->handle, &size)) return XCCL_FAILED;
+    int result = api->GroupStart();
+    if (result == XCCL_INVALID_USAGE) return XCCL_PENDING; // the job has reported, but not yet ended
+    if (result_of(api, "GroupStart", result, f) || CALL(GroupEnd)) return XCCL_FAILED;
+  }
+  c->unsettled = false;
+  return XCCL_DONE;
+}
+
+static int64_t now_ns(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
+}
+
+static int settle_spinning(struct xccl_comm *c, struct xccl_failure *f) {
+  int outcome = xccl_settle(c, f);
+  if (outcome != XCCL_PENDING) return outcome;
+  for (int64_t limit = now_ns() + SPIN_NS; outcome == XCCL_PENDING && now_ns() < limit; outcome = xccl_settle(c, f)) sched_yield();
+  return outcome;
+}
+
+// The async error is read after the event, because a kernel that gives up also lets its event complete.
+static int poll_batch(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (batch <= c->retired) return XCCL_DONE;
+  int outcome = DEVICE_CALL(EventQuery, c->in_flight[batch % XCCL_MAX_IN_FLIGHT]);
+  if (outcome == XCCL_FAILED || (c->handle && xccl_async_state(c, f) == XCCL_FAILED)) return XCCL_FAILED;
+  while (outcome == XCCL_DONE && c->retired < batch) c->spare[c->spares++] = c->in_flight[++c->retired % XCCL_MAX_IN_FLIGHT];
+  return outcome;
+}
+
+int xccl_poll(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f) {
+  return xccl_enter(c->device, f) ? XCCL_FAILED : poll_batch(c, batch, f);
+}
+
+// Finds the batch an event, and puts its stream behind the batch before it.
+static int begin(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (c->spares == 0 && c->retired < c->submitted && poll_batch(c, c->retired + 1, f) == XCCL_FAILED) return XCCL_FAILED;
+  if (c->submitted - c->retired == XCCL_MAX_IN_FLIGHT) return XCCL_PENDING;
+  if (c->spares == 0) {
+    if (api->EventCreate ? DEVICE_CALL(EventCreate, c->spare) : DEVICE_CALL(EventCreateWithFlags, c->spare, XCCL_EVENT_NO_TIMING))
+      return XCCL_FAILED;
+    c->spares = 1;
+  }
+  if (c->retired < c->submitted && c->stream != c->last_stream &&
+      DEVICE_CALL(StreamWaitEvent, (xccl_stream_t)c->stream, c->in_flight[c->submitted % XCCL_MAX_IN_FLIGHT], 0))
+    return XCCL_FAILED;
+  c->last_stream = c->stream;
+  c->event = c->spare[--c->spares];
+  return XCCL_DONE;
+}
+
+static int finish(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (DEVICE_CALL(EventRecord, c->event, (xccl_stream_t)c->stream)) return XCCL_FAILED;
+  c->in_flight[++c->submitted % XCCL_MAX_IN_FLIGHT] = c->event;
+  c->event = NULL;
+  return XCCL_DONE;
+}
+
+static int issue_one(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  const struct xccl_op *op = &c->ops[c->next++];
+  void *send = (void *)op->send, *recv = (void *)op->recv;
+#define ON c->handle, (xccl_stream_t)c->stream
+  switch (op->kind) {
+  case XCCL_SEND: return CALL(Send, send, op->count, op->dtype, op->peer, ON);
+  case XCCL_RECV: return CALL(Recv, recv, op->count, op->dtype, op->peer, ON);
+  case XCCL_ALL_REDUCE: return CALL(AllReduce, send, recv, op->count, op->dtype, op->redop, ON);
+  case XCCL_REDUCE: return CALL(Reduce, send, recv, op->count, op->dtype, op->redop, op->peer, ON);
+  case XCCL_BROADCAST: return CALL(Broadcast, send, recv, op->count, op->dtype, op->peer, ON);
+  case XCCL_ALL_GATHER: return CALL(AllGather, send, recv, op->count, op->dtype, ON);
+  case XCCL_REDUCE_SCATTER: return CALL(ReduceScatter, send, recv, op->count, op->dtype, op->redop, ON);
+  case XCCL_GATHER: return CALL(Gather, send, recv, op->count, op->dtype, op->peer, ON);
+  case XCCL_SCATTER: return CALL(Scatter, send, recv, op->count, op->dtype, op->peer, ON);
+  case XCCL_ALL_TO_ALL: return CALL(AllToAll, send, recv, op->count, op->dtype, ON);
+  case XCCL_ALL_TO_ALL_V: {
+    const size_t *a = c->counts + op->count, n = c->size;
+    return CALL(AllToAllv, send, a, a + n, recv, a + 2 * n, a + 3 * n, op->dtype, ON);
+  }
+  }
+  return XCCL_FAILED;
+}
+
+static bool message_is_next(const struct xccl_comm *c) {
+  return c->next < c->length && (c->ops[c->next].kind == XCCL_SEND || c->ops[c->next].kind == XCCL_RECV);
+}
+
+static int issue_messages(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (CALL(GroupStart)) return XCCL_FAILED;
+  int outcome = XCCL_DONE;
+  while (outcome == XCCL_DONE && message_is_next(c)) outcome = issue_one(c, f);
+  return CALL(GroupEnd) ? XCCL_FAILED : outcome;
+}
+
+// Only the sends and receives share a group. The library reorders and fuses a group's collectives, which would break
+// the list's order, and hang ranks that divide the same calls into different batches.
+// The event is recorded once the last call has settled: until then its kernel may not be on the stream.
+int xccl_issue(struct xccl_comm *c, struct xccl_failure *f) {
+  int outcome = xccl_enter(c->device, f);
+  if (!outcome && !c->event) outcome = begin(c, f);
+  if (!outcome && c->unsettled) outcome = xccl_settle(c, f);
+  while (!outcome && c->next < c->length) {
+    c->unsettled = true;
+    outcome = message_is_next(c) ? issue_messages(c, f) : issue_one(c, f);
+    if (!outcome) outcome = settle_spinning(c, f);
+  }
+  return outcome ? outcome : finish(c, f);
+}
+
+int xccl_end(const struct xccl_device *d, xccl_comm_t handle, bool abort, struct xccl_failure *f) {
+  const struct xccl_api *api = d->api;
+  xccl_enter_to_release(d, f);
+  return abort ? CALL(CommAbort, handle) : CALL(CommDestroy, handle);
+}
+
+int xccl_drain(struct xccl_comm *c, struct xccl_failure *f) {
+  if (xccl_enter(c->device, f) || (c->event && finish(c, f))) return XCCL_FAILED;
+  return poll_batch(c, c->submitted, f);
+}
+
+int xccl_comm_free(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (c->event) c->spare[c->spares++] = c->event;
+  while (c->retired < c->submitted) c->spare[c->spares++] = c->in_flight[++c->retired % XCCL_MAX_IN_FLIGHT];
+  if (c->spares) xccl_enter_to_release(c->device, f);
+  while (c->spares) DEVICE_CALL(EventDestroy, c->spare[--c->spares]);
+  free(c->ops);
+  free(c->counts);
+  free(c);
+  return f->slot ? XCCL_FAILED : XCCL_DONE;
+}

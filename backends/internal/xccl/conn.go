@@ -1,0 +1,181 @@
+//go:build (nccl || rccl || mccl) && cgo
+
+package xccl
+
+/*
+#cgo noescape xccl_issue
+#cgo nocallback xccl_issue
+#cgo noescape xccl_poll
+#cgo nocallback xccl_poll
+#include "xccl.h"
+*/
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ccl/ccl/backends/internal/poll"
+	"github.com/ccl/ccl/hal"
+)
+
+// conn implements hal.Conn, hal.Aborter and hal.Splitter.
+type conn struct {
+	device    *device
+	features  hal.Features
+	abilities abilities // those that all ranks have
+	blocking  bool      // the library's calls wait for peers, and cannot be interrupted
+
+	// calling is held by a goroutine of detach that calls the library for this conn, so that an abort waits for it.
+	calling sync.Mutex
+
+	// mu guards c and its memory. The library allows one thread at a time, even for reading the async error.
+	mu     sync.Mutex
+	c      *C.struct_xccl_comm // nil once closed
+	ops    []C.struct_xccl_op
+	counts []C.size_t
+
+	broken atomic.Pointer[error] // the first failure
+
+	aborting sync.Once
+	aborted  chan struct{} // closed when the library's abort has returned abortErr
+	abortErr error
+}
+
+func (c *conn) Features() hal.Features { return c.features }
+
+func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool { return c.abilities.has(k, t, r) }
+
+func (c *conn) Submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	if err := c.failure(); err != nil {
+		return 0, err
+	}
+	c.device.launching.Lock()
+	defer c.device.launching.Unlock()
+	c.mu.Lock()
+	err := c.translate(stream, ops)
+	ticket := hal.Ticket(c.c.submitted + 1)
+	c.mu.Unlock()
+	switch {
+	case err != nil:
+	case c.blocking:
+		err = c.issueDetached(ctx)
+	default:
+		err = c.issue(ctx)
+	}
+	if err != nil {
+		return 0, c.fail(ctx, err)
+	}
+	return ticket, nil
+}
+
+// issue hands the translated batch to the library: in one cgo call, unless the library stays "in progress" for long.
+func (c *conn) issue(ctx context.Context) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var w poll.Waiter
+	var f failure
+	for {
+		c.mu.Lock()
+		outcome := C.xccl_issue(c.c, &f)
+		holdsThread := bool(c.c.unsettled && c.c.thread_bound && c.c.non_blocking)
+		c.mu.Unlock()
+		if outcome == done {
+			return nil
+		}
+		err := c.device.check(outcome, &f)
+		if err == nil {
+			err = w.Pause(ctx)
+		}
+		if err != nil {
+			if holdsThread { // only an abort on this very thread makes it fit for other goroutines
+				c.breakWith(err)
+				c.abortHere()
+			}
+			return err
+		}
+	}
+}
+
+func (c *conn) issueDetached(ctx context.Context) error {
+	c.calling.Lock()
+	return detach(ctx, func() error {
+		defer c.calling.Unlock()
+		return c.issue(ctx)
+	}, func() {})
+}
+
+func (c *conn) Wait(ctx context.Context, t hal.Ticket) error {
+	var w poll.Waiter
+	for {
+		finished, err := c.poll(t)
+		if finished {
+			return nil
+		}
+		if err == nil {
+			err = w.Pause(ctx)
+		}
+		if err != nil {
+			return c.fail(ctx, err)
+		}
+	}
+}
+
+// poll asks once whether a batch has completed. It does not wait for mu, whose holder may be blocked in the library.
+func (c *conn) poll(t hal.Ticket) (bool, error) {
+	if !c.mu.TryLock() {
+		return false, c.failure()
+	}
+	defer c.mu.Unlock()
+	if t <= hal.Ticket(c.c.retired) {
+		return true, nil
+	}
+	if err := c.failure(); err != nil { // an abort completes events, but not their work
+		return false, err
+	}
+	if t > hal.Ticket(c.c.submitted) {
+		return false, fmt.Errorf("%w: ticket %d was never issued", hal.ErrInvalid, t)
+	}
+	var f failure
+	outcome := C.xccl_poll(c.c, C.uint64_t(t), &f)
+	return outcome == done, c.device.check(outcome, &f)
+}
+
+// busy reports whether the device may still have work of this conn.
+func (c *conn) busy() bool {
+	if c.failure() != nil || !c.mu.TryLock() {
+		return true
+	}
+	defer c.mu.Unlock()
+	var f failure
+	return c.c.retired < c.c.submitted && C.xccl_poll(c.c, c.c.submitted, &f) != done
+}
+
+func (c *conn) failure() error {
+	if err := c.broken.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (c *conn) breakWith(err error) { c.broken.CompareAndSwap(nil, &err) }
+
+// peerNews is how long to hold back the library's report of a lost peer. It names no rank, and ccl's own will.
+const peerNews = time.Second
+
+// fail breaks the conn and returns err.
+func (c *conn) fail(ctx context.Context, err error) error {
+	c.breakWith(err)
+	lostPeer := func(e *hal.VendorError) bool {
+		return e.Code == C.XCCL_REMOTE_ERROR && e.Call == c.device.lib.symbols["CommGetAsyncError"]
+	}
+	if vendor, ok := errors.AsType[*hal.VendorError](err); ok && lostPeer(vendor) {
+		closedWithin(ctx.Done(), peerNews)
+	}
+	return err
+}

@@ -1,0 +1,186 @@
+//go:build (nccl || rccl || mccl) && cgo
+
+package xccl
+
+/*
+#include <stdlib.h>
+#include "xccl.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/ccl/ccl/backends/internal/dl"
+	"github.com/ccl/ccl/hal"
+)
+
+// library is a collective library with its device library. It lasts as long as the process.
+type library struct {
+	vendor  *Vendor
+	path    string
+	version int
+	api     *C.struct_xccl_api
+	symbols map[string]string // by slot
+
+	mu      sync.Mutex
+	devices map[int]*C.struct_xccl_device
+}
+
+// newC returns n zeroed elements of C memory.
+func newC[T any](n int) *T {
+	var element T
+	size := n * int(unsafe.Sizeof(element))
+	p := C.malloc(C.size_t(size)) // cgo's never returns nil
+	clear(unsafe.Slice((*byte)(p), size))
+	return (*T)(p)
+}
+
+// load opens the vendor's libraries. If only the device library fails, the result still has its path and version.
+func load(v *Vendor, path string) (*library, error) {
+	spec := v.Library
+	spec.Path = path
+	collective, err := dl.Open(spec)
+	if err != nil {
+		return nil, err
+	}
+	l := &library{
+		vendor: v, path: collective.Path, api: newC[C.struct_xccl_api](1),
+		symbols: map[string]string{}, devices: map[int]*C.struct_xccl_device{},
+	}
+	if err := l.bindAll(collective); err != nil {
+		C.free(unsafe.Pointer(l.api))
+		return l, err
+	}
+	return l, nil
+}
+
+func (l *library) bindAll(collective *dl.Library) error {
+	if err := l.bind(collective, l.vendor.collectiveSymbols()); err != nil {
+		return err
+	}
+	var version C.int
+	var f failure
+	if C.xccl_version(l.api, &version, &f) != done {
+		return fmt.Errorf("%w: %s: %s", hal.ErrUnavailable, l.path, l.vendorError(&f).Error())
+	}
+	l.version = int(version)
+
+	// Streams are only good in the copy of the runtime that made them, so take the one that the library uses.
+	runtime := collective
+	if collective.Require(l.vendor.Runtime.Symbols...) != nil {
+		var err error
+		if runtime, err = dl.Open(l.vendor.Runtime); err != nil {
+			return err
+		}
+	}
+	return l.bind(runtime, l.vendor.Device)
+}
+
+func (l *library) bind(from *dl.Library, symbols []Symbol) error {
+	var missing []string
+	for _, symbol := range symbols {
+		for _, name := range symbol.Names {
+			if function := from.Symbol(name); function != nil && !l.has(symbol.Slot) {
+				slot := C.CString(symbol.Slot)
+				if C.xccl_bind(l.api, slot, function) {
+					l.symbols[symbol.Slot] = name
+				}
+				C.free(unsafe.Pointer(slot))
+			}
+		}
+		if !l.has(symbol.Slot) && !symbol.Optional {
+			missing = append(missing, symbol.Names...)
+		}
+	}
+	return from.Require(missing...)
+}
+
+func (l *library) has(slot string) bool { return l.symbols[slot] != "" }
+
+// threadBound reports whether unfinished calls live in their thread's storage; see xccl_settle.
+// NCCL ended that in 2.27, and one more release is allowed for those who copy from it.
+func (l *library) threadBound() bool { return l.version < 22800 }
+
+// release spells a version. Up to 2.8 the major number counted in thousands.
+func release(version int) string {
+	major := 10000
+	if version < major {
+		major = 1000
+	}
+	return fmt.Sprintf("%d.%d.%d", version/major, version%major/100, version%100)
+}
+
+type deviceInfo struct {
+	hal.DeviceInfo
+	capability int
+}
+
+func (l *library) deviceCount() (int, error) {
+	var count C.int
+	var f failure
+	if C.xccl_device_count(l.api, &count, &f) != done {
+		return 0, l.noDevice(l.vendorError(&f).Error())
+	}
+	if count == 0 {
+		return 0, l.noDevice(l.symbols["DeviceCount"] + " gives 0")
+	}
+	return int(count), nil
+}
+
+func (l *library) noDevice(why string) error {
+	return fmt.Errorf("%w: %s is loaded, but there is no usable device: %s; %s", hal.ErrUnavailable, l.path, why, l.vendor.NoDevice)
+}
+
+func (l *library) describe(ordinal int) (deviceInfo, error) {
+	var info C.struct_xccl_device_info
+	var f failure
+	if C.xccl_device_describe(l.api, C.int(ordinal), &info, &f) != done {
+		return deviceInfo{}, l.noDevice(l.vendorError(&f).Error())
+	}
+	return deviceInfo{
+		DeviceInfo: hal.DeviceInfo{Name: C.GoString(&info.name[0]), BusID: strings.ToLower(C.GoString(&info.bus_id[0]))},
+		capability: int(info.capability),
+	}, nil
+}
+
+// device returns the handle of a device. CUDA's primary context is retained once and for good, as the CUDA runtime
+// does: NCCL frees what a rank has there only when the last rank of the process closes.
+func (l *library) device(ordinal int) (*C.struct_xccl_device, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if d := l.devices[ordinal]; d != nil {
+		return d, nil
+	}
+	d := newC[C.struct_xccl_device](1)
+	d.api, d.ordinal = l.api, C.int(ordinal)
+	var f failure
+	if C.xccl_device_retain(d, &f) != done {
+		C.free(unsafe.Pointer(d))
+		return nil, l.noDevice(l.vendorError(&f).Error())
+	}
+	l.devices[ordinal] = d
+	return d, nil
+}
+
+type failure = C.struct_xccl_failure
+
+// The outcomes of the C functions.
+const (
+	done    = C.XCCL_DONE
+	pending = C.XCCL_PENDING
+	failed  = C.XCCL_FAILED
+)
+
+func (l *library) vendorError(f *failure) *hal.VendorError {
+	texts := *f // a copy, so that f can stay on its caller's stack
+	text := C.GoString(&texts.text[0])
+	// The library keeps one message for the whole process and never clears it, so it may be about something else.
+	if hint := strings.TrimSpace(C.GoString(&texts.hint[0])); hint != "" {
+		text += "; the library's latest warning: " + hint
+	}
+	return &hal.VendorError{Call: l.symbols[C.GoString(f.slot)], Code: int(f.code), Text: text}
+}

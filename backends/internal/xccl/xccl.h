@@ -1,0 +1,109 @@
+//go:build (nccl || rccl || mccl) && cgo
+
+// The C half of the binding. Addresses and streams cross to Go as integers.
+#ifndef XCCL_H
+#define XCCL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "abi.h"
+
+// What the functions here return. After XCCL_PENDING, call the same function again.
+enum { XCCL_DONE, XCCL_PENDING, XCCL_FAILED };
+
+// The first call that failed. The texts are copied at once, since the vendor reuses their buffers.
+struct xccl_failure {
+  const char *slot;
+  int code;
+  bool of_device;
+  char text[160], hint[640];
+};
+
+struct xccl_device {
+  const struct xccl_api *api;
+  int ordinal;
+  xccl_context_t context; // with the CUDA driver only
+};
+
+struct xccl_device_info {
+  char name[256], bus_id[32];
+  int capability; // the major compute capability, or 0
+};
+
+// ---- device.c ----
+
+bool xccl_bind(struct xccl_api *api, const char *slot, void *function);
+int xccl_device_count(const struct xccl_api *api, int *count, struct xccl_failure *f);
+int xccl_device_describe(const struct xccl_api *api, int ordinal, struct xccl_device_info *info, struct xccl_failure *f);
+int xccl_device_retain(struct xccl_device *d, struct xccl_failure *f);
+
+enum xccl_resource { XCCL_MEMORY, XCCL_PINNED, XCCL_STREAM };
+struct xccl_handle {
+  uintptr_t address; // of memory or a stream
+  void *pinned;
+};
+int xccl_acquire(const struct xccl_device *d, enum xccl_resource kind, size_t size, struct xccl_handle *out, struct xccl_failure *f);
+int xccl_release(const struct xccl_device *d, enum xccl_resource kind, uintptr_t handle, struct xccl_failure *f);
+int xccl_copy(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, uintptr_t src, size_t size, struct xccl_failure *f);
+int xccl_zero(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, size_t size, struct xccl_failure *f);
+int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f);
+
+// For comm.c.
+int xccl_enter(const struct xccl_device *d, struct xccl_failure *f);
+void xccl_enter_to_release(const struct xccl_device *d, struct xccl_failure *f);
+int xccl_device_status(const struct xccl_api *api, const char *slot, int status, struct xccl_failure *f);
+#define XCCL_DEVICE_CALL(api, f, slot, ...) xccl_device_status(api, #slot, (api)->slot(__VA_ARGS__), f)
+
+// ---- comm.c ----
+
+enum xccl_kind {
+  XCCL_SEND = 1, XCCL_RECV, XCCL_ALL_REDUCE, XCCL_REDUCE, XCCL_BROADCAST, XCCL_ALL_GATHER, XCCL_REDUCE_SCATTER,
+  XCCL_GATHER, XCCL_SCATTER, XCCL_ALL_TO_ALL, XCCL_ALL_TO_ALL_V,
+};
+
+struct xccl_op {
+  enum xccl_kind kind;
+  int dtype, redop, peer;
+  uintptr_t send, recv;
+  size_t count; // for XCCL_ALL_TO_ALL_V, where its four arrays start in xccl_comm.counts
+};
+
+enum { XCCL_MAX_IN_FLIGHT = 1024 };
+
+struct xccl_comm {
+  const struct xccl_device *device;
+  xccl_comm_t handle; // NULL once it is given up; a split writes it from another thread
+  int size;
+  bool thread_bound; // see xccl_settle
+  bool unsettled;    // the library may still be at work on the latest call
+  bool non_blocking;
+
+  // The batch being issued.
+  struct xccl_op *ops;
+  size_t *counts;
+  int length, next;
+  uintptr_t stream, last_stream;
+  xccl_event_t event; // NULL until the batch has begun
+
+  // Batches are numbered from 1. Those in (retired, submitted] have their event in in_flight.
+  uint64_t submitted, retired;
+  xccl_event_t in_flight[XCCL_MAX_IN_FLIGHT], spare[XCCL_MAX_IN_FLIGHT];
+  int spares;
+};
+
+int xccl_version(const struct xccl_api *api, int *version, struct xccl_failure *f);
+int xccl_unique_id(const struct xccl_api *api, struct xccl_id *id, struct xccl_failure *f);
+// These two leave c, or the parent, unsettled.
+int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_failure *f);
+int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_failure *f);
+int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f);
+int xccl_settle(struct xccl_comm *c, struct xccl_failure *f);
+int xccl_issue(struct xccl_comm *c, struct xccl_failure *f);
+int xccl_poll(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f);
+int xccl_end(const struct xccl_device *d, xccl_comm_t handle, bool abort, struct xccl_failure *f);
+// Polls all work of a communicator that has ended, including a batch that was interrupted.
+int xccl_drain(struct xccl_comm *c, struct xccl_failure *f);
+int xccl_comm_free(struct xccl_comm *c, struct xccl_failure *f);
+
+#endif
