@@ -6,21 +6,20 @@ import "github.com/ccl/ccl/hal"
 // lane directly into its carrier, the carriers of a lane run the algorithm between hosts, and they hand the result to their
 // neighbours. So a host puts one copy of the vector on the network, not one per rank, and its ranks share that work.
 //
-// There are as many lanes as the smallest host has ranks. AllGather and ReduceScatter instead have as many as the largest:
-// lane i holds the parts of every host's i-th rank, and a smaller host's ranks carry several lanes.
+// There are as many lanes as the largest host has ranks, and a smaller host's ranks carry several each. In AllGather and
+// ReduceScatter, lane i holds the parts of every host's i-th rank.
 type lanes struct {
 	*Layout
 	kind       hal.Kind
 	rank, root int
-	count      int
 	width      int // blocks in a lane
 }
 
 func (l *Layout) twoLevel(a Algo, k hal.Kind, rank, root int) Timeline {
-	s := lanes{Layout: l, kind: k, rank: rank, root: root, count: l.fewest, width: a.width(k, l.Hosts())}
-	blocks := s.count * s.width
+	s := lanes{Layout: l, kind: k, rank: rank, root: root, width: a.width(k, l.Hosts())}
+	blocks := s.most * s.width
 	if parted(k) {
-		s.count, blocks = l.most, l.Size()
+		blocks = l.Size()
 	}
 	in, across := s.foldIn(), s.across(a)
 	var t Timeline
@@ -72,7 +71,7 @@ func (s lanes) move(t *Timeline, action Action, peer, lane int) {
 func (s lanes) foldIn() Timeline {
 	t := Timeline{Ticks: 1}
 	host := s.host[s.rank]
-	for lane := range s.count {
+	for lane := range s.most {
 		if carrier := s.carrier(lane, host); carrier != s.rank {
 			s.move(&t, Send, carrier, lane)
 			continue
@@ -88,12 +87,13 @@ func (s lanes) foldIn() Timeline {
 
 // collect brings the lanes from the carriers on the root's host to the root.
 func (s lanes) collect() Timeline {
-	t := Timeline{Ticks: min(1, s.count-1)}
-	for lane := 1; lane < s.count; lane++ {
-		switch carrier := s.carrier(lane, s.host[s.root]); s.rank {
-		case carrier:
+	t := Timeline{Ticks: 1}
+	for lane := range s.most {
+		switch carrier := s.carrier(lane, s.host[s.root]); {
+		case carrier == s.root:
+		case s.rank == carrier:
 			s.move(&t, Send, s.root, lane)
-		case s.root:
+		case s.rank == s.root:
 			s.move(&t, Recv, carrier, lane)
 		}
 	}
@@ -104,13 +104,12 @@ func (s lanes) collect() Timeline {
 func (s lanes) across(a Algo) Timeline {
 	var t Timeline
 	host, hosts := s.host[s.rank], s.Hosts()
-	for lane := range s.count {
-		carried := s.carrier(lane, host) == s.rank
-		if !carried && lane > 0 {
+	for lane := range s.most {
+		if s.carrier(lane, host) != s.rank {
 			continue
 		}
 		// Without a root, each lane starts on another host, which spreads the members that an algorithm loads most.
-		first := lane * hosts / s.count
+		first := lane * hosts / s.most
 		if s.kind.Rooted() {
 			first = s.host[s.root]
 		}
@@ -124,11 +123,7 @@ func (s lanes) across(a Algo) Timeline {
 		if parted(s.kind) {
 			g.block, shift = func(member int) int { return s.part(lane, (first+member)%hosts) }, 0
 		}
-		u := a.run(s.kind, g)
-		if !carried {
-			u.Steps = nil // a rank that carries nothing still needs the number of ticks
-		}
-		t.overlay(u, 0, shift)
+		t.overlay(a.run(s.kind, g), 0, shift)
 	}
 	return t
 }
