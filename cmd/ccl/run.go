@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ccl/ccl/internal/spawn"
+)
+
+func init() { commands = append(commands, newRunCommand) }
+
+const defaultGrace = 5 * time.Second
+
+func newRunCommand() *cobra.Command {
+	var job spawn.Job
+	cmd := &cobra.Command{
+		Use:   "run -n N [--] PROGRAM [ARGUMENT...]",
+		Short: "Start the ranks of a program on this host",
+		Long: `Start N processes of a program on this host, with the variables that ccl.Init reads.
+
+Signals are passed on to every rank, and rank 0 gets the standard input. When a rank fails,
+the others are stopped and ccl exits with that rank's status, or 128 plus its signal.
+Nothing that the ranks started is left running, even if ccl itself is killed.`,
+		Example: `  ccl run -n 4 -- ./train --epochs 3
+  ccl run -n 2 --label -- sh -c 'echo "I am $RANK of $WORLD_SIZE"'
+  ccl run -n 8 --grace 2m ./train     allow time for a checkpoint after SIGTERM`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name the program to run")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if !cmd.Flags().Changed("ranks") {
+				return usageError(errors.New("say how many ranks to start with -n, before the program"))
+			}
+			if job.Grace < 0 {
+				return usageError(errors.New("--grace cannot be negative"))
+			}
+			job.Args = args
+			return spawnRanks(cmd, job)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.SetInterspersed(false) // what follows the program is its own
+	flags.IntVarP(&job.Ranks, "ranks", "n", 0, "number of processes (required)")
+	flags.BoolVarP(&job.Label, "label", "l", false, "begin each line of output with its rank")
+	flags.DurationVar(&job.Grace, "grace", defaultGrace, "how long ranks have to end when asked, before they are killed")
+	suggest(cmd, "ranks", "1", "2", "4", "8")
+	suggest(cmd, "grace", "5s", "30s", "2m")
+	return cmd
+}
+
+// spawnRanks runs job on the command's streams, and ends the command with its status.
+func spawnRanks(cmd *cobra.Command, job spawn.Job) error {
+	if err := checkRankCount(job.Ranks); err != nil {
+		return err
+	}
+	job.Stdin, job.Stdout, job.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	status, err := spawn.Run(job)
+	if err == nil && status != 0 {
+		return exitStatus(status)
+	}
+	return err
+}
+
+func checkRankCount(ranks int) error {
+	if ranks < 1 || ranks > spawn.MaxRanks {
+		return usageError(fmt.Errorf("the number of ranks must be 1 to %d, not %d", spawn.MaxRanks, ranks))
+	}
+	return nil
+}
+
+// suggest has the shell complete a flag with these values.
+func suggest(cmd *cobra.Command, flag string, values ...string) {
+	// This fails only for a flag that is missing or already has a completion.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+}

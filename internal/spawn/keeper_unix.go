@@ -1,0 +1,118 @@
+//go:build unix
+
+package spawn
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// keeperName is the keeper's argument 0. The others are ranks, label, grace, the program's path and its arguments.
+const keeperName = "ccl-keeper"
+
+// lifeline is the keeper's descriptor of a pipe that nobody writes to. It ends when the caller of Run dies.
+const lifeline = 3
+
+func init() {
+	// This runs on the main thread, which the ranks' parent-death signal is tied to.
+	if len(os.Args) > 5 && os.Args[0] == keeperName {
+		status, err := keep(os.Args[1:])
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "ccl:", err)
+			status = 1
+		}
+		os.Exit(status)
+	}
+}
+
+// listen catches the signals that are passed on to the ranks.
+func listen() chan os.Signal {
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+func launch(job Job, path string) (int, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	defer w.Close()
+	keeper := &exec.Cmd{
+		Path:  self,
+		Args:  append([]string{keeperName, strconv.Itoa(job.Ranks), strconv.FormatBool(job.Label), job.Grace.String(), path}, job.Args...),
+		Stdin: job.Stdin, Stdout: job.Stdout, Stderr: job.Stderr,
+		ExtraFiles: []*os.File{r},
+		// Outside the terminal's session, ranks get each signal once, from us, and rank 0 can still read the terminal.
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		WaitDelay:   5 * time.Second,
+	}
+	signals := listen()
+	defer signal.Stop(signals)
+	err = keeper.Start()
+	r.Close()
+	if err != nil {
+		return 0, err
+	}
+
+	ended := make(chan error, 1)
+	go func() { ended <- keeper.Wait() }()
+	for {
+		select {
+		case sig := <-signals:
+			_ = keeper.Process.Signal(sig) // it fails only if the keeper has just ended
+			if sig == syscall.SIGTSTP {
+				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+			}
+		case err := <-ended:
+			if keeper.ProcessState == nil {
+				return 0, err
+			}
+			e := exitOf(keeper.ProcessState.Sys().(syscall.WaitStatus))
+			if e.signal != 0 {
+				killSession(keeper.Process.Pid)
+			}
+			return e.status(), nil
+		}
+	}
+}
+
+func keep(args []string) (int, error) {
+	ranks, errRanks := strconv.Atoi(args[0])
+	label, errLabel := strconv.ParseBool(args[1])
+	grace, errGrace := time.ParseDuration(args[2])
+	if err := errors.Join(errRanks, errLabel, errGrace); err != nil {
+		return 0, err
+	}
+	signals := listen()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout must not end the keeper
+	syscall.CloseOnExec(lifeline)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.NewFile(lifeline, "lifeline"))
+		signals <- syscall.SIGKILL
+	}()
+	job := Job{Ranks: ranks, Args: args[4:], Label: label, Grace: grace, Stdout: os.Stdout, Stderr: os.Stderr}
+	return supervise(job, args[3], os.Stdin, signals)
+}
+
+func exitOf(status syscall.WaitStatus) exit {
+	if status.Signaled() {
+		return exit{signal: status.Signal()}
+	}
+	return exit{code: status.ExitStatus()}
+}
