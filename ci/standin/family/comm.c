@@ -67,7 +67,10 @@ static int enter(struct comm *c) {
   return SUCCESS;
 }
 
-int leave(struct comm *c, int result) { return c->inside = false, result; }
+int leave(struct comm *c, int result) {
+  c->inside = false;
+  return result;
+}
 
 static int state(struct comm *c) {
   return c->error ? c->error : sim_comm_error(c->sim) ? sim_comm_error(c->sim) : c->job ? IN_PROGRESS : SUCCESS;

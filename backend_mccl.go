@@ -1,0 +1,7 @@
+//go:build mccl
+
+package ccl
+
+import "github.com/ccl/ccl/backends/mccl"
+
+func init() { builtin(mccl.New()) }

@@ -1,0 +1,7 @@
+//go:build nccl
+
+package ccl
+
+import "github.com/ccl/ccl/backends/nccl"
+
+func init() { builtin(nccl.New()) }

@@ -1,0 +1,7 @@
+//go:build rccl
+
+package ccl
+
+import "github.com/ccl/ccl/backends/rccl"
+
+func init() { builtin(rccl.New()) }
