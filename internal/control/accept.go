@@ -162,11 +162,16 @@ func (g *Group) neverComing(s slot) bool {
 	return g.isGone(s.peer)
 }
 
-// readOne reads a message from a connection that is not yet a link. After an error the connection is of no use.
+// readOne reads a message from a connection that is not yet a link. After an error, only write to it.
 func readOne(ctx context.Context, conn net.Conn, limit int) (wire.Message, error) {
-	stop := context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) })
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = conn.SetReadDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
 	m, err := wire.Read(conn, limit)
 	if !stop() {
+		<-interrupted
 		err = ctx.Err()
 	}
 	return m, err

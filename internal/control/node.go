@@ -128,7 +128,7 @@ func (n *node) route(request wire.Message, conn net.Conn, encrypted bool, reply 
 	}
 	if last != nil && request.Kind == kindWatch {
 		if reply(wire.Message{Kind: kindOK}) {
-			sendLast(conn, last)
+			sendFarewell(conn, last)
 		}
 		return false
 	}

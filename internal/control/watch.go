@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/wire"
 )
 
 // A watch is this rank's attempt at a direct link.
@@ -62,7 +64,7 @@ func (g *Group) makeLink(peer int, w *watch) {
 	defer g.mu.Unlock()
 	switch {
 	case err == nil:
-		g.attach(peer, conn)
+		g.attach(peer, conn).sendFrame(beatFrame)
 		return
 	case errors.Is(err, hal.ErrUnavailable): // this rank's own trouble says nothing about the peer
 		g.node.cfg.Logger.Warn("ccl: cannot watch a peer", "peer", peer, "error", err)
@@ -79,18 +81,28 @@ func (g *Group) makeLink(peer int, w *watch) {
 	}
 }
 
-// beWatched takes a direct link that peer made.
+// beWatched takes a direct link that peer made. It is one only from peer's first message on: until then peer may
+// abandon it without a farewell, which must not look like a death.
 func (g *Group) beWatched(peer int, conn net.Conn) (kept bool) {
+	first, err := readOne(g.life, conn, maxFrame)
 	g.mu.Lock()
 	last := g.lastFrames
-	if kept = !g.closed && !g.isGone(peer); kept {
-		g.attach(peer, conn)
+	if kept = err == nil && !g.closed && !g.isGone(peer); kept {
+		if l := g.attach(peer, conn); g.handle(l, first) != nil {
+			wire.Drop(conn)
+		}
 	}
 	g.mu.Unlock()
 	if last != nil {
-		sendLast(conn, last)
+		sendFarewell(conn, last)
 	}
 	return kept
+}
+
+// sendFarewell is sendLast to a watcher, which has things to say too and closes once it has read the farewell.
+func sendFarewell(conn net.Conn, frames []byte) {
+	sendLast(conn, frames)
+	_, _ = io.Copy(io.Discard, conn)
 }
 
 // loseUnlessLeft loses a peer that cannot be reached directly, after the hub has passed on what it knows: the peer

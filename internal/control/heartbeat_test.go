@@ -1,0 +1,140 @@
+package control
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+func TestPulse(t *testing.T) {
+	ticksUntilLost := func(probesAnswered bool) (ticks int) {
+		var p pulse
+		for heard := true; ; heard = false {
+			ticks++
+			probe, lost := p.advance(heard)
+			if lost {
+				return ticks
+			}
+			if probe && probesAnswered {
+				p.unreached = 0
+			}
+		}
+	}
+	assert.Equal(t, 14, ticksUntilLost(false), "the documented 1.4 heartbeats")
+	assert.Equal(t, 40, ticksUntilLost(true), "a link that never resumes")
+}
+
+// pinched is a rendezvous whose connections to rank 0 deliver nothing while it is locked.
+type pinched struct {
+	held
+	gate *sync.RWMutex
+}
+
+func pinch(t *testing.T, to held) pinched {
+	p := pinched{hold(t), new(sync.RWMutex)}
+	go func() {
+		near, err := p.l.Accept()
+		if !assert.NoError(t, err) {
+			return
+		}
+		far, err := dialSocket(context.Background(), "tcp", to.addr())
+		if !assert.NoError(t, err) {
+			return
+		}
+		for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
+			go func() {
+				_, _ = io.Copy(gated{ends[0], p.gate}, ends[1])
+				_, _ = gated{io.Discard, p.gate}.Write(nil)
+				_ = ends[0].Close()
+			}()
+		}
+	}()
+	return p
+}
+
+type gated struct {
+	io.Writer
+	gate *sync.RWMutex
+}
+
+func (g gated) Write(p []byte) (int, error) {
+	g.gate.RLock()
+	defer g.gate.RUnlock()
+	_, _ = g.Writer.Write(p) // what is on its way in the other direction still matters
+	return len(p), nil
+}
+
+func joinPinched(t *testing.T, heartbeat time.Duration) ([]*Group, *sync.RWMutex) {
+	meet := hold(t)
+	meets := []Rendezvous{meet, meet, pinch(t, meet)}
+	return leaveLater(t, all(t, 3, func(rank int) (*Group, error) {
+		return Join(within(t, patience), meets[rank], rank, 3, Config{Heartbeat: heartbeat, Logger: quiet})
+	})), meets[2].(pinched).gate
+}
+
+func TestALinkThatIsSlowToResumeLosesNothing(t *testing.T) {
+	t.Parallel()
+	const heartbeat = time.Second
+	groups, gate := joinPinched(t, heartbeat)
+	logs := listen(groups)
+	gate.Lock() // new connections get through, as when TCP is still backing off
+	groups[2].Fail(Fault{Text: "held up"})
+	time.Sleep(2 * heartbeat)
+	gate.Unlock()
+	logs[1].expect(t, "failed 2 .*held up")
+	requireExchanges(t, groups)
+}
+
+func TestAFrozenRankIsLostAndLearnsWhy(t *testing.T) {
+	t.Parallel()
+	groups, _ := joinPinched(t, time.Second)
+	logs := listen(groups)
+	// With both locks held it neither speaks, reads on, counts ticks nor answers probes.
+	groups[2].mu.Lock()
+	groups[2].node.mu.Lock()
+	thaw := sync.OnceFunc(func() {
+		groups[2].node.mu.Unlock()
+		groups[2].mu.Unlock()
+	})
+	defer thaw()
+	logs[0].expect(t, "lost 2: no heartbeat")
+	logs[1].expect(t, "lost 2: no heartbeat")
+	thaw()
+	logs[2].expect(t, "lost 0: it gave this rank up")
+}
+
+func TestAskAndLeaveDoNotNeedASilentHub(t *testing.T) {
+	t.Parallel()
+	groups, gate := joinPinched(t, time.Hour)
+	logs := listen(groups)
+	gate.Lock()
+	defer gate.Unlock()
+	assert.Equal(t, map[int][]byte{1: []byte("1 to 2")}, groups[2].Ask(within(t, patience), []int{1}))
+	groups[2].Leave([]byte("bye"))
+	logs[1].expect(t, "left 2 bye")
+}
+
+func TestAMalformedMessageLosesItsSender(t *testing.T) {
+	everyWay(t, 5, func(t *testing.T, groups []*Group) {
+		l := listen(groups)[1]
+		for rank, frame := range map[int][]byte{
+			2: wire.Message{Kind: kindLeft, Rank: 1}.Encode(), // in another rank's name
+			3: wire.Message{Kind: kindFault, Rank: 3, Ranks: []int{5}}.Encode(),
+			4: {0xff, 0xff, 0xff, 0x0f},
+		} {
+			groups[rank].mu.Lock()
+			groups[rank].routes[0].sendFrame(frame)
+			groups[rank].mu.Unlock()
+			l.expect(t, "lost "+string(rune('0'+rank))+": .*malformed")
+		}
+		require.Empty(t, l.events)
+	})
+}
