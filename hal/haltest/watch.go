@@ -1,0 +1,64 @@
+package haltest
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/registry"
+)
+
+// A watch notes what a backend says of itself, which the public API does not tell. It changes nothing.
+type watch struct {
+	deviceCount atomic.Int64
+	cannotStop  atomic.Bool // work on a stream stays there until its peers arrive
+}
+
+// devices returns the number of accelerators, or 0 if ranks need none or it is not yet known.
+func (w *watch) devices() int { return int(w.deviceCount.Load()) }
+
+func (w *watch) over(b hal.Backend) hal.Backend {
+	if a, ok := b.(hal.Accelerator); ok {
+		return watchedAccelerator{watchedBackend{b, w}, a}
+	}
+	return watchedBackend{b, w}
+}
+
+type watchedBackend struct {
+	hal.Backend
+	watch *watch
+}
+
+func (b watchedBackend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
+	conn, err := b.Backend.Open(ctx, cfg)
+	if err == nil {
+		_, aborts := conn.(hal.Aborter)
+		b.watch.cannotStop.Store(conn.Features().Streams && !aborts)
+	}
+	return conn, err
+}
+
+type watchedAccelerator struct {
+	watchedBackend
+	accelerator hal.Accelerator
+}
+
+func (a watchedAccelerator) Probe(s hal.Settings) (hal.Info, error) {
+	info, err := a.accelerator.Probe(s)
+	a.watch.deviceCount.Store(int64(len(info.Devices)))
+	return info, err
+}
+
+func (a watchedAccelerator) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
+	return a.accelerator.OpenDevice(s, ordinal)
+}
+
+// chosen returns the backend that opts select, or nil if none can run. The suite's first job then says why.
+func chosen(opts []ccl.Option) (b hal.Backend) {
+	_ = ccl.Run(context.Background(), 1, func(_ context.Context, c *ccl.Comm) error {
+		b = registry.Lookup(c.Backend())
+		return nil
+	}, opts...)
+	return b
+}

@@ -1,0 +1,28 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/ccl/ccl"
+)
+
+// Totals adds up counts, which are not negative, over all ranks, and returns how many ranks that was: only this one
+// if c refuses to gather them. As c is under test, no total is taken to be less than this rank's own count.
+func Totals(ctx context.Context, c *ccl.Comm, counts []int) (sums []int, ranks int, err error) {
+	sums = slices.Clone(counts)
+	all := make([]int, c.Size()*len(counts))
+	if err := c.AllGather(ctx, ccl.Slice(all), ccl.Slice(counts)); errors.Is(err, ccl.ErrUnsupported) {
+		return sums, 1, nil
+	} else if err != nil {
+		return nil, 0, err
+	}
+	for i, count := range all {
+		if i/len(counts) != c.Rank() && count > 0 {
+			sums[i%len(counts)] += min(count, math.MaxInt/c.Size())
+		}
+	}
+	return sums, c.Size(), nil
+}
