@@ -1,0 +1,127 @@
+package ccl
+
+import (
+	"context"
+
+	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/comm"
+)
+
+// Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but only one at a time
+// may be inside a blocking call. A nil Comm, as [Comm.Split] can return, has no ranks and refuses every call.
+type Comm struct{ c *comm.Comm }
+
+func (c *Comm) absent() bool { return c == nil || c.c == nil }
+
+func errAbsent(op string) error { return invalid(op, "the communicator is nil") }
+
+func (c *Comm) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return newError(op, c.c.Backend(), c.c.Rank(), err)
+}
+
+// Rank returns this rank's number, from 0.
+func (c *Comm) Rank() int {
+	if c.absent() {
+		return -1
+	}
+	return c.c.Rank()
+}
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int {
+	if c.absent() {
+		return 0
+	}
+	return c.c.Size()
+}
+
+// Backend returns the name of this rank's backend, such as "nccl". Other ranks may have another.
+func (c *Comm) Backend() string {
+	if c.absent() {
+		return ""
+	}
+	return c.c.Backend()
+}
+
+// Device returns the ordinal of this rank's device.
+func (c *Comm) Device() int {
+	if c.absent() {
+		return -1
+	}
+	return c.c.Device()
+}
+
+// Alloc returns n zeroed elements of device memory. It is shared with the communicators split from this one, and
+// lasts until [Comm.Free] or their last Close. On the fake, ranks on one host read it without a staging copy.
+func (c *Comm) Alloc(n int, t DType) (Buffer, error) {
+	if c.absent() {
+		return Buffer{}, errAbsent("Alloc")
+	}
+	addr, err := c.c.Alloc(n, t)
+	if err != nil {
+		return Buffer{}, c.wrap("Alloc", err)
+	}
+	return Buffer{b: call.DeviceBuffer(addr, n, t)}, nil
+}
+
+// Free releases a whole result of [Comm.Alloc]. One that an unfinished call is using is [ErrInvalid].
+// It works on a broken communicator.
+func (c *Comm) Free(b Buffer) error {
+	if c.absent() {
+		return errAbsent("Free")
+	}
+	return c.wrap("Free", c.c.Free(&b.b))
+}
+
+// Copy copies src to dst, any two buffers of one type and length, and returns when that is done.
+// It involves no other rank, does not wait for other calls, and works on a broken communicator.
+func (c *Comm) Copy(ctx context.Context, dst, src Buffer) error {
+	if c.absent() {
+		return errAbsent("Copy")
+	}
+	return c.wrap("Copy", c.c.Copy(ctx, &dst.b, &src.b))
+}
+
+// Split is a collective that gives each rank a communicator of the ranks with the same color, ordered by key and
+// then by rank. A rank with a negative color gets nil and no error. The result outlives c and needs its own Close.
+func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	if c.absent() {
+		return nil, errAbsent("Split")
+	}
+	child, err := c.c.Split(ctx, color, key)
+	if child == nil {
+		return nil, c.wrap("Split", err)
+	}
+	return &Comm{child}, nil
+}
+
+// Shrink returns a communicator of the ranks that call it, in their old order, and their ranks in c.
+// It is how the survivors of a failure carry on. Close c afterwards; its device memory stays valid.
+//
+// Rank 0 decides who survives, so it must be alive, and two groups never form. It waits for the ranks that it
+// knows to be alive until ctx or the timeout ends; a latecomer gets [ErrPeer]. If c is not broken and a rank
+// keeps the others waiting for a second, c is broken then, which releases that rank from any other call.
+func (c *Comm) Shrink(ctx context.Context) (next *Comm, oldRanks []int, err error) {
+	if c.absent() {
+		return nil, nil, errAbsent("Shrink")
+	}
+	child, oldRanks, err := c.c.Shrink(ctx)
+	if err != nil {
+		return nil, nil, c.wrap("Shrink", err)
+	}
+	return &Comm{child}, oldRanks, nil
+}
+
+// Close ends outstanding work with [ErrAborted] and releases the communicator, but not those split from it.
+// It needs no peer, and never fails a collective that this rank has completed. It is safe to call twice, and from
+// another goroutine to end a blocked call. It fails, and may be called again, while a device that cannot abort
+// is still using the memory of a failed call.
+func (c *Comm) Close() error {
+	if c.absent() {
+		return nil
+	}
+	return c.wrap("Close", c.c.Close())
+}

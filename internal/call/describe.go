@@ -1,0 +1,99 @@
+package call
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// SplitMark, as the Peer of a Barrier, makes it the opening of a Split, which pairs only with another.
+const SplitMark = -1
+
+var methodNames = [...]string{
+	hal.AllReduce: "AllReduce", hal.Reduce: "Reduce", hal.Broadcast: "Broadcast",
+	hal.AllGather: "AllGather", hal.AllGatherV: "AllGatherV",
+	hal.ReduceScatter: "ReduceScatter", hal.ReduceScatterV: "ReduceScatterV",
+	hal.Gather: "Gather", hal.Scatter: "Scatter",
+	hal.AllToAll: "AllToAll", hal.AllToAllV: "AllToAllV", hal.AllToAllVC: "AllToAllVC",
+	hal.Send: "Send", hal.Recv: "Recv", hal.Barrier: "Barrier",
+}
+
+// Name returns the name of the method for k.
+func Name(k hal.Kind) string {
+	if k == 0 || int(k) >= len(methodNames) {
+		return k.String()
+	}
+	return methodNames[k]
+}
+
+// Describe words an operation, as in "Reduce(1024 float32, sum, root 0)".
+func Describe(op *hal.Op) string {
+	if op.Kind == hal.Barrier {
+		if op.Peer == SplitMark {
+			return "Split"
+		}
+		return "Barrier"
+	}
+	elements := "elements"
+	if op.DType != 0 {
+		elements = op.DType.String()
+	}
+	args := []string{fmt.Sprint(op.Count, " ", elements)}
+	switch {
+	case op.Kind == hal.AllToAllV && op.SrcCounts == nil:
+		args[0] = elements
+	case op.Kind == hal.AllToAllV:
+		args = []string{elements, "dstCounts " + list(op.DstCounts), "srcCounts " + list(op.SrcCounts)}
+	case op.Matrix != nil:
+		args = append(args, "counts "+list(op.Matrix))
+	case op.DstCounts != nil:
+		args = append(args, "counts "+list(op.DstCounts))
+	case op.SrcCounts != nil:
+		args = append(args, "counts "+list(op.SrcCounts))
+	}
+	if op.Kind.Reduces() {
+		args = append(args, op.Reduce.String())
+	}
+	switch {
+	case op.Kind.Rooted():
+		args = append(args, fmt.Sprint("root ", op.Peer))
+	case op.Kind == hal.Send:
+		args = append(args, fmt.Sprint("to rank ", op.Peer))
+	case op.Kind == hal.Recv:
+		args = append(args, fmt.Sprint("from rank ", op.Peer))
+	}
+	return Name(op.Kind) + "(" + strings.Join(args, ", ") + ")"
+}
+
+// DescribeAll words a batch by its first few operations.
+func DescribeAll(ops []hal.Op) string {
+	const shown = 3
+	var words []string
+	for i := range min(len(ops), shown) {
+		words = append(words, Describe(&ops[i]))
+	}
+	if len(ops) > shown {
+		words = append(words, fmt.Sprint(len(ops)-shown, " more"))
+	}
+	if len(ops) == 1 {
+		return words[0]
+	}
+	return "a batch of [" + strings.Join(words, ", ") + "]"
+}
+
+func list(numbers []int) string {
+	const shown = 16
+	if len(numbers) <= shown {
+		return fmt.Sprint(numbers)
+	}
+	return fmt.Sprintf("%s and %d more]", strings.TrimSuffix(fmt.Sprint(numbers[:shown]), "]"), len(numbers)-shown)
+}
+
+// Ranks words a list of ranks, as in "rank 2" or "ranks [2 5]".
+func Ranks(ranks []int) string {
+	if len(ranks) == 1 {
+		return fmt.Sprint("rank ", ranks[0])
+	}
+	return "ranks " + list(ranks)
+}

@@ -1,0 +1,95 @@
+package call
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// span is a range of addresses that one operation uses.
+type span struct {
+	device   bool // the addresses are an accelerator's, which are unrelated to the host's
+	from, to uintptr
+	op       int
+	written  bool
+}
+
+func spanOf(m hal.Mem) span {
+	if m.Ptr == nil {
+		return span{device: true, from: m.Addr, to: m.Addr + uintptr(m.Size)}
+	}
+	return span{from: uintptr(m.Ptr), to: uintptr(m.Ptr) + uintptr(m.Size)}
+}
+
+// Overlap reports whether a and b share a byte.
+func Overlap(a, b hal.Mem) bool {
+	s, t := spanOf(a), spanOf(b)
+	return s.from < t.to && t.from < s.to && s.device == t.device
+}
+
+// inPlace reports whether the smaller of op's overlapping buffers begins offset bytes into the larger.
+func inPlace(op *hal.Op, offset int) bool {
+	whole, part := spanOf(op.Dst), spanOf(op.Src)
+	if op.Src.Size > op.Dst.Size {
+		whole, part = part, whole
+	}
+	return offset >= 0 && part.from == whole.from+uintptr(offset)
+}
+
+// checkOverlaps refuses a batch in which one operation writes what another uses.
+func (l *List) checkOverlaps(rank int) error {
+	l.spans = l.spans[:0]
+	for i := range l.Ops {
+		op := &l.Ops[i]
+		if op.Src.Size > 0 {
+			l.spans = append(l.spans, spanOf(op.Src).of(i, false))
+		}
+		if op.Dst.Size > 0 && (op.Kind != hal.Broadcast || op.Peer != rank) {
+			l.spans = append(l.spans, spanOf(op.Dst).of(i, true))
+		}
+	}
+	slices.SortFunc(l.spans, func(a, b span) int {
+		if a.device != b.device {
+			return cmp.Compare(a.space(), b.space())
+		}
+		return cmp.Compare(a.from, b.from)
+	})
+
+	// Of the spans so far: the written one and the two, of different operations, that reach furthest.
+	var written, first, second span
+	for i, s := range l.spans {
+		if i > 0 && s.device != l.spans[i-1].device {
+			written, first, second = span{}, span{}, span{}
+		}
+		for _, earlier := range [...]span{written, first, second} {
+			if s.from < earlier.to && s.op != earlier.op && (s.written || earlier.written) {
+				return invalid("%s and %s of one batch overlap, and one writes there", Describe(&l.Ops[earlier.op]), Describe(&l.Ops[s.op]))
+			}
+		}
+		if s.written && s.to > written.to {
+			written = s
+		}
+		switch {
+		case s.to > first.to && s.op == first.op:
+			first = s
+		case s.to > first.to:
+			first, second = s, first
+		case s.to > second.to && s.op != first.op:
+			second = s
+		}
+	}
+	return nil
+}
+
+func (s span) of(op int, written bool) span {
+	s.op, s.written = op, written
+	return s
+}
+
+func (s span) space() int {
+	if s.device {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,127 @@
+// Package comm is the communicator behind package ccl: everything that happens to a call above the backend.
+//
+// A call becomes a job (queue.go), waits its turn among the rank's related communicators, and is performed
+// (perform.go). Whatever ends a call early breaks the communicator for good (failure.go), so a backend needs only
+// one context, and a warm call sets no timer: a supervisor looks at the running job now and then (supervisor.go).
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/engine"
+	"github.com/ccl/ccl/internal/group"
+	"github.com/ccl/ccl/internal/lower"
+	"github.com/ccl/ccl/internal/recorder"
+)
+
+// Comm is one rank's end of a communicator. Its methods may be called from any goroutine.
+type Comm struct {
+	*family // its mutex guards everything below that changes
+
+	at         call.Rank
+	identities []identity // by rank
+	group      *group.Group
+	conn       hal.Conn
+	lowered    *lower.Runner  // nil if conn takes every call as it is
+	checker    *engine.Engine // compares calls where conn does not; nil if that is off
+	streams    bool           // Enqueue leaves work on the device
+
+	life context.Context // ends when the communicator breaks
+	end  context.CancelFunc
+
+	issued  uint64 // collectives so far, refused ones included
+	calling bool   // a goroutine is inside a blocking call
+	own     job    // the job of that call
+	running *job   // begun and not yet finished
+	jobs    jobList
+	spare   []*job
+	watches []*watch
+	serving bool // the goroutine that runs the jobs has been started
+
+	ledger   ledger
+	failure  failure
+	recorder recorder.Recorder
+
+	closed     bool
+	background sync.WaitGroup
+	settled    chan struct{} // closed when a broken communicator's work has been stopped
+	closing    sync.Mutex    // held by Close, and guards what follows
+	departed   bool
+	released   bool
+}
+
+// Rank returns this rank's number.
+func (c *Comm) Rank() int { return c.at.Rank }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.at.Size }
+
+var errClosed = fmt.Errorf("%w: it was closed", hal.ErrAborted)
+
+// Close ends outstanding work and leaves the communicator. If the device has not let go of the work's memory it
+// fails, keeps that memory, and may be called again.
+func (c *Comm) Close() error {
+	c.closing.Lock()
+	defer c.closing.Unlock()
+	if c.released {
+		return nil
+	}
+	if !c.departed {
+		c.departed = true
+		c.depart()
+	}
+	if c.conn != nil {
+		if err := c.conn.Close(); err != nil {
+			return err
+		}
+		c.conn = nil
+	}
+	if c.lowered != nil {
+		if err := c.lowered.Close(); err != nil {
+			return err
+		}
+	}
+	c.released = true
+	var err error
+	if c.checker != nil {
+		err = c.checker.Close()
+	}
+	return errors.Join(err, c.family.remove(c))
+}
+
+// depart stops all work and tells the other ranks how far this one got.
+func (c *Comm) depart() {
+	c.mu.Lock()
+	c.closed = true
+	c.breakLocked(errClosed, toldByLeaving)
+	c.mu.Unlock()
+	c.background.Wait()
+
+	c.failure.explaining.Lock()
+	defer c.failure.explaining.Unlock()
+	c.mu.Lock()
+	for _, w := range c.watches {
+		w.stop()
+	}
+	c.failure.cancelGrace()
+	farewell := c.ledger.farewell()
+	c.mu.Unlock()
+	c.group.Leave(farewell)
+}
+
+// CloseAll closes the communicator and all that are related to it.
+func (c *Comm) CloseAll() error {
+	c.mu.Lock()
+	all := append([]*Comm(nil), c.members...)
+	c.mu.Unlock()
+	var err error
+	for _, member := range all {
+		err = errors.Join(err, member.Close())
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package comm
+
+import (
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config"
+)
+
+// perform takes a job to the backend and waits for it. The mutex is not held.
+func (c *Comm) perform(j *job) error {
+	if j.state != submitted {
+		if err := c.intercept(j); err != nil {
+			return err
+		}
+	}
+	var err error
+	switch {
+	case c.lowered == nil:
+		_, err = c.conn.Submit(c.life, 0, j.Ops)
+	case c.checker != nil:
+		err = c.compareAndMove(j)
+	case j.then == nil:
+		err = c.move(j, j.Ops)
+	}
+	switch {
+	case err != nil:
+		return err
+	case j.state == submitted:
+		return c.conn.Wait(c.life, j.ticket)
+	case j.then != nil:
+		return j.then(c.life)
+	}
+	return nil
+}
+
+// move has the backend do ops, unless they are on a stream already.
+func (c *Comm) move(j *job, ops []hal.Op) error {
+	if j.state == submitted {
+		return nil
+	}
+	return c.lowered.Do(c.life, ops, j.use)
+}
+
+// compareAndMove lets the backend see each operation only after the ranks have agreed on it. Collectives go one
+// at a time, since another rank may not enter the second before the first is complete. A job that is on a stream
+// already is still compared, as other ranks may be waiting for that.
+func (c *Comm) compareAndMove(j *job) error {
+	if messages := j.Ops[:j.Messages]; len(messages) > 0 {
+		more, err := c.checker.Announce(c.life, messages)
+		if err == nil && more {
+			err = c.confirmAndMove(j, messages)
+		} else if err == nil {
+			err = c.move(j, messages)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for i := j.Messages; i < len(j.Ops); i++ {
+		if err := c.checker.Agree(c.life, &j.Ops[i]); err != nil || j.then != nil {
+			return err
+		}
+		if err := c.move(j, j.Ops[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirmAndMove compares the rest of the messages while they move. The first failure stops the other half.
+func (c *Comm) confirmAndMove(j *job, messages []hal.Op) error {
+	var comparing errgroup.Group
+	comparing.Go(func() error { return c.fail(c.checker.Confirm(c.life)) })
+	err := c.fail(c.move(j, messages))
+	return errors.Join(comparing.Wait(), err)
+}
+
+func (c *Comm) intercept(j *job) error {
+	if c.settings.Intercept == nil {
+		return nil
+	}
+	err := c.settings.Intercept(c.life, c.worldRank, j.Ops)
+	if errors.Is(err, config.ErrDie) {
+		c.mu.Lock()
+		for _, member := range c.members {
+			member.breakLocked(classify(err), toldByLeaving)
+		}
+		c.mu.Unlock()
+		c.group.Kill()
+	}
+	return err
+}

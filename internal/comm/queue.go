@@ -1,0 +1,304 @@
+package comm
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ccl/ccl/caps"
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/lower"
+	"github.com/ccl/ccl/internal/recorder"
+)
+
+// job is a call from the moment it is accepted until it has finished.
+type job struct {
+	call.List
+	ctx     context.Context
+	watch   *watch // on ctx; nil if that cannot end
+	use     lower.Use
+	last    uint64                      // the number of its last collective
+	then    func(context.Context) error // the rest of a Split
+	work    *Work                       // nil for a blocking call that its own goroutine performs
+	hasTurn bool
+
+	stream hal.Stream
+	ticket hal.Ticket
+	state  streamState
+
+	start    time.Duration
+	recorded uint64 // the position of its first entry
+}
+
+// streamState is how far a job has got that goes on a caller's stream.
+type streamState uint8
+
+const (
+	notOnStream streamState = iota
+	toSubmit                // the serving goroutine will put it there
+	submitting              // some goroutine is doing so
+	submitted
+)
+
+var (
+	errNilContext = fmt.Errorf("%w: the context is nil", hal.ErrInvalid)
+	errConcurrent = fmt.Errorf("%w: another goroutine is inside a blocking call on this communicator; use Start, or one goroutine", hal.ErrInvalid)
+)
+
+// Do runs requests as one batch and returns when they are complete.
+func (c *Comm) Do(ctx context.Context, requests []call.Request) error {
+	return c.block(ctx, requests, nil)
+}
+
+func (c *Comm) block(ctx context.Context, requests []call.Request, then func(context.Context) error) error {
+	c.mu.Lock()
+	if c.calling && c.failure.cause == nil {
+		c.mu.Unlock()
+		return errConcurrent
+	}
+	j := &c.own
+	err := c.admit(ctx, j, requests, false)
+	if err == nil {
+		c.calling, j.then = true, then
+		if then != nil {
+			j.Ops[0].Peer = call.SplitMark
+		}
+		c.requestTurn(j)
+		if j.hasTurn && c.jobs.empty() {
+			err = c.run(j)
+		} else {
+			work := &Work{comm: c}
+			c.queue(j, work)
+			err = work.await()
+		}
+		c.calling = false
+	}
+	c.mu.Unlock()
+	return err
+}
+
+// Start runs requests in the background, and reports to work.
+func (c *Comm) Start(ctx context.Context, requests []call.Request, work *Work) {
+	work.comm = c
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	j := c.newJob()
+	if err := c.admit(ctx, j, requests, false); err != nil {
+		c.spare = append(c.spare, j)
+		work.finish(err)
+		return
+	}
+	c.requestTurn(j)
+	c.queue(j, work)
+}
+
+// Enqueue returns once requests are on stream, and reports their completion to work.
+// A backend without streams runs them as Start does.
+func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.Request, work *Work) error {
+	work.comm = c
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	j := c.newJob()
+	if err := c.admit(ctx, j, requests, true); err != nil {
+		c.spare = append(c.spare, j)
+		return err
+	}
+	c.requestTurn(j)
+	if !c.streams {
+		c.queue(j, work)
+		return nil
+	}
+	j.stream, j.state = stream, toSubmit
+	if j.hasTurn {
+		j.state, j.work, j.start = submitting, work, recorder.Now()
+		c.jobs.push(j)
+		c.submit(j)
+		c.wakeServer()
+	} else {
+		c.queue(j, work)
+	}
+	for !work.onStream && !work.finished {
+		c.changed.Wait()
+	}
+	return work.err
+}
+
+// Check returns the verdict on requests.
+func (c *Comm) Check(requests []call.Request) (caps.Verdict, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return caps.Unsupported, errClosed
+	}
+	j := c.newJob()
+	defer func() {
+		j.Forget()
+		c.spare = append(c.spare, j)
+	}()
+	if err := j.Build(requests, &c.at); err != nil {
+		return caps.Unsupported, err
+	}
+	if c.lowered == nil {
+		return caps.Native, nil
+	}
+	return c.lowered.Check(j.Ops, lower.Use{})
+}
+
+func (c *Comm) newJob() *job {
+	if n := len(c.spare); n > 0 {
+		j := c.spare[n-1]
+		c.spare = c.spare[:n-1]
+		return j
+	}
+	return new(job)
+}
+
+// admit makes j the next job, or says why not. Here and below, the mutex is held on entry and on return.
+func (c *Comm) admit(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
+	if c.failure.cause != nil {
+		return c.explain(ctx, nil)
+	}
+	if err := c.accept(ctx, j, requests, enqueue); err != nil {
+		j.Forget()
+		// A refused collective keeps its number, so that the next cannot pair with the one that others are in.
+		for i := range requests {
+			if kind := requests[i].Kind; !kind.PointToPoint() {
+				c.issued++
+				c.recorder.Refuse(kind, c.issued, recorder.Now())
+			}
+		}
+		return err
+	}
+	for i := j.Messages; i < len(j.Ops); i++ {
+		c.issued++
+		j.Ops[i].Seq = uint32(c.issued)
+	}
+	j.ctx, j.last = ctx, c.issued
+	if done := ctx.Done(); done != nil {
+		j.watch = c.watch(ctx, done)
+	}
+	return nil
+}
+
+func (c *Comm) accept(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
+	if ctx == nil {
+		return errNilContext
+	}
+	err := j.Build(requests, &c.at)
+	if err == nil && enqueue {
+		err = j.OnDevice()
+	}
+	if err == nil && c.lowered != nil {
+		j.use = lower.Use{Training: config.IsTraining(ctx), Enqueue: enqueue}
+		_, err = c.lowered.Check(j.Ops, j.use)
+	}
+	return err
+}
+
+// queue hands j to the serving goroutine.
+func (c *Comm) queue(j *job, work *Work) {
+	j.work = work
+	c.jobs.push(j)
+	c.wakeServer()
+}
+
+func (c *Comm) wakeServer() {
+	if !c.serving {
+		c.serving = true
+		go c.serve()
+	}
+	c.changed.Broadcast()
+}
+
+// serve runs the queued jobs in order, until the communicator is broken and has none left.
+func (c *Comm) serve() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.failure.cause == nil || !c.jobs.empty() {
+		if c.jobs.empty() || !c.ready(c.jobs.all()[0]) {
+			c.changed.Wait()
+			continue
+		}
+		j := c.jobs.all()[0]
+		work := j.work
+		if j.state == toSubmit && c.failure.cause == nil {
+			j.state, j.start = submitting, recorder.Now()
+			c.submit(j)
+		}
+		err := c.run(j)
+		c.jobs.remove(j)
+		if j != &c.own {
+			c.spare = append(c.spare, j)
+		}
+		work.finish(err)
+		c.changed.Broadcast()
+	}
+	c.serving = false
+	c.changed.Broadcast()
+}
+
+func (c *Comm) ready(j *job) bool {
+	return c.running == nil && j.state != submitting && (j.hasTurn || j.state == submitted || c.failure.cause != nil)
+}
+
+// submit puts j on its stream and passes the turn on. Its completion is then awaited like any job's.
+func (c *Comm) submit(j *job) {
+	if c.failure.cause == nil {
+		c.mu.Unlock()
+		err := c.intercept(j)
+		if err == nil {
+			j.ticket, err = c.lowered.Enqueue(c.life, j.stream, j.Ops, j.use)
+		}
+		c.mu.Lock()
+		if j.work.onStream = err == nil; err != nil {
+			c.failure.unfinished = true
+			c.failLocked(err)
+		}
+	}
+	j.state = submitted
+	c.yieldTurn(j)
+	c.changed.Broadcast()
+}
+
+// run performs j, unless the communicator is broken, and finishes it.
+func (c *Comm) run(j *job) error {
+	c.running, j.start, j.recorded = j, recorder.Now(), c.recorder.Added()
+	begun := c.failure.cause == nil
+	c.ledger.enter(j, &c.recorder, begun)
+	if len(c.ledger.departed) > 0 {
+		c.checkDepartures()
+	}
+	err := errStopped
+	if c.failure.cause == nil {
+		c.mu.Unlock()
+		err = c.perform(j)
+		c.mu.Lock()
+	}
+
+	// A result that is complete stands, whatever has happened to other ranks meanwhile.
+	state := recorder.Done
+	if err != nil || c.failure.cause != nil && gaveUp(c.failure.cause) {
+		state = recorder.Failed
+	}
+	c.recorder.End(j.recorded, j.Ops, state, j.start, recorder.Now())
+	if state == recorder.Done {
+		c.ledger.complete(j)
+	} else {
+		c.failure.unfinished = c.failure.unfinished || begun || j.state == submitted
+		c.failLocked(err)
+		err = c.explain(j.ctx, j)
+	}
+
+	if j.watch != nil {
+		j.watch.users--
+	}
+	if j.state != submitted {
+		c.yieldTurn(j)
+	}
+	j.Forget()
+	j.ctx, j.watch, j.then, j.work, j.state, c.running = nil, nil, nil, nil, notOnStream, nil
+	c.changed.Broadcast()
+	return err
+}

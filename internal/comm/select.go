@@ -1,0 +1,110 @@
+package comm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/envcheck"
+	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/registry"
+)
+
+const fakeName = "fake"
+
+// Plan is a backend that can run here, with the settings for it.
+type Plan struct {
+	Settings *config.Settings
+	Backend  hal.Backend
+}
+
+// Prepare chooses and probes the backend, and checks the settings that depend on it. It talks to no other rank.
+func Prepare(s *config.Settings) (*Plan, error) {
+	if s.Product != "" {
+		product, err := matrix.FindProduct(s.Product)
+		if err != nil {
+			return nil, fmt.Errorf("GOCCL_PRODUCT: %w", err)
+		}
+		s.Product = product.Name
+	}
+	candidates, err := candidates(s)
+	if err != nil {
+		return nil, err
+	}
+	var failures []error
+	for _, backend := range candidates {
+		info, err := backend.Probe(s.Settings)
+		if err == nil {
+			return &Plan{s, backend}, applyProduct(s, backend.Name(), info)
+		}
+		if !errors.Is(err, hal.ErrUnavailable) && !errors.Is(err, hal.ErrInvalid) {
+			err = fmt.Errorf("%w: %w", hal.ErrUnavailable, err)
+		}
+		failures = append(failures, fmt.Errorf("%s: %w", backend.Name(), err))
+	}
+	if s.Backend == "" && s.Instance == nil {
+		failures = append(failures, errors.New("a tagged build never falls back by itself; GOCCL_BACKEND=fake runs it on the CPU"))
+	}
+	return nil, errors.Join(failures...)
+}
+
+// candidates lists the backends to try, in order.
+func candidates(s *config.Settings) ([]hal.Backend, error) {
+	if s.Instance != nil {
+		return []hal.Backend{s.Instance}, nil
+	}
+	var names []string
+	var tagged []hal.Backend
+	for _, b := range registry.All() {
+		if b.Name() == s.Backend {
+			return []hal.Backend{b}, nil
+		}
+		if names = append(names, b.Name()); slices.Contains(registry.Tags, b.Name()) {
+			tagged = append(tagged, b)
+		}
+	}
+	have := strings.Join(names, ", ")
+	switch {
+	case slices.Contains(registry.Tags, s.Backend):
+		return nil, fmt.Errorf("%w: this program was built without %s; rebuild it with -tags %[2]s, or set GOCCL_BACKEND to one of %s",
+			hal.ErrUnavailable, s.Backend, have)
+	case s.Backend != "":
+		// It is both a bad value and a backend that this build lacks.
+		return nil, fmt.Errorf("%w (%w): GOCCL_BACKEND is %q; it accepts %s, and with their build tags %s",
+			hal.ErrInvalid, hal.ErrUnavailable, s.Backend, have, strings.Join(registry.Tags, ", "))
+	case tagged != nil:
+		return tagged, nil
+	}
+	return []hal.Backend{registry.Lookup(fakeName)}, nil
+}
+
+// applyProduct reads and checks the settings that belong to the product whose rules apply.
+func applyProduct(s *config.Settings, backend string, info hal.Info) error {
+	target := matrix.Target{Product: info.Product, Release: info.Release, Scope: s.Scope, Workload: s.Workload}
+	if target.Product == "" {
+		return nil
+	}
+	product, err := matrix.FindProduct(target.Product)
+	if err != nil {
+		return err
+	}
+	profile, err := matrix.Resolve(target)
+	if err != nil {
+		return fmt.Errorf("GOCCL_PRODUCT, GOCCL_RELEASE or GOCCL_SCOPE: %w", err)
+	}
+	if product.Library == "hccl" {
+		if err := s.LoadAscend(profile.Modes()); err != nil {
+			return err
+		}
+		target.Mode, target.Deterministic = s.Mode, s.Deterministic
+		if _, err := matrix.Resolve(target); err != nil {
+			return fmt.Errorf("HCCL_OP_EXPANSION_MODE or HCCL_DETERMINISTIC: %w", err)
+		}
+	}
+	envcheck.Log(s.Logger, backend, product.Name, os.Environ())
+	return nil
+}

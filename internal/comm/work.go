@@ -1,0 +1,54 @@
+package comm
+
+// Work is the outcome of a job that runs in the background. Its communicator's mutex guards it.
+type Work struct {
+	comm     *Comm
+	err      error
+	done     chan struct{} // made when first asked for
+	onStream bool
+	finished bool
+}
+
+// Comm returns the communicator that the work was given to, or nil if it was given to none.
+func (w *Work) Comm() *Comm { return w.comm }
+
+// Wait returns the outcome once there is one.
+func (w *Work) Wait() error {
+	w.comm.mu.Lock()
+	defer w.comm.mu.Unlock()
+	return w.await()
+}
+
+func (w *Work) await() error {
+	for !w.finished {
+		w.comm.changed.Wait()
+	}
+	return w.err
+}
+
+// Done returns a channel that is closed once there is an outcome.
+func (w *Work) Done() <-chan struct{} {
+	w.comm.mu.Lock()
+	defer w.comm.mu.Unlock()
+	if w.done == nil {
+		if w.finished {
+			return Finished
+		}
+		w.done = make(chan struct{})
+	}
+	return w.done
+}
+
+// Finished is a closed channel.
+var Finished = func() <-chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+func (w *Work) finish(err error) {
+	w.err, w.finished = err, true
+	if w.done != nil {
+		close(w.done)
+	}
+}

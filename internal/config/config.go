@@ -1,0 +1,208 @@
+// Package config reads a communicator's settings from options and the environment.
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// Settings are the choices of one rank. Names of choices are in lower case.
+type Settings struct {
+	hal.Settings
+	Backend      string // empty: the build's default
+	Device       int    // -1: the local rank
+	Check        bool
+	Transport    string
+	SocketIfname string
+	Algo         string
+	Policy       string
+	Token        string
+	Encrypt      bool
+	Heartbeat    time.Duration
+	TraceDir     string
+
+	// Instance, if set, is the backend, whatever Backend names.
+	Instance hal.Backend
+	// Host, if set, names the host that a rank poses as being on.
+	Host func(rank int) string
+	// Intercept, if set, is called as each call starts, with the rank's number in its first communicator.
+	// It may block until ctx ends. An error fails the call and breaks the communicator.
+	Intercept func(ctx context.Context, rank int, ops []hal.Op) error
+
+	getenv    func(string) string
+	overrides map[string]string
+}
+
+// ErrDie, returned by Settings.Intercept, makes the rank vanish as a killed process would.
+var ErrDie = errors.New("rank was made to die")
+
+// variable is one setting. parse returns what it accepts if text is not among that.
+type variable struct {
+	name  string
+	parse func(s *Settings, text string) (accepts string)
+}
+
+var variables = []variable{
+	{"GOCCL_BACKEND", func(s *Settings, v string) string { return text(&s.Backend, strings.ToLower(v)) }},
+	{"GOCCL_LIBRARY", func(s *Settings, v string) string { return text(&s.Library, v) }},
+	{"GOCCL_DEVICE", func(s *Settings, v string) string { return ordinal(&s.Device, v) }},
+	{"GOCCL_TIMEOUT", func(s *Settings, v string) string { return duration(&s.Timeout, v, 0, "or 0 for none") }},
+	{"GOCCL_HEARTBEAT", func(s *Settings, v string) string { return duration(&s.Heartbeat, v, 1, "above zero") }},
+	{"GOCCL_CHECK", func(s *Settings, v string) string { return toggle(&s.Check, v) }},
+	{"GOCCL_TRANSPORT", func(s *Settings, v string) string { return choice(&s.Transport, v, "auto", "tcp") }},
+	{"GOCCL_SOCKET_IFNAME", func(s *Settings, v string) string { return text(&s.SocketIfname, v) }},
+	{"GOCCL_ALGO", func(s *Settings, v string) string {
+		return choice(&s.Algo, v, "auto", "ordered", "ring", "halving-doubling", "tree", "bcube")
+	}},
+	{"GOCCL_PRODUCT", func(s *Settings, v string) string { return text(&s.Product, v) }},
+	{"GOCCL_RELEASE", func(s *Settings, v string) string { return text(&s.Release, v) }},
+	{"GOCCL_WORKLOAD", func(s *Settings, v string) string { return choice(&s.Workload, v, "inference", "training") }},
+	{"GOCCL_SCOPE", func(s *Settings, v string) string { return choice(&s.Scope, v, "server", "supernode", "cluster") }},
+	{"GOCCL_POLICY", func(s *Settings, v string) string { return choice(&s.Policy, v, "strict", "vendor", "portable") }},
+	{"GOCCL_TOKEN", func(s *Settings, v string) string { return text(&s.Token, v) }},
+	{"GOCCL_ENCRYPT", func(s *Settings, v string) string { return toggle(&s.Encrypt, v) }},
+	{"GOCCL_TRACE_DIR", func(s *Settings, v string) string { return text(&s.TraceDir, v) }},
+}
+
+// Names lists the variables that Load reads.
+func Names() []string {
+	names := make([]string, len(variables))
+	for i, v := range variables {
+		names[i] = v.name
+	}
+	return names
+}
+
+// Override gives a variable this value, whatever the environment says. An empty value is the default.
+func (s *Settings) Override(name, value string) { s.overrides[name] = value }
+
+func (s *Settings) lookup(name string) (value string, overridden bool) {
+	if value, ok := s.overrides[name]; ok {
+		return value, true
+	}
+	return s.getenv(name), false
+}
+
+// Load applies the options over the environment. An error wraps hal.ErrInvalid and names the variable.
+func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option) (*Settings, error) {
+	s := &Settings{
+		Settings: hal.Settings{Timeout: 10 * time.Minute, Workload: "inference"},
+		Device:   -1, Check: true, Transport: "auto", Algo: "auto", Policy: "vendor", Heartbeat: 30 * time.Second,
+		getenv: getenv, overrides: map[string]string{},
+	}
+	for _, option := range options {
+		if option != nil {
+			option(s)
+		}
+	}
+	for _, v := range variables {
+		if value, overridden := s.lookup(v.name); value != "" {
+			if accepts := v.parse(s, value); accepts != "" {
+				return nil, badValue(v.name, value, overridden, accepts)
+			}
+		}
+	}
+	if s.Encrypt && s.Token == "" {
+		return nil, fmt.Errorf("%w: GOCCL_ENCRYPT is on, which needs GOCCL_TOKEN to be set", hal.ErrInvalid)
+	}
+	if s.Logger == nil {
+		s.Logger = slog.Default()
+	}
+	return s, nil
+}
+
+// LoadAscend reads HCCL's two variables as HCCL does. Call it when an Ascend product's rules apply.
+// modes are the exact spellings that the variable may have; an option's spelling is judged later, with the product.
+func (s *Settings) LoadAscend(modes []string) error {
+	const mode, deterministic = "HCCL_OP_EXPANSION_MODE", "HCCL_DETERMINISTIC"
+	value, overridden := s.lookup(mode)
+	if value != "" && !overridden && !slices.Contains(modes, value) {
+		return badValue(mode, value, false, strings.Join(modes, ", ")+", in that letter case")
+	}
+	s.Mode = value
+
+	value, overridden = s.lookup(deterministic)
+	if value == "" {
+		return nil
+	}
+	var level string
+	if accepts := choice(&level, value, "false", "true", "strict"); accepts != "" {
+		return badValue(deterministic, value, overridden, accepts)
+	}
+	s.Deterministic = level != "false"
+	return nil
+}
+
+func badValue(name, value string, overridden bool, accepts string) error {
+	if overridden {
+		name = "the option for " + name
+	}
+	return fmt.Errorf("%w: %s is %q; it accepts %s", hal.ErrInvalid, name, value, accepts)
+}
+
+func text(to *string, value string) string {
+	*to = value
+	return ""
+}
+
+func choice(to *string, value string, allowed ...string) string {
+	value = strings.ToLower(strings.TrimSpace(value))
+	if !slices.Contains(allowed, value) {
+		return strings.Join(allowed, ", ")
+	}
+	*to = value
+	return ""
+}
+
+func toggle(to *bool, value string) string {
+	switch strings.ToLower(strings.TrimSpace(value)) {
+	case "on", "true", "1":
+		*to = true
+	case "off", "false", "0":
+		*to = false
+	default:
+		return "on, off"
+	}
+	return ""
+}
+
+func ordinal(to *int, value string) string {
+	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 32)
+	if err != nil || n < 0 {
+		return "a device ordinal, 0 or more"
+	}
+	*to = int(n)
+	return ""
+}
+
+func duration(to *time.Duration, value string, least time.Duration, note string) string {
+	value = strings.TrimSpace(value)
+	d, err := time.ParseDuration(value)
+	if seconds, notNumber := strconv.ParseFloat(value, 64); notNumber == nil && seconds >= 0 && seconds < math.MaxInt64/1e9 {
+		d, err = time.Duration(math.Ceil(seconds*1e9)), nil
+	}
+	if err != nil || d < least {
+		return "a duration such as 90s or 10m, or plain seconds, " + note
+	}
+	*to = d
+	return ""
+}
+
+type trainingKey struct{}
+
+// AsTraining marks the calls made with the result as the workload "training".
+func AsTraining(ctx context.Context) context.Context {
+	return context.WithValue(ctx, trainingKey{}, trainingKey{})
+}
+
+// IsTraining reports whether ctx descends from AsTraining.
+func IsTraining(ctx context.Context) bool { return ctx.Value(trainingKey{}) != nil }

@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"unsafe"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// countExchange is what the ranks of an uneven all-to-all tell each other before any data moves.
+type countExchange struct {
+	offers, offered []offer // to and from each rank
+	longest         int64   // the bytes of the largest part between any two ranks
+	op              hal.Op
+}
+
+// offer describes the part of a rank's source that is meant for one peer, in elements.
+type offer struct{ count, start int64 }
+
+func memOf[T offer | int64](first *T, n int) hal.Mem {
+	return hal.Mem{Ptr: unsafe.Pointer(first), Size: n * int(unsafe.Sizeof(*first))}
+}
+
+// exchangeCounts fills e.counts. It returns nil only if every rank expects exactly what it will be sent.
+func (e *Engine) exchangeCounts(ctx context.Context, op *hal.Op, sig *signature) error {
+	x := &e.counts
+	if x.offers == nil {
+		x.offers, x.offered = make([]offer, e.size), make([]offer, e.size)
+	}
+	var start, longest int64
+	for r, count := range op.SrcCounts {
+		x.offers[r] = offer{int64(count), start}
+		start += int64(count)
+		longest = max(longest, int64(count*op.DType.Size()))
+	}
+	x.op = hal.Op{Kind: hal.AllToAll, DType: hal.Int64, Count: 2, Dst: memOf(&x.offered[0], e.size), Src: memOf(&x.offers[0], e.size)}
+	if err := e.run(ctx, &x.op, sig); err != nil {
+		return err
+	}
+	for r, count := range op.DstCounts {
+		if x.offered[r].count != int64(count) {
+			m := mismatch(r, sig, sig)
+			m.Detail = fmt.Sprintf("rank %d sends %d elements to rank %d, which expects %d", r, x.offered[r].count, e.rank, count)
+			return m
+		}
+	}
+	x.longest = longest
+	x.op = hal.Op{Kind: hal.AllReduce, DType: hal.Int64, Reduce: hal.Max, Count: 1, Dst: memOf(&x.longest, 1), Src: memOf(&x.longest, 1)}
+	return e.run(ctx, &x.op, sig)
+}

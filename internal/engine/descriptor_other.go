@@ -1,0 +1,16 @@
+//go:build !linux && !darwin
+
+package engine
+
+import (
+	"errors"
+	"net"
+)
+
+// descriptor is never usable on this system.
+type descriptor struct{}
+
+func descriptorOf(net.Conn) descriptor         { return descriptor{} }
+func (descriptor) usable() bool                { return false }
+func (descriptor) read([]byte) (int, error)    { return 0, errors.ErrUnsupported }
+func (descriptor) write([][]byte) (int, error) { return 0, errors.ErrUnsupported }

@@ -1,0 +1,183 @@
+// Package engine runs every operation on host memory, between goroutines, between processes and between hosts.
+//
+// When all ranks share memory, collectives advance in lockstep through a pair of slots per rank (lockstep.go).
+// Otherwise they run as schedules over links (network.go), and so do sends and receives everywhere (p2p.go).
+// A link is a pair of byte streams: rings in shared memory within a host, and TCP between hosts.
+//
+// Every operation begins by comparing signatures, and none ends before its other ranks have entered it.
+// A rank reads other ranks' buffers where it can, but only ever writes its own.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/control"
+	"github.com/ccl/ccl/internal/schedule"
+	"github.com/ccl/ccl/internal/shm"
+)
+
+// Config is the same on all ranks, but for Heap and Logger.
+type Config struct {
+	Channel uint64 // distinguishes the engines of one group
+	TCPOnly bool
+	Algo    schedule.Algo
+	Heap    *shm.Heap // this rank's; ranks whose heaps are shared can use shared memory
+	Logger  *slog.Logger
+}
+
+// Engine is one rank's end. It implements hal.Conn, for one goroutine at a time.
+type Engine struct {
+	cfg        Config
+	group      *control.Group
+	rank, size int
+
+	host     *host     // the ranks that share memory with this one, itself included
+	lockstep *lockstep // nil unless that is all of them
+	network  network
+	waiter   waiter
+
+	links  []*link // by rank; nil until needed
+	active []*link // those with work in the current operation
+	parts  parts
+	counts countExchange
+	batch  batchState
+
+	// Connecting and blocking I/O run in the background, until Close.
+	background context.Context
+	stop       context.CancelFunc
+	workers    sync.WaitGroup
+}
+
+// New connects the ranks of group, which all call it.
+func New(ctx context.Context, group *control.Group, cfg Config) (*Engine, error) {
+	e := &Engine{cfg: cfg, group: group, rank: group.Rank(), size: group.Size()}
+	hosts, err := e.joinHost(ctx)
+	if err != nil {
+		return nil, err
+	}
+	e.links = make([]*link, e.size)
+	e.parts = newParts(e.size)
+	e.network.layout = schedule.NewLayout(hosts)
+	e.background, e.stop = context.WithCancel(context.Background())
+	if len(e.host.ranks) == e.size && (e.size == 1 || e.keepsOrder()) {
+		e.lockstep = newLockstep(e)
+	}
+	cfg.Logger.Debug("ccl: engine connected", "rank", e.rank, "size", e.size, "sharing_memory", len(e.host.ranks),
+		"lockstep", e.lockstep != nil, "algo", cfg.Algo.String())
+	return e, nil
+}
+
+// keepsOrder reports whether the setting allows the ordered algorithm.
+func (e *Engine) keepsOrder() bool {
+	return e.cfg.Algo == schedule.Auto || e.cfg.Algo == schedule.Ordered
+}
+
+// Features implements hal.Conn.
+func (e *Engine) Features() hal.Features { return hal.Features{Complete: true} }
+
+// Has implements hal.Conn.
+func (e *Engine) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
+
+// Submit implements hal.Conn. It returns when the operations are complete.
+func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	n := PointToPoint(ops)
+	if n > 0 {
+		if err := e.exchange(ctx, ops[:n]); err != nil {
+			return 0, e.fail(err)
+		}
+	}
+	for i := n; i < len(ops); i++ {
+		if err := e.collective(ctx, &ops[i]); err != nil {
+			return 0, e.fail(err)
+		}
+	}
+	return 0, nil
+}
+
+// Wait implements hal.Conn. Submit left nothing to wait for.
+func (e *Engine) Wait(context.Context, hal.Ticket) error { return nil }
+
+// PointToPoint returns how many sends and receives the batch begins with.
+func PointToPoint(ops []hal.Op) int {
+	n := 0
+	for n < len(ops) && ops[n].Kind.PointToPoint() {
+		n++
+	}
+	return n
+}
+
+func (e *Engine) collective(ctx context.Context, op *hal.Op) error {
+	sig := signatureOf(op)
+	if op.Kind == hal.AllToAllV || op.Kind == hal.AllToAllVC {
+		if err := e.exchangeCounts(ctx, op, &sig); err != nil {
+			return err
+		}
+	}
+	return e.run(ctx, op, &sig)
+}
+
+// run does op, provided that all ranks have the same sig.
+func (e *Engine) run(ctx context.Context, op *hal.Op, sig *signature) error {
+	if e.lockstep != nil {
+		return e.lockstep.run(ctx, op, sig)
+	}
+	return e.runOverLinks(ctx, op, sig)
+}
+
+// Agree returns nil once all ranks have entered the same collective. It does not touch the buffers.
+func (e *Engine) Agree(ctx context.Context, op *hal.Op) error {
+	sig := signatureOf(op)
+	if op.Kind == hal.AllToAllV {
+		return e.fail(e.exchangeCounts(ctx, op, &sig))
+	}
+	return e.fail(e.run(ctx, &barrier, &sig))
+}
+
+var barrier = hal.Op{Kind: hal.Barrier}
+
+// fail makes sure that nothing touches the caller's memory after an error.
+func (e *Engine) fail(err error) error {
+	if err == nil {
+		return nil
+	}
+	e.host.withdraw()
+	for _, l := range e.active {
+		l.pipe.interrupt()
+	}
+	return err
+}
+
+// causeDelay is how long the control plane gets to name the cause, when a peer stops taking part.
+const causeDelay = time.Second
+
+// lost reports that peer has stopped taking part. It may only be reacting to another rank's failure,
+// in which case ctx ends with the true cause.
+func lost(ctx context.Context, peer int, why error) error {
+	timer := time.NewTimer(causeDelay)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
+		return &hal.PeerError{Err: hal.ErrPeer, Peers: []int{peer}, Text: fmt.Sprintf("lost rank %d: %v", peer, why)}
+	}
+}
+
+// Close implements hal.Conn.
+func (e *Engine) Close() error {
+	if e.background.Err() != nil {
+		return nil
+	}
+	e.stop()
+	e.workers.Wait()
+	e.waiter.close()
+	return e.host.close()
+}
+
+var errWithdrawn = errors.New("it gave up the call")

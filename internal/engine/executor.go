@@ -1,0 +1,223 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/kernel"
+	"github.com/ccl/ccl/internal/schedule"
+)
+
+// maxPlans limits the plans that are kept, which differ by root.
+const maxPlans = 256
+
+type planKey struct {
+	choice schedule.Choice
+	kind   hal.Kind
+	root   int
+}
+
+// vector is the slab that a plan is working on.
+type vector struct {
+	dtype  hal.DType // as it travels
+	blocks []block
+	folded []int // the blocks that have contributions in this round
+	inputs [][]byte
+
+	work, incoming []byte // scratch memory
+}
+
+type block struct {
+	value  []byte // what the rank holds now
+	home   []byte // where a new value goes
+	result []byte // the part of the destination that it ends in, if any
+
+	contributions []contribution
+	final         bool
+}
+
+type contribution struct {
+	rank int
+	data []byte
+}
+
+func (e *Engine) plan(op *hal.Op, kind hal.Kind) (*schedule.Plan, schedule.Choice) {
+	nw := &e.network
+	bytes := op.Count * op.DType.Size()
+	if op.Kind == hal.AllGather || op.Kind == hal.ReduceScatter {
+		bytes *= e.size
+	}
+	key := planKey{nw.layout.Choose(e.cfg.Algo, kind, op.DType, bytes), kind, op.Peer}
+	plan := nw.plans[key]
+	if plan == nil {
+		if nw.plans == nil || len(nw.plans) >= maxPlans {
+			nw.plans = map[planKey]*schedule.Plan{}
+		}
+		plan = new(nw.layout.Plan(key.choice, kind, e.rank, op.Peer))
+		nw.plans[key] = plan
+		e.cfg.Logger.Debug("ccl: algorithm chosen", "rank", e.rank, "collective", kind.String(), "bytes", bytes,
+			"algo", key.choice.String())
+	}
+	return plan, key.choice
+}
+
+// runSchedule does op, which e.parts describes, by a plan for kind.
+// The plan runs once per slab of the vector, which bounds the scratch memory.
+func (e *Engine) runSchedule(ctx context.Context, op *hal.Op, kind hal.Kind) error {
+	plan, choice := e.plan(op, kind)
+	v := &e.network.vector
+	v.dtype = op.DType
+	// Rounding at every hop would lose most of a narrow float's few bits, and could overflow on the way.
+	if kind.Reduces() && op.DType.IsFloat() && op.DType.Size() < 4 && choice != (schedule.Choice{Algo: schedule.Ordered}) {
+		v.dtype = hal.Float32
+	}
+	v.blocks = slices.Grow(v.blocks[:0], plan.Blocks)[:plan.Blocks]
+	defer v.forget()
+
+	width := op.DType.Size()
+	perBlock := max(1, schedule.SlabBytes/plan.Blocks/v.dtype.Size()) * width
+	byRank := kind == hal.AllGather || kind == hal.ReduceScatter
+	slab := perBlock
+	if !byRank {
+		slab *= plan.Blocks
+	}
+	for from := 0; from < e.parts.longest; from += slab {
+		if byRank {
+			e.cutByRank(kind, from, slab)
+		} else {
+			v.cutEvenly(window(op.Dst.Bytes(), from, slab), window(op.Src.Bytes(), from, slab), width)
+		}
+		v.prepare(op.DType)
+		for _, round := range plan.Rounds {
+			if err := e.runRound(ctx, op, round); err != nil {
+				return err
+			}
+		}
+		v.finish(op.DType)
+	}
+	return nil
+}
+
+// cutByRank makes block r a piece of rank r's part.
+func (e *Engine) cutByRank(kind hal.Kind, from, size int) {
+	p, blocks := &e.parts, e.network.vector.blocks
+	for r := range blocks {
+		if b := &blocks[r]; kind == hal.AllGather {
+			b.result = window(p.recvs[r], from, size)
+			b.value = b.result
+		} else {
+			b.value, b.result = window(p.sends[r], from, size), nil
+		}
+	}
+	blocks[e.rank].value = window(p.sends[e.rank], from, size)
+	blocks[e.rank].result = window(p.recvs[e.rank], from, size)
+}
+
+func (v *vector) cutEvenly(dst, src []byte, width int) {
+	size := (len(src)/width + len(v.blocks) - 1) / len(v.blocks) * width
+	for i := range v.blocks {
+		v.blocks[i].value, v.blocks[i].result = window(src, i*size, size), window(dst, i*size, size)
+	}
+}
+
+// prepare gives each block its home: the destination where it can, and otherwise scratch memory.
+func (v *vector) prepare(t hal.DType) {
+	scale, need := v.dtype.Size()/t.Size(), 0
+	for i := range v.blocks {
+		if b := &v.blocks[i]; scale > 1 || b.result == nil {
+			need += len(b.value) * scale
+		}
+	}
+	work := grow(&v.work, need)
+	for i := range v.blocks {
+		b := &v.blocks[i]
+		if b.home = b.result; scale > 1 || b.result == nil {
+			b.home, work = work[:len(b.value)*scale], work[len(b.value)*scale:]
+		}
+		if scale > 1 && len(b.value) > 0 {
+			kernel.Widen(t, b.home, b.value)
+			b.value = b.home
+		}
+	}
+}
+
+func (v *vector) finish(t hal.DType) {
+	for i := range v.blocks {
+		switch b := &v.blocks[i]; {
+		case len(b.result) == 0:
+		case v.dtype != t:
+			kernel.Narrow(t, b.result, b.value)
+		default:
+			move(b.result, b.value, false)
+		}
+	}
+}
+
+// forget drops the references to the caller's memory.
+func (v *vector) forget() {
+	for i := range v.blocks {
+		b := &v.blocks[i]
+		clear(b.contributions[:cap(b.contributions)])
+		*b = block{contributions: b.contributions[:0]}
+	}
+	clear(v.inputs[:cap(v.inputs)])
+}
+
+func (e *Engine) runRound(ctx context.Context, op *hal.Op, round []schedule.Step) error {
+	v := &e.network.vector
+	need := 0
+	for _, step := range round {
+		for i := step.From; i < step.To && step.Action == schedule.Reduce; i++ {
+			need += len(v.blocks[i].home)
+		}
+	}
+	incoming := grow(&v.incoming, need)
+	v.folded = v.folded[:0]
+
+	for _, step := range round {
+		for i := step.From; i < step.To; i++ {
+			b := &v.blocks[i]
+			if len(b.home) == 0 {
+				continue
+			}
+			switch l := e.link(step.Peer); step.Action {
+			case schedule.Send:
+				l.out.push(b.value)
+			case schedule.Recv:
+				l.in.push(b.home)
+				b.value = b.home
+			case schedule.Reduce:
+				if len(b.contributions) == 0 {
+					v.folded = append(v.folded, i)
+					b.contributions = append(b.contributions, contribution{e.rank, b.value})
+				}
+				b.contributions, b.final = append(b.contributions, contribution{step.Peer, incoming[:len(b.home)]}), step.Final
+				l.in.push(incoming[:len(b.home)])
+				incoming = incoming[len(b.home):]
+			}
+		}
+	}
+	if err := e.flow(ctx, nil); err != nil {
+		return err
+	}
+	for _, i := range v.folded {
+		v.fold(&v.blocks[i], op.Reduce, e.size)
+	}
+	return nil
+}
+
+// fold combines a block's contributions in rank order.
+func (v *vector) fold(b *block, op hal.ReduceOp, ranks int) {
+	slices.SortFunc(b.contributions, func(a, b contribution) int { return cmp.Compare(a.rank, b.rank) })
+	v.inputs = v.inputs[:0]
+	for _, c := range b.contributions {
+		v.inputs = append(v.inputs, c.data)
+	}
+	if op == hal.Avg && !b.final {
+		op = hal.Sum
+	}
+	kernel.Reduce(v.dtype, op, b.home, v.inputs, ranks)
+	b.value, b.contributions = b.home, b.contributions[:0]
+}

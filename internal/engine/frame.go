@@ -1,0 +1,56 @@
+package engine
+
+import (
+	"encoding/binary"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/shm"
+)
+
+// frame is the one kind of header on a link. It never gives the length of what follows:
+// the receiver knows that from its own arguments, once the signatures match.
+type frame struct {
+	purpose purpose
+	sig     signature
+	ref     shm.Ref // if sig.view is viewRef
+}
+
+type purpose uint8
+
+const (
+	frameEnter purpose = iota + 1 // the sender has entered this collective, send or receive
+	frameData                     // the oldest message that both have entered follows
+	frameTaken                    // the oldest message shown by reference has been copied
+)
+
+const frameSize = 64
+
+var le = binary.LittleEndian
+
+func (f *frame) appendTo(b []byte) []byte {
+	s := &f.sig
+	b = append(b, byte(f.purpose), byte(s.kind), byte(s.dtype), byte(s.reduce), byte(s.view), 0, 0, 0)
+	b = le.AppendUint32(le.AppendUint32(b, s.seq), uint32(s.peer))
+	for _, n := range [...]int64{int64(s.counts), s.count, f.ref.Block, f.ref.BlockSize, f.ref.Start, f.ref.Size} {
+		b = le.AppendUint64(b, uint64(n))
+	}
+	return b
+}
+
+func decodeFrame(b *[frameSize]byte) frame {
+	word := func(i int) int64 { return int64(le.Uint64(b[8*i:])) }
+	return frame{
+		purpose: purpose(b[0]),
+		sig: signature{
+			kind: hal.Kind(b[1]), dtype: hal.DType(b[2]), reduce: hal.ReduceOp(b[3]), view: viewKind(b[4]),
+			seq: le.Uint32(b[8:]), peer: int32(le.Uint32(b[12:])), counts: uint32(word(2)), count: word(3),
+		},
+		ref: shm.Ref{Block: word(4), BlockSize: word(5), Start: word(6), Size: word(7)},
+	}
+}
+
+// send queues f.
+func (l *link) send(f frame) {
+	l.frames = f.appendTo(l.frames)
+	l.out.push(l.frames[len(l.frames)-frameSize:])
+}

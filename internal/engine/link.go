@@ -1,0 +1,193 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ccl/ccl/internal/kernel"
+)
+
+// pipe is a pair of byte streams to one peer. No method blocks on the peer.
+// After a read or write that moved nothing, the next must offer the same first bytes.
+type pipe interface {
+	read(b []byte) (int, error)
+	write(queue [][]byte) (int, error)
+	// arm makes sure that this rank's bell rings when in or out, where not nil, can make progress.
+	arm(in, out []byte)
+	// interrupt lets go of the memory given to the other methods. The pipe is useless afterwards.
+	interrupt()
+}
+
+// queue is a list of buffers that are consumed from the front.
+type queue struct {
+	buffers [][]byte
+	head    int
+}
+
+func (q *queue) push(b []byte) {
+	if len(b) > 0 {
+		q.buffers = append(q.buffers, b)
+	}
+}
+
+func (q *queue) empty() bool { return len(q.buffers) == 0 }
+
+func (q *queue) front() []byte {
+	if q.empty() {
+		return nil
+	}
+	return q.buffers[q.head]
+}
+
+func (q *queue) consume(n int) {
+	for n > 0 {
+		b := q.buffers[q.head]
+		if n < len(b) {
+			q.buffers[q.head] = b[n:]
+			return
+		}
+		n -= len(b)
+		q.buffers[q.head] = nil
+		q.head++
+	}
+	if q.head == len(q.buffers) {
+		q.buffers, q.head = q.buffers[:0], 0
+	}
+}
+
+// link is the traffic with one peer.
+type link struct {
+	peer    int
+	place   int // on this host, or -1
+	pipe    pipe
+	in, out queue
+	active  bool // it is in Engine.active
+
+	frame  [frameSize]byte // the incoming frame
+	frames []byte          // the outgoing ones
+	talk   talk
+}
+
+// link returns the link to peer, as part of the current operation.
+func (e *Engine) link(peer int) *link {
+	l := e.links[peer]
+	if l == nil {
+		l = &link{peer: peer, place: -1}
+		if place, local := slices.BinarySearch(e.host.ranks, peer); local {
+			l.place, l.pipe = place, newRingPipe(e.host, place)
+		} else {
+			l.pipe = e.newSocket(peer)
+		}
+		e.links[peer] = l
+	}
+	if !l.active {
+		l.active = true
+		e.active = append(e.active, l)
+	}
+	return l
+}
+
+// pump moves what can be moved without waiting.
+func (l *link) pump() (moved bool, err error) {
+	if !l.out.empty() {
+		n, err := l.pipe.write(l.out.buffers[l.out.head:])
+		if err != nil {
+			return false, err
+		}
+		l.out.consume(n)
+		moved = n > 0
+	}
+	if !l.in.empty() {
+		n, err := l.pipe.read(l.in.front())
+		if err != nil {
+			return false, err
+		}
+		l.in.consume(n)
+		moved = moved || n > 0
+	}
+	return moved, nil
+}
+
+// reader decides what a link reads next. It is called whenever the link has nothing left to read.
+// Returning stop makes flow return early, with the other work still queued.
+type reader func(e *Engine, ctx context.Context, l *link) (stop bool, err error)
+
+// flow moves bytes on the active links, all together, until their queues are empty.
+func (e *Engine) flow(ctx context.Context, next reader) error {
+	var p patience
+	polls, armed := 0, false
+	for {
+		moved, busy, err := e.sweep(ctx, next)
+		if armed && (moved || !busy || err != nil) {
+			e.waiter.bell.awaits.Store(0)
+			armed = false
+		}
+		switch {
+		case err != nil || !busy:
+			return err
+		case moved:
+			p, polls = patience{}, 0
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+		case armed:
+			if err := e.nap(ctx); err != nil {
+				return err
+			}
+		case !e.waiter.crowded && polls < e.spinSweeps():
+			polls++
+			kernel.Pause()
+		case !e.waiter.yield(&p):
+			armed = true
+			e.waiter.bell.awaits.Store(anyone)
+		}
+	}
+}
+
+// spinSweeps is how many sweeps come before the first yield. One that makes system calls is slow.
+func (e *Engine) spinSweeps() int {
+	if len(e.host.ranks) < e.size {
+		return spinPolls / 16
+	}
+	return spinPolls
+}
+
+// sweep visits every active link once, and retires those that are done.
+func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err error) {
+	for i := 0; i < len(e.active); {
+		l := e.active[i]
+		progress, err := l.pump()
+		if err != nil {
+			return false, false, lost(ctx, l.peer, err)
+		}
+		moved = moved || progress
+		if next != nil && l.in.empty() {
+			if stop, err := next(e, ctx, l); stop || err != nil {
+				return moved, false, err
+			}
+		}
+		if l.in.empty() && l.out.empty() {
+			l.active, l.frames = false, l.frames[:0]
+			e.active[i] = e.active[len(e.active)-1]
+			e.active = e.active[:len(e.active)-1]
+		} else {
+			i++
+		}
+	}
+	return moved, len(e.active) > 0, nil
+}
+
+// nap sleeps until some link may have progressed. A long silence puts the awaited peers under watch.
+func (e *Engine) nap(ctx context.Context) error {
+	for _, l := range e.active {
+		l.pipe.arm(l.in.front(), l.out.front())
+	}
+	timedOut, err := e.waiter.sleep(ctx, anyone)
+	if timedOut {
+		for _, l := range e.active {
+			e.group.Watch(l.peer)
+		}
+	}
+	e.waiter.bell.awaits.Store(anyone)
+	return err
+}

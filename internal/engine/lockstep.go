@@ -1,0 +1,252 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/kernel"
+	"github.com/ccl/ccl/internal/shm"
+)
+
+// lockstep runs collectives among ranks that all share memory.
+//
+// In a step, each rank fills one of its two slots, posts the step's number, and waits for everyone else's post.
+// It may then read their slots until it posts again. Slots alternate, and a rank that has seen all posts of one
+// step knows that nobody still reads the step before, so nothing needs acknowledging.
+//
+// The first step carries the signature and a view of the source: a copy if it is short, or else a reference
+// if others can reach it. Given every view, a rank computes its result alone. Otherwise the data is staged
+// through the slots, a chunk per step.
+type lockstep struct {
+	e       *Engine
+	step    uint32
+	slots   [2][]slot // by the step's parity, then rank
+	sources [][]byte  // each rank's whole source, in the current operation
+}
+
+type slot struct {
+	post *post
+	data []byte
+}
+
+// post is one cache line, so that a short call costs one transfer between cores.
+type post struct {
+	inline [inlineLimit]byte // the source, or its shm.Ref
+	sig    signature
+	step   atomic.Uint32
+	_      uint32
+}
+
+func (p *post) ref() *shm.Ref { return (*shm.Ref)(unsafe.Pointer(&p.inline)) }
+
+// viewKind says how a rank shows its source.
+type viewKind uint8
+
+const (
+	viewNone    viewKind = iota // it has to be staged
+	viewInline                  // copied into the post
+	viewSlot                    // copied into the slot
+	viewRef                     // in the caller's buffer
+	viewInPlace                 // in the caller's buffer, which an all-reduce is overwriting
+)
+
+const (
+	inlineLimit = 32
+	refFrom     = 512       // from here, a reference and its closing step are cheaper than a copy
+	copyLimit   = 8 << 10   // the longest source that is copied whole
+	wholeLimit  = 32 << 10  // the most that a rank reads to do all of an all-reduce alone, with three ranks or more
+	readChunk   = 256 << 10 // how much of each source is read between looks at the context
+	firstStep   = 1<<32 - 64
+)
+
+func newLockstep(e *Engine) *lockstep {
+	// The count starts just short of wrapping, so that every run exercises that.
+	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size)}
+	for parity := range l.slots {
+		for r := range e.size {
+			b := e.host.slot(r, parity)
+			l.slots[parity] = append(l.slots[parity], slot{(*post)(unsafe.Pointer(&b[0])), b[line:]})
+		}
+	}
+	return l
+}
+
+// next returns the slot that this rank fills for its next step.
+func (l *lockstep) next() *slot { return &l.slots[(l.step+1)&1][l.e.rank] }
+
+// current returns the ranks' slots of the latest step.
+func (l *lockstep) current() []slot { return l.slots[l.step&1] }
+
+// sync takes a step.
+func (l *lockstep) sync(ctx context.Context) error {
+	e := l.e
+	l.step++
+	slots := l.current()
+	slots[e.rank].post.step.Store(l.step)
+	for r := range e.host.bells {
+		e.host.bells[r].ring(e.rank)
+	}
+	for r := range slots {
+		if r == e.rank {
+			continue
+		}
+		if step := &slots[r].post.step; step.Load() != l.step {
+			if err := e.waiter.until(ctx, step, l.step, r); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// views sums up the first step.
+type views struct{ missing, borrowed, inPlace bool }
+
+func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
+	v, err := l.open(ctx, op, sig)
+	if err != nil || op.Kind == hal.Barrier {
+		return err
+	}
+	e := l.e
+	if op.Kind == hal.AllReduce && !v.borrowed && !v.missing && l.alone(op) {
+		if op.Dst.Size > 0 {
+			kernel.Reduce(op.DType, op.Reduce, op.Dst.Bytes(), l.sources, e.size)
+		}
+		l.sources[e.rank] = nil
+		return nil
+	}
+
+	e.parts.describe(op, e.rank, &e.counts)
+	switch {
+	case op.Kind == hal.AllReduce && (v.missing || v.inPlace || !l.alone(op)):
+		err = l.allReduce(ctx, op, v)
+	case v.missing:
+		err = l.stage(ctx, op)
+	case v.borrowed:
+		err = l.borrow(ctx, op)
+	default:
+		e.parts.deliverFrom(op, e.rank, l.sources, 0, e.parts.longest)
+	}
+	e.parts.forget()
+	clear(l.sources)
+	if err == nil {
+		err = e.host.conceal()
+	}
+	return err
+}
+
+// alone reports whether an all-reduce is quickest if each rank computes all of it.
+func (l *lockstep) alone(op *hal.Op) bool {
+	n := l.e.size
+	return n*op.Src.Size <= wholeLimit || op.Src.Size <= inlineLimit || n <= 2
+}
+
+// open takes the first step: it compares signatures, and finds the sources that were copied.
+func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v views, err error) {
+	e, mine := l.e, l.next()
+	src := op.Src.Bytes()
+	if op.Kind == hal.Broadcast && op.Peer != e.rank {
+		src = nil
+	}
+	// Others may be polling the post's line, so it is written in one burst, after any long copy.
+	view := viewInline
+	if len(src) <= inlineLimit {
+		copy(mine.post.inline[:], src)
+	} else {
+		view = l.show(op, src, mine)
+	}
+	mine.post.sig = *sig
+	mine.post.sig.view = view
+	if err := l.sync(ctx); err != nil {
+		return v, err
+	}
+
+	for r, s := range l.current() {
+		theirs := view
+		if r != e.rank {
+			if !sig.matches(&s.post.sig) {
+				return v, mismatch(r, sig, &s.post.sig)
+			}
+			theirs = s.post.sig.view
+		}
+		switch theirs {
+		case viewInline:
+			l.sources[r] = s.post.inline[:min(inlineLimit, l.sourceSize(op))]
+		case viewSlot:
+			l.sources[r] = s.data[:min(len(s.data), l.sourceSize(op))]
+		case viewRef:
+			v.borrowed = true
+		case viewInPlace:
+			v.borrowed, v.inPlace = true, true
+		default:
+			v.missing = true
+		}
+	}
+	l.sources[e.rank] = src
+	return v, nil
+}
+
+// sourceSize is the size of every rank's source where that is known, and otherwise no limit.
+func (l *lockstep) sourceSize(op *hal.Op) int {
+	if op.Kind == hal.AllReduce {
+		return op.Src.Size
+	}
+	return copyLimit
+}
+
+// show offers a source that does not fit the post.
+func (l *lockstep) show(op *hal.Op, src []byte, mine *slot) viewKind {
+	inPlace := op.Kind == hal.AllReduce && op.Dst.Ptr == op.Src.Ptr
+	fits := len(src) <= copyLimit
+	if len(src) >= refFrom && (!inPlace || !fits) {
+		if ref, ok := l.e.host.expose(op.Src); ok {
+			*mine.post.ref() = ref
+			if inPlace {
+				return viewInPlace
+			}
+			return viewRef
+		}
+	}
+	if !fits {
+		return viewNone
+	}
+	copy(mine.data, src)
+	return viewSlot
+}
+
+// follow finds the sources that were shown by reference. It is called while reading, before the second step.
+func (l *lockstep) follow() (err error) {
+	for r, s := range l.current() {
+		if view := s.post.sig.view; r != l.e.rank && (view == viewRef || view == viewInPlace) {
+			if l.sources[r], err = l.e.host.view(r, *s.post.ref()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// borrow computes the result straight from the ranks' sources, then tells their owners that it has.
+func (l *lockstep) borrow(ctx context.Context, op *hal.Op) error {
+	e := l.e
+	for from := 0; from < e.parts.longest; from += readChunk {
+		if err := l.read(ctx, from == 0); err != nil {
+			return err
+		}
+		e.parts.deliverFrom(op, e.rank, l.sources, from, readChunk)
+		if err := e.host.endRead(ctx); err != nil {
+			return err
+		}
+	}
+	return l.sync(ctx)
+}
+
+// read begins a stretch of reading other ranks' buffers.
+func (l *lockstep) read(ctx context.Context, first bool) error {
+	if err := l.e.host.beginRead(ctx); err != nil || !first {
+		return err
+	}
+	return l.follow()
+}

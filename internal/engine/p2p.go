@@ -1,0 +1,218 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// Each end of a message announces it with frameEnter, and both compare. Only then does data move: after a
+// frameData, or by the receiver copying from the sender's buffer and answering frameTaken. So a link never
+// carries bytes that its reader has no place for, and one waiting message cannot hold up another.
+
+// maxAhead limits the announcements kept from a peer whose batch is ahead of this rank's calls.
+const maxAhead = 1 << 20
+
+var errProtocol = errors.New("it sent a frame that makes no sense here")
+
+// fifo is a queue that keeps its memory.
+type fifo[T interface{ *hal.Op | frame }] struct {
+	items []T
+	head  int
+}
+
+func (q *fifo[T]) len() int    { return len(q.items) - q.head }
+func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
+
+func (q *fifo[T]) pop() T {
+	var zero T
+	item := q.items[q.head]
+	q.items[q.head] = zero
+	if q.head++; q.head == len(q.items) {
+		q.items, q.head = q.items[:0], 0
+	}
+	return item
+}
+
+// talk is the state of the messages on one link.
+type talk struct {
+	sends                  fifo[frame]   // announcements of my unmatched sends
+	sendOps, recvOps       fifo[*hal.Op] // my unmatched sends and receives
+	theirSends, theirRecvs fifo[frame]   // the peer's
+	arriving               fifo[*hal.Op] // matched receives that await frameData
+	lent                   int           // matched sends that await frameTaken
+	framed                 bool          // link.frame is being read
+}
+
+// batchState is what the links of one batch have in common.
+type batchState struct {
+	compareOnly bool // no data moves
+	matched     bool // some message has been
+	untilMatch  bool // flow is to stop then
+}
+
+func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
+	e.batch = batchState{}
+	e.announce(ops)
+	copyToSelf(ops, e.rank)
+	if err := e.flow(ctx, (*Engine).listen); err != nil {
+		return err
+	}
+	return e.host.conceal()
+}
+
+// Announce compares sends and receives with the peers' without touching the buffers. Waiting for all of them
+// could deadlock, as a peer may issue singly what this rank batches. So it returns once the first is matched,
+// and reports whether more remain, for which Confirm must run while the messages move.
+func (e *Engine) Announce(ctx context.Context, ops []hal.Op) (more bool, err error) {
+	e.batch = batchState{compareOnly: true, untilMatch: len(ops) > 1}
+	e.announce(ops)
+	err = e.flow(ctx, (*Engine).listen)
+	return len(e.active) > 0, e.fail(err)
+}
+
+// Confirm finishes Announce.
+func (e *Engine) Confirm(ctx context.Context) error {
+	e.batch.untilMatch = false
+	return e.fail(e.flow(ctx, (*Engine).listen))
+}
+
+func (e *Engine) announce(ops []hal.Op) {
+	for i := range ops {
+		op := &ops[i]
+		if op.Peer == e.rank {
+			continue
+		}
+		l, f := e.link(op.Peer), frame{purpose: frameEnter, sig: signatureOf(op)}
+		if op.Kind == hal.Recv {
+			l.talk.recvOps.push(op)
+		} else {
+			if l.place >= 0 && op.Src.Size >= refFrom && !e.batch.compareOnly {
+				var ok bool
+				if f.ref, ok = e.host.expose(op.Src); ok {
+					f.sig.view = viewRef
+				}
+			}
+			l.talk.sends.push(f)
+			l.talk.sendOps.push(op)
+		}
+		l.send(f)
+	}
+}
+
+// copyToSelf pairs the rank's messages to itself, which the caller has checked.
+func copyToSelf(ops []hal.Op, rank int) {
+	recv := 0
+	for i := range ops {
+		if ops[i].Kind == hal.Send && ops[i].Peer == rank {
+			for ops[recv].Kind != hal.Recv || ops[recv].Peer != rank {
+				recv++
+			}
+			copy(ops[recv].Dst.Bytes(), ops[i].Src.Bytes())
+			recv++
+		}
+	}
+}
+
+// listen is the reader of a batch: it acts on the frame just read, and asks for another if one is due.
+func (e *Engine) listen(ctx context.Context, l *link) (stop bool, err error) {
+	t := &l.talk
+	if t.framed {
+		t.framed = false
+		if err := l.take(ctx, decodeFrame(&l.frame)); err != nil {
+			return false, err
+		}
+	}
+	if err := e.match(ctx, l); err != nil {
+		return false, err
+	}
+	if l.in.empty() && t.sendOps.len()+t.recvOps.len()+t.arriving.len()+t.lent > 0 {
+		t.framed = true
+		l.in.push(l.frame[:])
+	}
+	return e.batch.untilMatch && e.batch.matched, nil
+}
+
+func (l *link) take(ctx context.Context, f frame) error {
+	t := &l.talk
+	switch {
+	case t.theirSends.len()+t.theirRecvs.len() >= maxAhead:
+		return lost(ctx, l.peer, fmt.Errorf("it is more than %d messages ahead", maxAhead))
+	case f.purpose == frameEnter && f.sig.kind == hal.Send:
+		t.theirSends.push(f)
+	case f.purpose == frameEnter && f.sig.kind == hal.Recv:
+		t.theirRecvs.push(f)
+	case f.purpose == frameEnter && t.sendOps.len() > 0: // the peer went on to a collective
+		mine := signatureOf(t.sendOps.pop())
+		return mismatch(l.peer, &mine, &f.sig)
+	case f.purpose == frameEnter && t.recvOps.len() > 0:
+		mine := signatureOf(t.recvOps.pop())
+		return mismatch(l.peer, &mine, &f.sig)
+	case f.purpose == frameData && t.arriving.len() > 0:
+		l.in.push(t.arriving.pop().Dst.Bytes())
+	case f.purpose == frameTaken && t.lent > 0:
+		t.lent--
+	default:
+		return lost(ctx, l.peer, errProtocol)
+	}
+	return nil
+}
+
+// match starts the messages that both ends have announced.
+func (e *Engine) match(ctx context.Context, l *link) error {
+	t := &l.talk
+	for t.sends.len() > 0 && t.theirRecvs.len() > 0 {
+		op, mine, theirs := t.sendOps.pop(), t.sends.pop(), t.theirRecvs.pop()
+		e.batch.matched = true
+		switch {
+		case !mine.sig.sameData(&theirs.sig):
+			return mismatch(l.peer, &mine.sig, &theirs.sig)
+		case e.batch.compareOnly || op.Count == 0:
+		case mine.sig.view == viewRef:
+			t.lent++
+		default:
+			l.send(frame{purpose: frameData})
+			l.out.push(op.Src.Bytes())
+		}
+	}
+	for t.recvOps.len() > 0 && t.theirSends.len() > 0 {
+		op, theirs := t.recvOps.pop(), t.theirSends.pop()
+		e.batch.matched = true
+		switch mine := signatureOf(op); {
+		case !mine.sameData(&theirs.sig):
+			return mismatch(l.peer, &mine, &theirs.sig)
+		case e.batch.compareOnly || op.Count == 0:
+		case theirs.sig.view == viewRef:
+			if err := e.fetch(ctx, l, op.Dst.Bytes(), &theirs); err != nil {
+				return err
+			}
+			l.send(frame{purpose: frameTaken})
+		default:
+			t.arriving.push(op)
+		}
+	}
+	return nil
+}
+
+// fetch copies a message from the sender's own buffer.
+func (e *Engine) fetch(ctx context.Context, l *link, dst []byte, f *frame) error {
+	if l.place < 0 {
+		return lost(ctx, l.peer, errProtocol)
+	}
+	for from := 0; from < len(dst); from += readChunk {
+		if err := e.host.beginRead(ctx); err != nil {
+			return err
+		}
+		src, err := e.host.view(l.place, f.ref)
+		if err != nil {
+			return err
+		}
+		move(window(dst, from, readChunk), window(src, from, readChunk), len(dst) >= streamFrom)
+		if err := e.host.endRead(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

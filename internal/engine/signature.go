@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// signature is what ranks must agree on about one operation. It has no pointers, and lives in shared memory too.
+type signature struct {
+	seq    uint32
+	kind   hal.Kind
+	dtype  hal.DType
+	reduce hal.ReduceOp
+	view   viewKind // not compared: where the sender's input is
+	peer   int32
+	counts uint32 // a hash of the counts that all ranks give
+	count  int64
+}
+
+func signatureOf(op *hal.Op) signature {
+	s := signature{seq: op.Seq, kind: op.Kind, dtype: op.DType, reduce: op.Reduce, peer: int32(op.Peer), count: int64(op.Count)}
+	switch op.Kind {
+	case hal.AllGatherV:
+		s.counts = hash(op.DstCounts)
+	case hal.ReduceScatterV:
+		s.counts = hash(op.SrcCounts)
+	case hal.AllToAllVC:
+		s.counts = hash(op.Matrix)
+	}
+	return s
+}
+
+func hash(counts []int) uint32 {
+	var h uint64
+	for _, c := range counts {
+		h = (h ^ uint64(c) + 1) * 0x9e3779b97f4a7c15
+		h ^= h >> 29
+	}
+	return uint32(h * 0x9e3779b97f4a7c15 >> 32)
+}
+
+// matches reports whether two ranks entered the same collective.
+func (s *signature) matches(o *signature) bool {
+	return s.seq == o.seq && s.kind == o.kind && s.reduce == o.reduce && s.peer == o.peer &&
+		s.counts == o.counts && s.sameData(o)
+}
+
+// sameData compares type and count. A rank that gave only zero Buffers agrees with any type.
+func (s *signature) sameData(o *signature) bool {
+	return s.count == o.count && (s.dtype == o.dtype || s.dtype == 0 || o.dtype == 0)
+}
+
+func (s *signature) op() hal.Op {
+	return hal.Op{Kind: s.kind, DType: s.dtype, Reduce: s.reduce, Seq: s.seq, Peer: int(s.peer), Count: int(s.count)}
+}
+
+// Mismatch is the error when this rank and Peer entered different operations. It matches hal.ErrMismatch.
+type Mismatch struct {
+	Peer         int
+	Mine, Theirs hal.Op // without buffers and counts
+	Counts       bool   // nothing but the counts differs
+	Detail       string // which counts, if that is known
+}
+
+func mismatch(peer int, mine, theirs *signature) *Mismatch {
+	m := &Mismatch{Peer: peer, Mine: mine.op(), Theirs: theirs.op()}
+	rest := *theirs
+	rest.counts = mine.counts
+	m.Counts = mine.matches(&rest)
+	return m
+}
+
+func (m *Mismatch) Error() string {
+	if m.Detail != "" {
+		return fmt.Sprintf("%v: %s", hal.ErrMismatch, m.Detail)
+	}
+	return fmt.Sprintf("%v: %v of %d %v here, and %v of %d %v on rank %d", hal.ErrMismatch,
+		m.Mine.Kind, m.Mine.Count, m.Mine.DType, m.Theirs.Kind, m.Theirs.Count, m.Theirs.DType, m.Peer)
+}
+
+// Unwrap returns hal.ErrMismatch.
+func (m *Mismatch) Unwrap() error { return hal.ErrMismatch }

@@ -1,0 +1,173 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ccl/ccl/internal/wire"
+)
+
+// readAhead is how much a short read asks for, so that a frame and a short payload cost one system call.
+const readAhead = 4 << 10
+
+// socket is the pipe to a rank on another host.
+//
+// While the rank is awake it reads and writes the descriptor itself, which spares a trip through the scheduler.
+// To sleep, it hands the buffer to a goroutine that blocks on it and rings the bell. An encrypted connection,
+// or one on a system without plain descriptors, always goes through those goroutines.
+type socket struct {
+	e *Engine
+
+	connected atomic.Bool // conn, fd and err are set
+	conn      net.Conn
+	fd        descriptor
+	err       error
+
+	reader, writer blocking
+	ahead          []byte // read but not yet wanted; part of buffer
+	buffer         [readAhead]byte
+}
+
+// blocking is one direction's goroutine.
+type blocking struct {
+	jobs    chan []byte
+	started bool // a job was given whose result has not been taken
+	running sync.WaitGroup
+	done    atomic.Bool
+	n       int
+	err     error
+}
+
+func (e *Engine) newSocket(peer int) *socket {
+	s := &socket{e: e}
+	connect := e.group.Accept
+	if e.rank < peer {
+		connect = e.group.Dial
+	}
+	e.workers.Go(func() {
+		if s.conn, s.err = connect(e.background, peer, e.cfg.Channel); s.err == nil {
+			s.fd = descriptorOf(s.conn)
+		}
+		s.connected.Store(true)
+		e.waiter.bell.wake()
+		if s.err == nil {
+			<-e.background.Done()
+			wire.Drop(s.conn) // what was written is still delivered
+		}
+	})
+	return s
+}
+
+// start gives b to the direction's goroutine, unless it has a job already.
+func (s *socket) start(d *blocking, b []byte, do func(net.Conn, []byte) (int, error)) {
+	if d.started {
+		return
+	}
+	if d.jobs == nil {
+		d.jobs = make(chan []byte, 1)
+		s.e.workers.Go(func() { s.serve(s.e.background, d, do) })
+	}
+	d.started = true
+	d.running.Add(1)
+	d.jobs <- b
+}
+
+func (s *socket) serve(ctx context.Context, d *blocking, do func(net.Conn, []byte) (int, error)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case b := <-d.jobs:
+			d.n, d.err = do(s.conn, b)
+			d.done.Store(true)
+			d.running.Done()
+			s.e.waiter.bell.wake()
+		}
+	}
+}
+
+// result takes the outcome of the started job, or nothing while it runs.
+func (d *blocking) result() (int, error) {
+	if !d.done.Load() {
+		return 0, nil
+	}
+	d.done.Store(false)
+	d.started = false
+	if d.n > 0 && d.err == io.EOF { //nolint:errorlint // io.Reader returns it bare
+		return d.n, nil
+	}
+	return d.n, d.err
+}
+
+// target returns where to read to, on behalf of b.
+func (s *socket) target(b []byte) []byte {
+	if len(b) < readAhead {
+		return s.buffer[:]
+	}
+	return b
+}
+
+func (s *socket) read(b []byte) (n int, err error) {
+	if len(s.ahead) == 0 {
+		switch {
+		case !s.connected.Load():
+			return 0, nil
+		case s.err != nil:
+			return 0, s.err
+		case s.reader.started:
+			n, err = s.reader.result()
+		case s.fd.usable():
+			n, err = s.fd.read(s.target(b))
+		default:
+			s.e.waiter.gosched = true
+			s.arm(b, nil)
+		}
+		if err != nil || len(b) >= readAhead {
+			return n, err
+		}
+		s.ahead = s.buffer[:n]
+	}
+	n = copy(b, s.ahead)
+	s.ahead = s.ahead[n:]
+	return n, nil
+}
+
+func (s *socket) write(queue [][]byte) (int, error) {
+	switch {
+	case !s.connected.Load():
+		return 0, nil
+	case s.err != nil:
+		return 0, s.err
+	case s.writer.started:
+		return s.writer.result()
+	case s.fd.usable():
+		return s.fd.write(queue)
+	}
+	s.e.waiter.gosched = true
+	s.arm(nil, queue[0])
+	return 0, nil
+}
+
+func (s *socket) arm(in, out []byte) {
+	if !s.connected.Load() || s.err != nil {
+		return
+	}
+	if in != nil {
+		s.start(&s.reader, s.target(in), net.Conn.Read)
+	}
+	if out != nil {
+		s.start(&s.writer, out, net.Conn.Write)
+	}
+}
+
+func (s *socket) interrupt() {
+	if s.connected.Load() && s.err == nil {
+		_ = s.conn.SetDeadline(time.Unix(1, 0)) // fails only if it is closed, which has the same effect
+		s.reader.running.Wait()
+		s.writer.running.Wait()
+	}
+}

@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/kernel"
+)
+
+// chunkSize returns how much of a part of size bytes moves in one step, when a slot is cut into cells.
+// A part takes a few steps even if it would fit, so that writing and reading overlap.
+func (l *lockstep) chunkSize(size, cells int) int {
+	const least = 16 << 10
+	chunk := len(l.next().data) / cells
+	if !l.e.waiter.crowded {
+		chunk = min(chunk, max(least, size/4))
+	}
+	return chunk &^ (line - 1)
+}
+
+// stage moves every part through the slots: each step has one cell per reader, or one for all.
+func (l *lockstep) stage(ctx context.Context, op *hal.Op) error {
+	e, p := l.e, &l.e.parts
+	cells, myCell := 1, 0
+	if p.split {
+		cells, myCell = e.size, e.rank
+	}
+	chunk := l.chunkSize(p.longest, cells)
+	for from := 0; from < p.longest; from += chunk {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		out := l.next().data
+		if p.split {
+			for r, send := range p.sends {
+				if r != e.rank {
+					copy(out[r*chunk:], window(send, from, chunk))
+				}
+			}
+		} else if op.Kind != hal.Reduce && op.Kind != hal.Gather || op.Peer != e.rank {
+			copy(out, window(p.common, from, chunk))
+		}
+		if err := l.sync(ctx); err != nil {
+			return err
+		}
+		for r, s := range l.current() {
+			p.inputs[r] = s.data[myCell*chunk:][:len(window(p.recvs[r], from, chunk))]
+		}
+		p.inputs[e.rank] = window(p.sends[e.rank], from, chunk)
+		p.deliver(op, from)
+	}
+	return nil
+}
+
+// allReduce has each rank reduce its share of every stripe of the vector and pass the result on, so that it
+// reads each input once. One step carries the inputs of a stripe, where they need staging, and the results
+// of the stripe before: cell r of a slot is input for rank r, and its owner's own cell is its result.
+func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
+	e, inputs := l.e, l.e.parts.inputs
+	dst, src := op.Dst.Bytes(), op.Src.Bytes()
+	stream := len(dst) >= streamFrom && !same(dst, src)
+	share := (len(src) + e.size*line - 1) / (e.size * line) * line
+	cells, myCell := 1, 0
+	if v.missing {
+		cells, myCell = e.size, 1
+	}
+	chunk := min(share, l.chunkSize(len(src), cells))
+	stripe := chunk * e.size
+
+	// stageInputs puts the other ranks' shares of a stripe in the next slot.
+	stageInputs := func(from int) {
+		for r := range e.size {
+			if r != e.rank {
+				copy(l.next().data[r*chunk:], window(src, from+r*chunk, chunk))
+			}
+		}
+	}
+	if v.missing {
+		stageInputs(0)
+		if err := l.sync(ctx); err != nil {
+			return err
+		}
+	}
+	for from := 0; from < len(src); from += stripe {
+		mine := from + e.rank*chunk
+		own := window(src, mine, chunk)
+		if err := l.read(ctx, from == 0 && !v.missing); err != nil {
+			return err
+		}
+		for r, s := range l.current() {
+			if v.missing {
+				inputs[r] = s.data[e.rank*chunk:][:len(own)]
+			} else {
+				inputs[r] = window(l.sources[r], mine, len(own))
+			}
+		}
+		inputs[e.rank] = own
+		if len(own) > 0 {
+			result := l.next().data[myCell*e.rank*chunk:][:len(own)]
+			kernel.Reduce(op.DType, op.Reduce, result, inputs, e.size)
+			move(dst[mine:mine+len(own)], result, stream)
+		}
+		if err := e.host.endRead(ctx); err != nil {
+			return err
+		}
+
+		if v.missing {
+			stageInputs(from + stripe)
+		}
+		if err := l.sync(ctx); err != nil {
+			return err
+		}
+		for r, s := range l.current() {
+			if to := window(dst, from+r*chunk, chunk); r != e.rank && len(to) > 0 {
+				move(to, s.data[myCell*r*chunk:][:len(to)], stream)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,172 @@
+package engine
+
+import (
+	"context"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ccl/ccl/internal/kernel"
+	"github.com/ccl/ccl/internal/shm"
+)
+
+// bell wakes a sleeping rank. The sleeper says whom it awaits, looks once more for what it needs, and sleeps;
+// whoever provides something does so first and rings afterwards. So no wake-up is lost.
+type bell struct {
+	awaits *atomic.Uint32 // 0 while awake; otherwise anyone, or 1 + the awaited rank's place on the host
+	signal chan struct{}  // nil where ringers may be in other processes, and awaits is a futex
+}
+
+const anyone = math.MaxUint32
+
+// ring wakes the rank if it awaits from.
+func (b *bell) ring(from int) {
+	if awaits := b.awaits.Load(); awaits != 0 {
+		b.wakeIf(awaits == anyone || awaits == uint32(from)+1)
+	}
+}
+
+// wake wakes the rank whomever it awaits.
+func (b *bell) wake() { b.wakeIf(b.awaits.Load() != 0) }
+
+func (b *bell) wakeIf(wanted bool) {
+	switch {
+	case !wanted || b.awaits.Swap(0) == 0:
+	case b.signal == nil:
+		shm.Wake(b.awaits)
+	default:
+		select {
+		case b.signal <- struct{}{}:
+		default:
+		}
+	}
+}
+
+const (
+	spinPolls  = 256                    // polls of a word before the first yield
+	awakeLimit = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
+	napLimit   = 500 * time.Millisecond // how long it sleeps before it doubts the route to its peers
+)
+
+// waiter is how a rank passes the time: it spins, then yields its core, then sleeps.
+type waiter struct {
+	bell    *bell
+	crowded bool // the host has more ranks than cores, so spinning only delays the awaited one
+	gosched bool // what is awaited may come from a goroutine of this process
+	threads bool // or from another process
+	timer   *time.Timer
+
+	// A futex cannot wait for a context too, so the latest context is set up to ring the bell.
+	watched <-chan struct{}
+	unwatch func() bool
+	mu      sync.Mutex
+	closed  bool
+}
+
+var epoch = time.Now()
+
+// patience tracks one wait.
+type patience struct {
+	yields int
+	since  time.Duration
+}
+
+// yield gives way once. It returns false instead when it is time to sleep.
+func (w *waiter) yield(p *patience) bool {
+	switch p.yields++; {
+	case p.yields == 2:
+		p.since = time.Since(epoch)
+	case p.yields > 4 && time.Since(epoch)-p.since > awakeLimit:
+		return false
+	}
+	if w.gosched {
+		runtime.Gosched()
+	}
+	if w.threads {
+		shm.Yield()
+	}
+	return true
+}
+
+// until waits for the rank at place from on the host to store want in word.
+func (w *waiter) until(ctx context.Context, word *atomic.Uint32, want uint32, from int) error {
+	var p patience
+	for {
+		if !w.crowded {
+			for range spinPolls {
+				if word.Load() == want {
+					return nil
+				}
+				kernel.Pause()
+			}
+		}
+		if !w.yield(&p) {
+			break
+		}
+		if word.Load() == want {
+			return nil
+		}
+	}
+	defer w.bell.awaits.Store(0)
+	for {
+		w.bell.awaits.Store(uint32(from) + 1)
+		if word.Load() == want {
+			return nil
+		}
+		if _, err := w.sleep(ctx, uint32(from)+1); err != nil && word.Load() != want {
+			return err
+		}
+	}
+}
+
+// sleep blocks until the bell rings, ctx ends or napLimit passes. The caller has stored awaits in the bell.
+func (w *waiter) sleep(ctx context.Context, awaits uint32) (timedOut bool, err error) {
+	if w.bell.signal == nil {
+		w.watch(ctx)
+		if ctx.Err() == nil {
+			timedOut = shm.Sleep(w.bell.awaits, awaits, napLimit)
+		}
+		return timedOut, ctx.Err()
+	}
+	if w.timer == nil {
+		w.timer = time.NewTimer(napLimit)
+	}
+	w.timer.Reset(napLimit)
+	select {
+	case <-w.bell.signal:
+	case <-ctx.Done():
+	case <-w.timer.C:
+		timedOut = true
+	}
+	w.timer.Stop()
+	return timedOut, ctx.Err()
+}
+
+func (w *waiter) watch(ctx context.Context) {
+	if ctx.Done() == w.watched {
+		return
+	}
+	if w.unwatch != nil {
+		w.unwatch()
+	}
+	w.watched = ctx.Done()
+	w.unwatch = context.AfterFunc(ctx, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !w.closed {
+			w.bell.wake()
+		}
+	})
+}
+
+// close ends all use of the bell, whose memory is about to go.
+func (w *waiter) close() {
+	if w.unwatch != nil {
+		w.unwatch()
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+}

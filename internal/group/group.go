@@ -1,0 +1,98 @@
+// Package group gives backends the hal.Group of a communicator: its control plane, and engines among its ranks.
+package group
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/control"
+	"github.com/ccl/ccl/internal/engine"
+)
+
+// Group implements hal.Group. Its collective methods are for one goroutine at a time.
+type Group struct {
+	*control.Group
+	engines engine.Config
+	lost    func(rank int, why string)
+	hosts   []int
+	serial  uint64 // counts collective calls, which gives all ranks the same fresh number
+	parts   []*Group
+}
+
+// New wraps ctl. engines is the pattern for the engines that are opened, and lost hears of the ranks that
+// subgroups lose.
+func New(ctl *control.Group, engines engine.Config, lost func(rank int, why string)) *Group {
+	g := &Group{Group: ctl, engines: engines, lost: lost}
+	numbers := map[string]int{}
+	for _, m := range ctl.Members() {
+		if _, known := numbers[m.Host]; !known {
+			numbers[m.Host] = len(numbers)
+		}
+		g.hosts = append(g.hosts, numbers[m.Host])
+	}
+	return g
+}
+
+// Hosts implements hal.Group.
+func (g *Group) Hosts() []int { return g.hosts }
+
+// Engine opens a new engine among the ranks.
+func (g *Group) Engine(ctx context.Context) (*engine.Engine, error) {
+	g.serial++
+	cfg := g.engines
+	cfg.Channel = g.serial
+	return engine.New(ctx, g.Group, cfg)
+}
+
+// Host implements hal.Group.
+func (g *Group) Host(ctx context.Context) (hal.Conn, error) {
+	e, err := g.Engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// Divide returns the control plane of this rank's part, which the caller owns. All ranks call it,
+// those that join no part with nil.
+func (g *Group) Divide(ctx context.Context, ranks []int) (*control.Group, error) {
+	g.serial++
+	if ranks == nil {
+		return nil, nil
+	}
+	return g.Sub(ctx, g.serial<<32|uint64(ranks[0]), ranks)
+}
+
+// Subgroup implements hal.Group.
+func (g *Group) Subgroup(ctx context.Context, ranks []int) (hal.Group, error) {
+	if !slices.Contains(ranks, g.Rank()) {
+		return nil, fmt.Errorf("%w: rank %d is not in its own subgroup %v", hal.ErrInvalid, g.Rank(), ranks)
+	}
+	ctl, err := g.Divide(ctx, ranks)
+	if err != nil {
+		return nil, err
+	}
+	ranks = slices.Clone(ranks)
+	part := New(ctl, g.engines, func(rank int, why string) { g.lost(ranks[rank], why) })
+	ctl.Start(relay(part.lost))
+	g.parts = append(g.parts, part)
+	return part, nil
+}
+
+// Leave leaves the group and then its subgroups.
+func (g *Group) Leave(farewell []byte) {
+	g.Group.Leave(farewell)
+	for _, part := range g.parts {
+		part.Leave(nil)
+	}
+}
+
+// relay passes on a subgroup's losses. Everything else is told on the communicator's own control plane.
+type relay func(rank int, why string)
+
+func (r relay) Lost(rank int, why string) { r(rank, why) }
+func (relay) Status(int) []byte           { return nil }
+func (relay) Failed(int, control.Fault)   {}
+func (relay) Left(int, []byte)            {}

@@ -1,0 +1,46 @@
+//go:build !linux
+
+package shm
+
+import (
+	"errors"
+	"net"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// File is shared memory, which this system lacks: no File is ever made.
+type File struct{}
+
+// Create fails.
+func Create() (*File, error) { return nil, errors.ErrUnsupported }
+
+// Receive fails.
+func Receive(*net.UnixConn) (*File, error) { return nil, errors.ErrUnsupported }
+
+// Send fails.
+func (*File) Send(*net.UnixConn) error { return errors.ErrUnsupported }
+
+// Map fails.
+func (*File) Map(int64, int) ([]byte, error) { return nil, errors.ErrUnsupported }
+
+// Discard fails.
+func (*File) Discard(int64, int) error { return errors.ErrUnsupported }
+
+// Close does nothing.
+func (*File) Close() error { return nil }
+
+// Sleep is needed only with a File.
+func Sleep(*atomic.Uint32, uint32, time.Duration) bool { return false }
+
+// Wake is needed only with a File.
+func Wake(*atomic.Uint32) {}
+
+// Yield lets another goroutine run.
+func Yield() { runtime.Gosched() }
+
+// Cores returns nil: the cores are unknown.
+func Cores() []byte { return nil }
+
+func physicalMemory() uint64 { return assumedMemory }

@@ -1,0 +1,86 @@
+package ccl
+
+import (
+	"log/slog"
+	"strconv"
+	"time"
+
+	"github.com/ccl/ccl/internal/config"
+)
+
+// Option is a setting for [Run], [Init] or [Join]. It wins over the environment variable that it names, and an
+// empty string selects the default. A bad value is [ErrInvalid]. Derived communicators inherit the settings.
+type Option func(*config.Settings)
+
+func override(variable, value string) Option {
+	return func(s *config.Settings) { s.Override(variable, value) }
+}
+
+// WithBackend sets GOCCL_BACKEND: "fake", "nccl", "rccl", "mccl", "hccl", "gloo", or a name given to [Register].
+// The default is the first of the build's tagged backends that can run, and "fake" only if it has none.
+func WithBackend(name string) Option { return override("GOCCL_BACKEND", name) }
+
+// WithLibrary sets GOCCL_LIBRARY: the path of the vendor's library, or of a compatible one.
+func WithLibrary(path string) Option { return override("GOCCL_LIBRARY", path) }
+
+// WithDevice sets GOCCL_DEVICE: the device's ordinal. The default is the rank's number on its host.
+func WithDevice(ordinal int) Option { return override("GOCCL_DEVICE", strconv.Itoa(ordinal)) }
+
+// WithTimeout sets GOCCL_TIMEOUT: the limit on joining and on each call whose context has no deadline.
+// The default is 10 minutes, and 0 is none.
+func WithTimeout(d time.Duration) Option { return override("GOCCL_TIMEOUT", d.String()) }
+
+// WithHeartbeat sets GOCCL_HEARTBEAT: the silence after which a frozen or unreachable rank counts as dead.
+// The default is 30 seconds.
+func WithHeartbeat(d time.Duration) Option { return override("GOCCL_HEARTBEAT", d.String()) }
+
+// WithCheck sets GOCCL_CHECK: whether ranks compare each call before a vendor's library sees it, as they do by
+// default. Without it a mismatch may hang, as in the vendor's own API. The fake always compares.
+func WithCheck(on bool) Option { return override("GOCCL_CHECK", strconv.FormatBool(on)) }
+
+// WithTransport sets GOCCL_TRANSPORT: "auto" (shared memory within a host, TCP between hosts) or "tcp".
+func WithTransport(name string) Option { return override("GOCCL_TRANSPORT", name) }
+
+// WithSocketIfname sets GOCCL_SOCKET_IFNAME: the network interfaces to use, in NCCL's list grammar.
+// The default is the one that routes to rank 0.
+func WithSocketIfname(list string) Option { return override("GOCCL_SOCKET_IFNAME", list) }
+
+// WithAlgo sets GOCCL_ALGO, the algorithm of ccl's own engine:
+// "auto", "ordered", "ring", "halving-doubling", "tree" or "bcube".
+func WithAlgo(name string) Option { return override("GOCCL_ALGO", name) }
+
+// WithProduct sets GOCCL_PRODUCT: the product whose rules apply, in place of the detected one.
+// The fake then has only that product's calls, types and reductions. Package caps lists the products.
+func WithProduct(name string) Option { return override("GOCCL_PRODUCT", name) }
+
+// WithRelease sets GOCCL_RELEASE: the vendor's release whose rules apply, in place of the detected one.
+func WithRelease(release string) Option { return override("GOCCL_RELEASE", release) }
+
+// WithWorkload sets GOCCL_WORKLOAD: "inference", the default, or "training". Some modes serve only the first.
+func WithWorkload(name string) Option { return override("GOCCL_WORKLOAD", name) }
+
+// WithScope sets GOCCL_SCOPE, the reach of the job as the rules see it: "server", "supernode" or "cluster".
+// By default it follows from the ranks' hosts.
+func WithScope(name string) Option { return override("GOCCL_SCOPE", name) }
+
+// WithPolicy sets GOCCL_POLICY, which decides the verdicts that run: "strict" (up to [Composed]),
+// "vendor" (up to [Fallback], the default) or "portable" (all).
+func WithPolicy(name string) Option { return override("GOCCL_POLICY", name) }
+
+// WithToken sets GOCCL_TOKEN: a secret that each of ccl's connections must prove. A vendor's own are not covered.
+func WithToken(token string) Option { return override("GOCCL_TOKEN", token) }
+
+// WithEncrypt sets GOCCL_ENCRYPT: whether ccl's traffic between hosts uses TLS. It needs a token.
+func WithEncrypt(on bool) Option { return override("GOCCL_ENCRYPT", strconv.FormatBool(on)) }
+
+// WithTraceDir sets GOCCL_TRACE_DIR: the folder to which each rank writes its flight record on a failure.
+func WithTraceDir(path string) Option { return override("GOCCL_TRACE_DIR", path) }
+
+// WithMode sets HCCL_OP_EXPANSION_MODE, such as "AIV". Only Ascend products have modes.
+func WithMode(mode string) Option { return override("HCCL_OP_EXPANSION_MODE", mode) }
+
+// WithDeterministic sets HCCL_DETERMINISTIC. Only Ascend products read it.
+func WithDeterministic(on bool) Option { return override("HCCL_DETERMINISTIC", strconv.FormatBool(on)) }
+
+// WithLogger sets where warnings and debug messages go. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return func(s *config.Settings) { s.Logger = logger } }

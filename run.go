@@ -1,0 +1,122 @@
+package ccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+
+	"github.com/ccl/ccl/internal/comm"
+	"github.com/ccl/ccl/internal/control"
+)
+
+// maxRun is the most ranks that Run starts. Their memory grows with the square of their number.
+const maxRun = 4096
+
+// Run calls fn on n ranks, at most 4096, each a goroutine of this process with a device of its own,
+// and returns when all have. It closes their communicators, those split from them included.
+//
+// When a rank returns an error, panics or calls [runtime.Goexit], the others are released: their calls fail with
+// [ErrPeer] and their context ends. Run returns the first cause, not a peer's echo of it, and raises a panic again.
+func Run(ctx context.Context, n int, fn func(context.Context, *Comm) error, opts ...Option) error {
+	if n < 1 || n > maxRun {
+		return invalid("Run", fmt.Sprintf("cannot run %d ranks; the range is 1 to %d", n, maxRun))
+	}
+	if fn == nil {
+		return invalid("Run", "the function is nil")
+	}
+	plan, err := prepare(ctx, "Run", -1, opts)
+	if err != nil {
+		return err
+	}
+	configs := make([]control.Config, n)
+	for rank := range configs {
+		configs[rank] = plan.ControlConfig(rank, "")
+	}
+	groups, err := control.Local(configs)
+	if err != nil {
+		return newError("Run", plan.Backend.Name(), -1, err)
+	}
+
+	r := run{plan: plan, fn: fn, outer: ctx}
+	r.ctx, r.release = context.WithCancelCause(ctx)
+	defer r.release(nil)
+	var ranks sync.WaitGroup
+	for _, ctl := range groups {
+		ranks.Add(1)
+		go func() {
+			defer ranks.Done()
+			r.rank(ctl)
+		}()
+	}
+	ranks.Wait()
+	if r.panicked != nil {
+		panic(r.panicked)
+	}
+	return r.err
+}
+
+// run is one call of Run.
+type run struct {
+	plan       *comm.Plan
+	fn         func(context.Context, *Comm) error
+	outer, ctx context.Context
+	release    context.CancelCauseFunc
+
+	mu       sync.Mutex
+	err      error
+	echo     bool // err may only be a reaction to another rank's failure
+	panicked any
+}
+
+func (r *run) rank(ctl *control.Group) {
+	rank, backend := ctl.Rank(), r.plan.Backend.Name()
+	joining, cancel := comm.Limit(r.outer, r.plan.Settings.Timeout)
+	c, err := r.plan.Connect(joining, ctl, rank)
+	cancel()
+	if err != nil {
+		r.report(newError("Run", backend, rank, err))
+		r.release(&comm.Release{Rank: rank})
+		return
+	}
+
+	err = newError("Run", backend, rank, fmt.Errorf("%w: the rank's goroutine exited without returning", ErrAborted))
+	defer func() {
+		if value := recover(); value != nil {
+			r.notePanic(rank, value)
+		}
+		r.report(err)
+		if closing := c.CloseAll(); closing != nil && err == nil {
+			r.report(newError("Close", backend, rank, closing))
+		}
+		if err != nil {
+			r.release(&comm.Release{Rank: rank})
+		}
+	}()
+	err = r.fn(r.ctx, &Comm{c})
+}
+
+func (r *run) report(err error) {
+	if err == nil {
+		return
+	}
+	var release *comm.Release
+	echo := errors.Is(err, ErrPeer) || errors.As(err, &release) ||
+		errors.Is(err, context.Canceled) && errors.As(context.Cause(r.ctx), &release) && !errors.As(err, new(*Error))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err == nil || r.echo && !echo {
+		r.err, r.echo = err, echo
+	}
+}
+
+func (r *run) notePanic(rank int, value any) {
+	// The panic keeps its value, so the stack on which it began has to be told separately.
+	r.plan.Settings.Logger.Error("ccl: a rank panicked", "rank", rank, "panic", value, "stack", string(debug.Stack()))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.panicked == nil {
+		r.panicked = value
+	}
+}
