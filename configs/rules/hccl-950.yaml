@@ -31,10 +31,9 @@ accepts:
     reason: On the Ascend 950, ReduceScatterV has neither uint64 nor float64.
     source: api
 
-modes:
+modes: # the first is the default
   - name: AICPU_TS
     aliases: [AI_CPU]
-    default: true
     source: guide
   - name: AICPU_CacheDisable
     source: guide

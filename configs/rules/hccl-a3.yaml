@@ -51,9 +51,8 @@ accepts:
     reason: The 8.1 table lists AlltoAllVC and wins, though the 8.1 header lacks it; ccl composes it if the library has no such function.
     source: table
 
-modes:
+modes: # the first is the default
   - name: AI_CPU
-    default: true
     source: table
     rules: &aicpu
       - for: {calls: [allreduce, reduce, reducescatter]}

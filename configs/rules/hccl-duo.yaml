@@ -44,9 +44,8 @@ accepts:
     reason: On the Atlas 300I Duo, AlltoAll and the V forms take at most 4 NPUs (two cards).
     source: api
 
-modes:
+modes: # the first is the default
   - name: HOST
-    default: true
     source: table
   - name: AI_CPU
     source: table

@@ -127,7 +127,7 @@ func checkToggle(v *Variable, value string) *remark {
 func checkBackend(v *Variable, value string) *remark {
 	r := v.word(value, v.Values.names)
 	if r != nil {
-		r.text += " (nor can a backend that the program registers be known here)"
+		r.text += "; ignore this if your program registers it"
 	}
 	return r
 }

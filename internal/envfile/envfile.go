@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"runtime"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -54,6 +53,9 @@ func isDotenv(text string) bool {
 // lines parses each line alone, so that another program's PASSWORD=it's(secret neither fails nor hides what follows.
 func (w *walker) lines(text string) error {
 	for i, line := range strings.Split(text, "\n") {
+		if !strings.Contains(line, "=") {
+			continue
+		}
 		w.skipped = i
 		err := w.script(line)
 		if err == nil {
@@ -76,7 +78,7 @@ func (w *walker) rest(text string, index int) error {
 }
 
 func (w *walker) script(text string) error {
-	file, err := w.parser.Parse(shallowReader{strings.NewReader(text)}, "")
+	file, err := w.parser.Parse(strings.NewReader(text), "")
 	var bad syntax.ParseError
 	if errors.As(err, &bad) {
 		return fmt.Errorf("line %d: not valid shell: %s", w.line(bad.Pos), bad.Text)
@@ -87,15 +89,4 @@ func (w *walker) script(text string) error {
 	w.text = text
 	w.walk(file)
 	return nil
-}
-
-// shallowReader fails when the parser that reads from it has recursed too far, as it has no such limit of its own.
-type shallowReader struct{ io.Reader }
-
-func (r shallowReader) Read(p []byte) (int, error) {
-	const frames = 2000
-	if runtime.Callers(frames, make([]uintptr, 1)) > 0 {
-		return 0, errors.New("commands are nested too deeply")
-	}
-	return r.Reader.Read(p)
 }

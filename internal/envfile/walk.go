@@ -109,7 +109,7 @@ func (w *walker) uncut(a *syntax.Assign, value string) string {
 		return value
 	}
 	// In a .env file, one plain word after a value is part of it (8 MB). More, or a path, is taken for a command.
-	spaced := w.dotenv && len(strings.Fields(rest)) == 2 && !strings.ContainsAny(rest, "=;&|<>/.") && w.checker.Fits(name, value)
+	spaced := w.dotenv && len(strings.Fields(rest)) == 2 && !strings.ContainsAny(rest, "=;&|<>()/.") && w.checker.Fits(name, value)
 	if !spaced && !w.checker.Fits(name, meant) {
 		return value
 	}

@@ -87,7 +87,7 @@ func (p *Profile) modes() []*mode {
 func (p *Profile) findMode(name string) (*mode, error) {
 	same := func(s string) bool { return data.SameName(s, name) }
 	for _, m := range p.modes() {
-		if name == "" && m.Default || same(m.Name) || slices.ContainsFunc(m.Aliases, same) {
+		if name == "" || same(m.Name) || slices.ContainsFunc(m.Aliases, same) {
 			return m, nil
 		}
 	}
@@ -101,7 +101,7 @@ func (p *Profile) findMode(name string) (*mode, error) {
 		hal.ErrInvalid, name, p.Target.Product, p.Library(), strings.Join(p.Modes(), ", "))
 }
 
-// Modes lists the modes of this product and release. Most products have none.
+// Modes lists the modes of this product and release, the default first. Most products have none.
 func (p *Profile) Modes() []string {
 	var names []string
 	for _, m := range p.modes() {

@@ -43,7 +43,6 @@ type mode struct {
 	reach       `yaml:",inline"`
 	Name        string   `yaml:"name"`
 	Aliases     []string `yaml:"aliases"`
-	Default     bool     `yaml:"default"`
 	Discouraged bool     `yaml:"discouraged"`
 	Source      string   `yaml:"source"`
 	Rules       []rule   `yaml:"rules"`
@@ -90,19 +89,12 @@ func (b *rulebook) prepare(name string) error {
 			errs = append(errs, fmt.Errorf("rule %q: only a mode's rules may depend on size or in_place", r.Reason))
 		}
 	}
-	defaults := 0
 	for i := range b.Modes {
 		m := &b.Modes[i]
-		if m.Default {
-			defaults++
-		}
-		if m.Name == "" || m.Default && (m.Products != nil || m.Since != "" || m.Before != "") {
-			errs = append(errs, errors.New("a mode needs a name, and the default mode must hold everywhere"))
+		if m.Name == "" || i == 0 && (m.Products != nil || m.Since != "" || m.Before != "") {
+			errs = append(errs, errors.New("a mode needs a name, and the first, which is the default, must hold everywhere"))
 		}
 		errs = append(errs, b.checkReach(m.reach, products), b.cite(&m.Source), b.prepareRules(m.Rules, products))
-	}
-	if len(b.Modes) > 0 && defaults != 1 {
-		errs = append(errs, errors.New("exactly one mode must be the default"))
 	}
 	return errors.Join(errs...)
 }

@@ -1,0 +1,148 @@
+package envfile
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// brief returns the line, severity and name of each finding.
+func brief(t *testing.T, text string) string {
+	t.Helper()
+	findings, err := Check(strings.NewReader(text))
+	require.NoError(t, err, text)
+	var lines []string
+	for _, f := range findings {
+		lines = append(lines, fmt.Sprintf("%d %s %s", f.Line, f.Severity, f.Name))
+	}
+	return strings.Join(lines, "; ")
+}
+
+func TestCleanFiles(t *testing.T) {
+	for _, text := range []string{
+		"",
+		"# NCCL_DEBUG=LOUD",
+		`export NCCL_DEBUG="IN"'F'\O # why`,
+		`NCCL_DEBUG=$'\x49NFO'`,
+		"export NCCL_DEBUG=IN\\\nFO",
+		`NCCL_DEBUG=""`,
+		"NCCL_DEBUG=  # later",
+		"NCCL_DEBUG=INFO ./train",
+		"NCCL_DEBUG=INFO python train.py",
+		"export NCCL_SOCKET_IFNAME=eth0;./train",
+		"export NCCL_SOCKET_IFNAME==eth0 NCCL_DEBUG_SUBSYS=^INIT NCCL_ALGO",
+		`export HCCL_ALGO="level0:NA;level1:ring" MCCL_RINGS='0 1|1 0'`,
+		"echo NCCL_DEBUG=LOUD; echo -e NCCL_DEBUG=LOUD; mpirun -x",
+		"cat <<EOF\nNCCL_DEBUG=LOUD\nEOF",
+		"export PATH=$(rm x):$PATH",
+		"KEY=\"a\nNCCL_DEBUG=LOUD\nb=\"",
+		"HCCL_OP_EXPANSION_MODE=AIV ./infer\nHCCL_DETERMINISTIC=true ./train\nwait",
+		"export HCCL_DETERMINISTIC=true\nunset HCCL_DETERMINISTIC\nexport HCCL_OP_EXPANSION_MODE=AIV",
+		"if x; then HCCL_OP_EXPANSION_MODE=AIV; else HCCL_DETERMINISTIC=true; fi",
+		"case $1 in a) HCCL_IF_IP=::1; MCCL_MIN_NRINGS=1;; b) HCCL_SOCKET_IFNAME=eth; MCCL_MIN_NCHANNELS=1;; esac",
+		"if x; then HCCL_INTRA_PCIE_ENABLE=0; fi; HCCL_INTRA_ROCE_ENABLE=0; HCCL_INTRA_PCIE_ENABLE=1",
+	} {
+		assert.Empty(t, brief(t, text), text)
+	}
+}
+
+func TestWaysToSetAVariable(t *testing.T) {
+	for _, form := range []string{
+		"%s=%s", "  export\t%s='%s'", `export A=1 %s="%s"`, `export "%s=%s"`, "declare -x %s=%s", "f() { local %s=%s; }",
+		"A=1 %s=%s ./train", "[ -n x ] && export %s=%s", "( %s=%s; run )", "x=$(%s=%s run)", "while x; do %s=%s; done",
+		"if a; then b; elif c; then %s=%s; fi", "env -i %s=%s run", "sudo %s=%s run", "srun /usr/bin/env %s=%s run",
+		"setenv %s %s", "mpirun -np 2 -x %s=%s run", "mpiexec -genv %s %s run", "mpiexec -env %s=%s run",
+		"docker run -e %s=%s image", "docker run --env=%s=%s", "srun --export=ALL,%s=%s,A=$b run",
+	} {
+		assert.Equal(t, "2 error NCCL_DEBUG", brief(t, "#!/bin/bash\n"+fmt.Sprintf(form, "NCCL_DEBUG", "LOUD")), form)
+		assert.Empty(t, brief(t, fmt.Sprintf(form, "NCCL_DEBUG", "INFO")), form)
+	}
+}
+
+func TestExpansionsAreNotChecked(t *testing.T) {
+	for _, text := range []string{
+		"NCCL_DEBUG=$LEVEL", `export NCCL_DEBUG="${LEVEL:-LOUD}"`, "NCCL_DEBUG=`level`", "NCCL_DEBUG=$((1+1))", "NCCL_DEBUG=~/x",
+		"NCCL_DEBUG+=x", ": ${NCCL_DEBUG:=INFO}", "for NCCL_DEBUG in a b; do run; done", `mpirun -x "NCCL_DEBUG=$L" run`,
+	} {
+		assert.Equal(t, "1 not checked NCCL_DEBUG", brief(t, text), text)
+	}
+	assert.Equal(t, "1 error NCCL_DEBUG", brief(t, "NCCL_DEBUG='$LEVEL'"))
+}
+
+func TestFindings(t *testing.T) {
+	for text, want := range map[string]string{
+		"NCCL_DEBUG=LOUD\nNCCL_DEBUG=INFO":                              "1 error NCCL_DEBUG",
+		"\nexport NCCL_DEBGU=$X":                                        "2 warning NCCL_DEBGU",
+		"A=it's\nB=x(y\nNCCL_DEBUG=LOUD\nC=it's":                        "3 error NCCL_DEBUG",
+		"A=1\nKEY=\"a\nb=\"\nNCCL_DEBUG=LOUD":                           "4 error NCCL_DEBUG",
+		"MCCL_BUFFSIZE=8 MB":                                            "1 warning MCCL_BUFFSIZE; 1 error MCCL_BUFFSIZE",
+		"MCCL_IB_HCA=<your NICs>":                                       "1 error MCCL_IB_HCA",
+		"NCCL_DEBUG = INFO":                                             "1 warning NCCL_DEBUG",
+		"NCCL_DEBUG = 'LOUD'":                                           "1 warning NCCL_DEBUG; 1 error NCCL_DEBUG",
+		"NCCL_DEBUG: INFO":                                              "1 error NCCL_DEBUG",
+		"export NCCL_DEBUG = INFO":                                      "1 error NCCL_DEBUG",
+		"export NCCL_DEBUG= INFO":                                       "1 error NCCL_DEBUG",
+		"export NCCL_DEBUG=“INFO”":                                      "1 error NCCL_DEBUG",
+		"HCCL_ALGO=level0:NA;level1:ring":                               "1 warning HCCL_ALGO",
+		"export HCCL_ALGO=level0:NA;level1:ring":                        "1 error HCCL_ALGO",
+		"export MCCL_RINGS=0 1|1 0":                                     "1 error MCCL_RINGS",
+		"export MCCL_IB_HCA=mlx5_0, mlx5_1":                             "1 warning MCCL_IB_HCA",
+		"export MCCL_MAX_NCHANNELS=4\nMCCL_MIN_NCHANNELS=8 ./train":     "2 warning MCCL_MIN_NCHANNELS",
+		"MCCL_MAX_NCHANNELS=4\nif x; then\nMCCL_MIN_NCHANNELS=8\nfi":    "3 warning MCCL_MIN_NCHANNELS",
+		"export MCCL_MAX_NRINGS=4\nexport MCCL_MAX_NCHANNELS=$CHANNELS": "1 warning MCCL_MAX_NRINGS; 2 not checked MCCL_MAX_NCHANNELS",
+	} {
+		assert.Equal(t, want, brief(t, text), text)
+	}
+	assert.Equal(t, "300001 error NCCL_DEBUG", brief(t, strings.Repeat("\n", 300000)+"export NCCL_DEBUG=LOUD"))
+}
+
+func TestEncodings(t *testing.T) {
+	const text = "export MCCL_CROSS_NIC=3\n# note\nexport MCCL_DEBUG=INFO \\\n  MCCL_BUFFSIZE=8M\n"
+	var little, big []byte
+	for _, u := range utf16.Encode([]rune("\ufeff" + text)) {
+		little, big = append(little, byte(u), byte(u>>8)), append(big, byte(u>>8), byte(u))
+	}
+	for _, variant := range []string{
+		text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"),
+		strings.Replace(text, "note", "\xcd\xf8\xbf\xa8", 1), string(little), string(big),
+	} {
+		assert.Equal(t, "1 error MCCL_CROSS_NIC; 4 error MCCL_BUFFSIZE", brief(t, variant), "%q", variant)
+	}
+}
+
+func TestNothingIsExecuted(t *testing.T) {
+	mark := filepath.ToSlash(filepath.Join(t.TempDir(), "mark"))
+	assert.Equal(t, "2 not checked NCCL_DEBUG", brief(t, fmt.Sprintf("echo >'%s'\nNCCL_DEBUG=$(touch '%[1]s')", mark)))
+	_, err := os.Stat(mark)
+	assert.ErrorIs(t, err, os.ErrNotExist)
+}
+
+type endless struct{ read int }
+
+func (e *endless) Read(p []byte) (int, error) {
+	e.read += len(p)
+	return len(p), nil
+}
+
+func TestRefusals(t *testing.T) {
+	for text, want := range map[string]string{
+		"A=1\nNCCL_DEBUG=\"INFO\nB=2": "line 2: not valid shell",
+		"run\nif x; then":             "line 2: not valid shell",
+		"\x7fELF\x00":                 "not a text file",
+		strings.Repeat("( ", 400000):  "nesting",
+	} {
+		_, err := Check(strings.NewReader(text))
+		assert.ErrorContains(t, err, want)
+	}
+	assert.Empty(t, brief(t, strings.Repeat("#", MaxSize)))
+	var source endless
+	_, err := Check(&source)
+	assert.ErrorContains(t, err, "limit of 1 MiB")
+	assert.Equal(t, MaxSize+1, source.read)
+}
