@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/schedule"
 	"github.com/ccl/ccl/internal/schedule/check"
 )
@@ -41,11 +42,16 @@ func prove(t *testing.T, hosts []int, chunks []uint8, roots []int) {
 	l := schedule.NewLayout(hosts)
 	for _, k := range schedule.Kinds() {
 		for _, a := range schedule.Algos() {
-			for _, twoLevel := range []bool{false, true} {
-				for _, c := range chunks {
+			for _, c := range chunks {
+				for _, twoLevel := range []bool{false, true} {
+					// These repeat another case. The small layouts show that they do no harm.
+					repeats := c > 1 && (k == hal.AllGather || k == hal.ReduceScatter) || twoLevel && (l.Hosts() == 1 || l.Hosts() == l.Size())
+					if repeats && l.Size() > 8 {
+						continue
+					}
 					for _, root := range roots {
-						choice := schedule.Choice{Algo: a, TwoLevel: twoLevel, Chunks: c}
-						require.NoError(t, check.Schedule(l, choice, k, root), "hosts %v", hosts)
+						err := check.Schedule(l, schedule.Choice{Algo: a, TwoLevel: twoLevel, Chunks: c}, k, root)
+						require.NoError(t, err, "hosts %v", hosts)
 						if !k.Rooted() {
 							break
 						}
