@@ -1,0 +1,13 @@
+//go:build nccl && cgo && !nonvml
+
+package nccl
+
+import (
+	"github.com/ccl/ccl/backends/nccl/internal/gpus"
+	"github.com/ccl/ccl/internal/topo"
+)
+
+func init() {
+	m := gpus.System()
+	watch, explain, topo.NVML = m.Watch, m.Explain, m.Topology
+}

@@ -1,0 +1,101 @@
+package topo
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// PCI classes, as sysfs starts them.
+const (
+	display     = "0x03"
+	coprocessor = "0x0b40"
+	accelerator = "0x12"
+)
+
+var vendors = map[string]struct {
+	name, backend string
+	classes       []string
+}{
+	"0x10de": {"NVIDIA", "nccl", []string{display}},
+	"0x1002": {"AMD", "rccl", []string{display, accelerator}},
+	"0x9999": {"MetaX", "mccl", []string{display, coprocessor, accelerator}},
+	"0x19e5": {"Huawei", "hccl", []string{accelerator}}, // its display devices are management controllers
+}
+
+// Sysfs reads the PCI tree from the sysfs mounted at root. A machine without PCI has no devices.
+func Sysfs(root string) (*Topology, error) {
+	folder := filepath.Join(root, "bus/pci/devices")
+	entries, err := os.ReadDir(folder)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	t := &Topology{Source: "sysfs", Devices: []Device{}, Links: [][]Link{}}
+	var paths [][]string
+	for _, entry := range entries {
+		dir := filepath.Join(folder, entry.Name())
+		read := func(name string) string {
+			text, _ := os.ReadFile(filepath.Join(dir, name)) // what a kernel or container leaves out is unknown
+			return strings.TrimSpace(string(text))
+		}
+		vendor, class := vendors[read("vendor")], read("class")
+		if !slices.ContainsFunc(vendor.classes, func(c string) bool { return strings.HasPrefix(class, c) }) {
+			continue
+		}
+		node, err := strconv.Atoi(read("numa_node"))
+		if err != nil {
+			node = -1
+		}
+		t.Devices = append(t.Devices, Device{
+			Name: vendor.name + " device " + read("device"), Backend: vendor.backend, BusID: entry.Name(),
+			NUMA: node, CPUs: read("local_cpulist"),
+		})
+		paths = append(paths, pciPath(dir))
+	}
+	for i, a := range t.Devices {
+		row := make([]Link, len(t.Devices))
+		for j, b := range t.Devices {
+			row[j] = distance(paths[i], paths[j], a.NUMA == b.NUMA)
+		}
+		row[i] = Self
+		t.Links = append(t.Links, row)
+	}
+	return t, nil
+}
+
+// pciPath lists the host bridge, the bridges below it and the device itself, or nothing if the tree is hidden.
+func pciPath(link string) []string {
+	target, _ := os.Readlink(link)
+	parts := strings.Split(filepath.ToSlash(target), "/")
+	for i, part := range slices.Backward(parts) {
+		if strings.HasPrefix(part, "pci") && strings.Contains(part, ":") {
+			return parts[i:]
+		}
+	}
+	return nil
+}
+
+func distance(a, b []string, sameNode bool) Link {
+	if a == nil || b == nil {
+		return Unknown
+	}
+	shared := 0
+	for shared < min(len(a), len(b)) && a[shared] == b[shared] {
+		shared++
+	}
+	switch {
+	case shared == 0 && sameNode:
+		return Node
+	case shared == 0:
+		return System
+	case shared == 1:
+		return HostBridge
+	case max(len(a), len(b))-shared <= 2: // below a switch's upstream port come one downstream port and the device
+		return Switch
+	}
+	return Switches
+}
