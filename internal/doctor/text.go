@@ -1,0 +1,70 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// WriteText prints the report for a person.
+func (r *Report) WriteText(out io.Writer) error {
+	var text strings.Builder
+	field := func(label, value string) {
+		if value != "" {
+			fmt.Fprintf(&text, "  %-10s %s\n", label, printable(value))
+		}
+	}
+	text.WriteString("build\n")
+	field("go", r.Go+" "+r.Platform)
+	field("tags off", strings.Join(r.NotBuilt, ", "))
+	field("launcher", r.Launcher)
+	for _, b := range r.Backends {
+		state := "usable"
+		if b.Name == r.Selected {
+			state = "usable, selected"
+		} else if !b.Usable {
+			state = "cannot run"
+		}
+		fmt.Fprintf(&text, "\n%s: %s\n", printable(b.Name), state)
+		if field("library", b.Library); b.Library != "" {
+			field("version", cmp.Or(b.Version, "unknown"))
+		}
+		if b.Product != "" {
+			field("product", strings.TrimSuffix(b.Product+", release "+b.Release, ", release "))
+		}
+		for _, d := range b.Devices {
+			field("device "+strconv.Itoa(d.Ordinal), strings.TrimSpace(d.Name+"  "+d.BusID))
+		}
+		if r.Selected != "" || !r.mentions(b.Name) {
+			field("why", b.Error)
+		}
+	}
+	for _, p := range r.Problems {
+		fmt.Fprintf(&text, "\n%s: %s: %s\n  to do: %s\n", p.Severity, printable(p.Subject), printable(p.Text), printable(p.Fix))
+	}
+	if r.Healthy() {
+		text.WriteString("\nNo problems found.\n")
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}
+
+func (r *Report) mentions(subject string) bool {
+	for _, p := range r.Problems {
+		if p.Subject == subject {
+			return true
+		}
+	}
+	return false
+}
+
+// printable quotes text that would otherwise steer the terminal. Much of a report comes from the environment.
+func printable(text string) string {
+	if strings.ContainsFunc(text, unicode.IsControl) {
+		return strconv.Quote(text)
+	}
+	return text
+}
