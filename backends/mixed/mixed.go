@@ -16,7 +16,7 @@ import (
 )
 
 // chunkBytes is how much of a call's vector is at one step of the pipeline at a time.
-const chunkBytes = 4 << 20
+var chunkBytes = 4 << 20
 
 // New returns the backend of a communicator in which rank i uses the backend names[i], and this rank uses own.
 // policy is a value of GOCCL_POLICY. The Config.Device given to Open is one of own's, or nil if it has none.

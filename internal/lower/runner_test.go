@@ -1,0 +1,210 @@
+package lower
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl/caps"
+	"github.com/ccl/ccl/hal"
+)
+
+// idle is rank 0 of two, with a library and a device that do nothing. Its peer has the same terms, after edit.
+type idle struct {
+	hal.Group
+	hal.Device
+	product string
+	hosts   []int
+	edit    func(*Terms)
+}
+
+func (*idle) Rank() int      { return 0 }
+func (*idle) Size() int      { return 2 }
+func (i *idle) Hosts() []int { return i.hosts }
+
+func (i *idle) Exchange(_ context.Context, mine []byte) ([][]byte, error) {
+	var t Terms
+	if err := json.Unmarshal(mine, &t); err != nil {
+		return nil, err
+	}
+	if i.edit != nil {
+		i.edit(&t)
+	}
+	theirs, err := json.Marshal(t)
+	return [][]byte{mine, theirs}, err
+}
+
+func (i *idle) Features() hal.Features                                         { return hal.Features{Product: i.product, Streams: true} }
+func (*idle) Has(hal.Kind, hal.DType, hal.ReduceOp) bool                       { return true }
+func (*idle) Submit(context.Context, hal.Stream, []hal.Op) (hal.Ticket, error) { return 0, nil }
+func (*idle) Wait(context.Context, hal.Ticket) error                           { return nil }
+func (*idle) Close() error                                                     { return nil }
+func (*idle) Alloc(int) (uintptr, error)                                       { return 1 << 30, nil }
+func (*idle) Free(uintptr) error                                               { return nil }
+func (*idle) AllocPinned(size int) ([]byte, error)                             { return make([]byte, size), nil }
+func (*idle) FreePinned([]byte) error                                          { return nil }
+func (*idle) NewStream() (hal.Stream, error)                                   { return 1, nil }
+func (*idle) Copy(hal.Stream, hal.Mem, hal.Mem) error                          { return nil }
+func (*idle) Sync(context.Context, hal.Stream) error                           { return nil }
+
+func (i *idle) open(s hal.Settings, policy string) (*Runner, error) {
+	if s.Logger == nil {
+		s.Logger = slog.New(slog.DiscardHandler)
+	}
+	return New(context.Background(), Config{Conn: i, Device: i, Group: i, Settings: s, Policy: policy})
+}
+
+func deviceMem(n, size int) hal.Mem { return hal.Mem{Addr: uintptr(n) << 20, Size: size} }
+
+func allReduce(t hal.DType, r hal.ReduceOp) []hal.Op {
+	return []hal.Op{{Kind: hal.AllReduce, DType: t, Reduce: r, Count: 8, Dst: deviceMem(1, 8*t.Size()), Src: deviceMem(2, 8*t.Size())}}
+}
+
+func TestWarmCallsAllocateNothing(t *testing.T) {
+	host := func(size int) hal.Mem { return hal.HostMem(make([]byte, size)) }
+	for _, product := range []string{"nvidia", "atlas-300i-duo", "atlas-a2"} {
+		r, err := (&idle{product: product}).open(hal.Settings{}, "portable")
+		require.NoError(t, err)
+		for _, ops := range [][]hal.Op{
+			allReduce(hal.Float32, hal.Sum), allReduce(hal.Float16, hal.Avg), allReduce(hal.Uint16, hal.Max),
+			{{Kind: hal.AllReduce, DType: hal.Float32, Reduce: hal.Avg, Count: 8, Dst: host(32), Src: host(32)}},
+			{{Kind: hal.Gather, DType: hal.Int16, Count: 8, Dst: host(32), Src: deviceMem(1, 16)}},
+			{{Kind: hal.AllToAllV, DType: hal.Int32, Dst: host(8), Src: host(8), DstCounts: []int{1, 1}, SrcCounts: []int{1, 1}}},
+			{{Kind: hal.Barrier}},
+		} {
+			allocs := testing.AllocsPerRun(10, func() {
+				if _, err = r.Check(ops, Use{}); err == nil {
+					err = r.Do(context.Background(), ops, Use{})
+				}
+			})
+			require.NoError(t, err)
+			assert.Zero(t, allocs, "%s on %s", describe(&ops[0]), product)
+		}
+		ops := allReduce(hal.Float32, hal.Sum)
+		assert.Zero(t, testing.AllocsPerRun(10, func() { _, err = r.Enqueue(context.Background(), 7, ops, Use{Enqueue: true}) }))
+		require.NoError(t, err)
+	}
+}
+
+func BenchmarkCheckAndEnqueue(b *testing.B) {
+	r, err := (&idle{product: "nvidia"}).open(hal.Settings{}, "")
+	require.NoError(b, err)
+	ops, use := allReduce(hal.Float32, hal.Sum), Use{Enqueue: true}
+	b.ReportAllocs()
+	for b.Loop() && err == nil {
+		if _, err = r.Check(ops, use); err == nil {
+			_, err = r.Enqueue(context.Background(), 0, ops, use)
+		}
+	}
+	require.NoError(b, err)
+}
+
+// traced notes the calls that put work on a stream.
+type traced struct {
+	idle
+	calls []string
+}
+
+func (t *traced) Submit(_ context.Context, s hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	t.calls = append(t.calls, fmt.Sprintf("%d ops on %d", len(ops), s))
+	return 0, nil
+}
+
+func (t *traced) Copy(s hal.Stream, _, _ hal.Mem) error {
+	t.calls = append(t.calls, fmt.Sprint("copy on ", s))
+	return nil
+}
+
+func TestCallsOnTwoStreamsTakeTurnsWithTheScratch(t *testing.T) {
+	d := &traced{}
+	r, err := New(t.Context(), Config{Conn: d, Device: d, Group: d})
+	require.NoError(t, err)
+	all, counts := deviceMem(1, 2), []int{1, 1}
+	for i, op := range []hal.Op{
+		{Kind: hal.ReduceScatterV, DType: hal.Int8, Reduce: hal.Sum, Count: 2, Dst: all.Slice(0, 1), Src: all, SrcCounts: counts},
+		{Kind: hal.AllGatherV, DType: hal.Int8, Count: 2, Dst: all, Src: all.Slice(0, 1), DstCounts: counts},
+	} {
+		_, err := r.Enqueue(t.Context(), hal.Stream(7+i), []hal.Op{op}, Use{Enqueue: true})
+		require.NoError(t, err)
+	}
+	// The empty batches put the copy out of the scratch before the copy into it.
+	assert.Equal(t, []string{"1 ops on 7", "copy on 7", "0 ops on 7", "0 ops on 8", "copy on 8", "1 ops on 8"}, d.calls)
+}
+
+func TestEnqueueRefusesWhatNeedsTheHost(t *testing.T) {
+	r, err := (&idle{product: "atlas-a2"}).open(hal.Settings{}, "portable")
+	require.NoError(t, err)
+	for _, ops := range [][]hal.Op{allReduce(hal.Float32, hal.Avg), allReduce(hal.Float64, hal.Sum)} {
+		_, err = r.Check(ops, Use{Enqueue: true})
+		require.ErrorIs(t, err, hal.ErrUnsupported)
+		assert.ErrorContains(t, err, "use Do or Start")
+	}
+}
+
+func TestTrainingIsJudgedApart(t *testing.T) {
+	r, err := (&idle{product: "atlas-a2"}).open(hal.Settings{Mode: "AIV"}, "strict")
+	require.NoError(t, err)
+	ops := allReduce(hal.Float32, hal.Sum)
+	for range 2 {
+		verdict, err := r.Check(ops, Use{})
+		require.NoError(t, err)
+		assert.Equal(t, caps.Native, verdict)
+		verdict, err = r.Check(ops, Use{Training: true})
+		require.ErrorIs(t, err, hal.ErrUnsupported)
+		assert.Equal(t, caps.Fallback, verdict)
+	}
+}
+
+func TestEachSurpriseIsLoggedOnce(t *testing.T) {
+	var log bytes.Buffer
+	r, err := (&idle{product: "atlas-a2"}).open(hal.Settings{Mode: "AIV", Logger: slog.New(slog.NewTextHandler(&log, nil))}, "portable")
+	require.NoError(t, err)
+	for range 3 {
+		for _, ops := range [][]hal.Op{allReduce(hal.Float32, hal.Sum), allReduce(hal.Float32, hal.Prod), allReduce(hal.Float64, hal.Sum)} {
+			require.NoError(t, r.Do(t.Context(), ops, Use{}))
+		}
+	}
+	lines := strings.Split(strings.TrimSpace(log.String()), "\n")
+	require.Len(t, lines, 2)
+	assert.Contains(t, lines[0], `outside the chosen mode" call="allreduce of float32 with prod"`)
+	assert.Contains(t, lines[1], `computed on the host" call="allreduce of float64 with sum"`)
+}
+
+func TestRanksAgreeOnTerms(t *testing.T) {
+	for what, edit := range map[string]func(*Terms){
+		"product":        func(t *Terms) { t.Target.Product = "atlas-a3" },
+		"release":        func(t *Terms) { t.Target.Release = "9.2" },
+		"expansion mode": func(t *Terms) { t.Target.Mode = "AIV" },
+		"deterministic":  func(t *Terms) { t.Target.Deterministic = true },
+		"policy":         func(t *Terms) { t.Policy = "strict" },
+	} {
+		_, err := (&idle{product: "atlas-a2", edit: edit}).open(hal.Settings{}, "")
+		require.ErrorIs(t, err, hal.ErrMismatch)
+		assert.ErrorContains(t, err, what)
+	}
+}
+
+func TestACallThatOneRankLacksIsComposedOnAll(t *testing.T) {
+	i := callIndex(hal.AllReduce, hal.Float32, hal.Avg)
+	r, err := (&idle{edit: func(t *Terms) { t.Offers[i/8] &^= 1 << (i % 8) }}).open(hal.Settings{}, "")
+	require.NoError(t, err)
+	verdict, err := r.Check(allReduce(hal.Float32, hal.Avg), Use{})
+	require.NoError(t, err)
+	assert.Equal(t, caps.Composed, verdict)
+}
+
+func TestScopeIsDetectedUnlessSet(t *testing.T) {
+	scope := func(set string, hosts ...int) string {
+		return Target("atlas-a3", "", hal.Settings{Scope: set}, &idle{hosts: hosts}).Scope
+	}
+	assert.Equal(t, "server", scope("", 0, 0))
+	assert.Equal(t, "cluster", scope("", 0, 1))
+	assert.Equal(t, "supernode", scope("supernode", 0, 1))
+}
