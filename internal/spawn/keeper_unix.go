@@ -3,18 +3,16 @@
 package spawn
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"os/signal"
-	"strconv"
 	"syscall"
 	"time"
 )
 
-// keeperName is the keeper's argument 0. The others are ranks, label, grace, the program's path and its arguments.
+// keeperName is the keeper's argument 0. The others are the Job, the program's path and its arguments.
 const keeperName = "ccl-keeper"
 
 // lifeline is the keeper's descriptor of a pipe that nobody writes to. It ends when the caller of Run dies.
@@ -22,7 +20,7 @@ const lifeline = 3
 
 func init() {
 	// This runs on the main thread, which the ranks' parent-death signal is tied to.
-	if len(os.Args) > 5 && os.Args[0] == keeperName {
+	if len(os.Args) > 3 && os.Args[0] == keeperName {
 		status, err := keep(os.Args[1:])
 		if err != nil {
 			fmt.Fprintln(os.Stderr, "ccl:", err)
@@ -55,7 +53,7 @@ func launch(job Job, path string) (int, error) {
 	defer w.Close()
 	keeper := &exec.Cmd{
 		Path:  self,
-		Args:  append([]string{keeperName, strconv.Itoa(job.Ranks), strconv.FormatBool(job.Label), job.Grace.String(), path}, job.Args...),
+		Args:  append([]string{keeperName, fmt.Sprint(job.Ranks, job.Label, job.Quiet, int64(job.Grace)), path}, job.Args...),
 		Stdin: job.Stdin, Stdout: job.Stdout, Stderr: job.Stderr,
 		ExtraFiles: []*os.File{r},
 		// Outside the terminal's session, ranks get each signal once, from us, and rank 0 can still read the terminal.
@@ -93,10 +91,8 @@ func launch(job Job, path string) (int, error) {
 }
 
 func keep(args []string) (int, error) {
-	ranks, errRanks := strconv.Atoi(args[0])
-	label, errLabel := strconv.ParseBool(args[1])
-	grace, errGrace := time.ParseDuration(args[2])
-	if err := errors.Join(errRanks, errLabel, errGrace); err != nil {
+	job := Job{Args: args[2:], Stdout: os.Stdout, Stderr: os.Stderr}
+	if _, err := fmt.Sscan(args[0], &job.Ranks, &job.Label, &job.Quiet, &job.Grace); err != nil {
 		return 0, err
 	}
 	signals := listen()
@@ -106,8 +102,7 @@ func keep(args []string) (int, error) {
 		_, _ = io.Copy(io.Discard, os.NewFile(lifeline, "lifeline"))
 		signals <- syscall.SIGKILL
 	}()
-	job := Job{Ranks: ranks, Args: args[4:], Label: label, Grace: grace, Stdout: os.Stdout, Stderr: os.Stderr}
-	return supervise(job, args[3], os.Stdin, signals)
+	return supervise(job, args[1], os.Stdin, signals)
 }
 
 func exitOf(status syscall.WaitStatus) exit {

@@ -26,6 +26,7 @@ type Job struct {
 	Ranks int
 	Args  []string      // the program, looked up in PATH, and its arguments
 	Label bool          // begin each line of output with its rank
+	Quiet bool          // the program explains its own status 1, so do not say which rank had it first
 	Grace time.Duration // how long ranks have to end when asked, before they are killed
 
 	Stdin          io.Reader // rank 0's; the others read nothing

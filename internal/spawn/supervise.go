@@ -67,7 +67,7 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 		return 0, nil
 	case asked != 0 && cause.signal == syscall.SIGKILL:
 		return 128 + int(asked), nil
-	case asked == 0:
+	case asked == 0 && (!job.Quiet || cause.status() != 1):
 		f.sweep()
 		out.wait()
 		fmt.Fprintf(job.Stderr, "ccl: %v\n", cause)

@@ -220,7 +220,7 @@ func (s *suite) direct(ctx context.Context, cs Case) error {
 
 // judge records the outcome of a call of the trials, given what Check and the call returned.
 func (s *suite) judge(ctx context.Context, trials []*Trial, foretold, outcome error) error {
-	name := trials[0].Case.String()
+	name := trials[0].String()
 	if len(trials) > 1 {
 		name = fmt.Sprintf("%s: a batch of %d that begins with %s", s.row.Name, len(trials), name)
 	}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/launch"
+	"github.com/ccl/ccl/internal/spawn"
+)
+
+// A selfJob is a command that is itself the program of a job. It joins the job of a launcher that started it,
+// and otherwise starts copies of itself.
+type selfJob struct {
+	ranks    int
+	launched bool
+}
+
+func (j *selfJob) addFlag(cmd *cobra.Command) {
+	cmd.Flags().IntVar(&j.ranks, "ranks", 2, "number of processes to start, when no launcher started this one")
+	suggest(cmd, "ranks", "1", "2", "4", "8")
+}
+
+// detect settles how many ranks there are.
+func (j *selfJob) detect(cmd *cobra.Command) error {
+	if err := checkRankCount(j.ranks); err != nil {
+		return err
+	}
+	if _, err := config.Load[ccl.Option](os.Getenv); err != nil {
+		return err // once, and not from every rank
+	}
+	job, found, err := launch.Detect(os.Getenv)
+	switch {
+	case err != nil || !found:
+		return err
+	case cmd.Flags().Changed("ranks") && j.ranks != job.Size:
+		return usageError(fmt.Errorf("--ranks is %d, but a launcher (%s) started this as one of %d; "+
+			"leave the flag out, or set GOCCL_LAUNCHER=none", j.ranks, job.Launcher, job.Size))
+	}
+	j.ranks, j.launched = job.Size, true
+	return nil
+}
+
+// run calls rank in every process of the job. If that reports a finding, the job's status is 1.
+func (j *selfJob) run(cmd *cobra.Command, args []string, rank func(context.Context, *ccl.Comm) (finding bool, err error)) error {
+	if !j.launched {
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		line := []string{self, cmd.Name()}
+		cmd.Flags().Visit(func(f *pflag.Flag) { line = append(line, "--"+f.Name+"="+f.Value.String()) })
+		line = append(append(line, "--"), args...)
+		return spawnRanks(cmd, spawn.Job{Ranks: j.ranks, Args: line, Quiet: true, Grace: defaultGrace})
+	}
+
+	ctx := cmd.Context()
+	c, err := ccl.Init(ctx)
+	if err != nil {
+		return err
+	}
+	finding, err := rank(ctx, c)
+	if err == nil {
+		// A launcher stops the others as soon as one rank fails, so none leaves before all have had their say.
+		if err = c.Barrier(ctx); errors.Is(err, ccl.ErrUnsupported) {
+			err = nil
+		}
+	}
+	if err = errors.Join(err, c.Close()); err == nil && finding {
+		return exitStatus(1)
+	}
+	return err
+}
+
+// A progressLine is one line on a terminal that says how far a command has come. Its zero value shows nothing.
+type progressLine struct{ terminal *os.File }
+
+func newProgressLine(c *ccl.Comm, w io.Writer) progressLine {
+	if f, ok := w.(*os.File); ok && c.Rank() == 0 && term.IsTerminal(int(f.Fd())) {
+		return progressLine{f}
+	}
+	return progressLine{}
+}
+
+func (p progressLine) show(what string, done, total int) {
+	p.write(fmt.Sprintf("[%d/%d] %s", done+1, total, what))
+}
+
+func (p progressLine) clear() { p.write("") }
+
+// write needs no control sequence but the carriage return, and so no particular terminal.
+func (p progressLine) write(text string) {
+	if p.terminal == nil {
+		return
+	}
+	width := 79
+	if columns, _, err := term.GetSize(int(p.terminal.Fd())); err == nil && columns > 1 {
+		width = min(width, columns-1)
+	}
+	fmt.Fprint(p.terminal, "\r", (text + strings.Repeat(" ", width))[:width], "\r")
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/perf"
+	"github.com/ccl/ccl/internal/verify"
+)
+
+func init() { commands = append(commands, newVerifyCommand) }
+
+// verifyFailuresShown is how many failures each rank describes.
+const verifyFailuresShown = 20
+
+type verifyOptions struct {
+	job   selfJob
+	large sizeFlag
+	json  bool
+}
+
+func newVerifyCommand() *cobra.Command {
+	o := verifyOptions{large: 16 << 20}
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Check every operation, type and reduction on the live backend",
+		Long: `Check the results of every operation, type and reduction against plain loops.
+
+Under a launcher it checks that job's ranks; otherwise it starts its own. A call that the product's
+rules refuse is counted, and is no failure. The exit status is 1 if any rank saw a wrong value.`,
+		Example: `  ccl verify --ranks 8
+  srun -N 4 --ntasks-per-node 8 ccl verify --maxbytes 1G
+  GOCCL_PRODUCT=atlas-a2 ccl verify --json`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.job.detect(cmd); err != nil {
+				return err
+			}
+			if err := checkMemory(o.job, int(o.large)); err != nil {
+				return err
+			}
+			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) (bool, error) {
+				return o.rank(ctx, c, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			})
+		},
+	}
+	cmd.Flags().SortFlags = false
+	o.job.addFlag(cmd)
+	cmd.Flags().VarP(&o.large, "maxbytes", "e", "size of each operation's large case; 0 leaves those out")
+	cmd.Flags().BoolVar(&o.json, "json", false, "print the counts as a JSON object")
+	suggest(cmd, "maxbytes", "0", "16M", "1G")
+	return cmd
+}
+
+// verifySummary is rank 0's counts, with the failures of all ranks.
+type verifySummary struct {
+	Backend string       `json:"backend"`
+	Ranks   int          `json:"ranks"`
+	OK      bool         `json:"ok"`
+	Checks  []verify.Row `json:"checks"`
+}
+
+func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.Writer) (failed bool, err error) {
+	progress := newProgressLine(c, stderr)
+	report, err := verify.Run(ctx, c, verify.Options{Large: int(o.large), Progress: progress.show})
+	progress.clear()
+	for i, failure := range report.Failures {
+		if i == verifyFailuresShown {
+			fmt.Fprintf(stderr, "rank %d: and %d more\n", c.Rank(), len(report.Failures)-i)
+			break
+		}
+		fmt.Fprintln(stderr, failure)
+	}
+	if err != nil {
+		return true, err
+	}
+
+	counts := make([]int, len(report.Rows))
+	for i, row := range report.Rows {
+		counts[i] = row.Failed
+	}
+	counts, heard, err := verify.Totals(ctx, c, counts)
+	if err != nil {
+		return true, err
+	}
+	summary := verifySummary{Backend: c.Backend(), Ranks: c.Size(), OK: true, Checks: report.Rows}
+	for i, count := range counts {
+		summary.Checks[i].Failed = count
+		summary.OK = summary.OK && count == 0
+	}
+	if c.Rank() != 0 {
+		return !summary.OK, nil
+	}
+	if heard < c.Size() {
+		fmt.Fprintln(stderr, "ccl: all-gather is refused, so these are rank 0's failures only; go by the exit status")
+	}
+	if o.json {
+		return !summary.OK, writeIndented(stdout, summary)
+	}
+	summary.write(stdout)
+	return !summary.OK, nil
+}
+
+func (s verifySummary) write(w io.Writer) {
+	const columns = "%-16s %7v %8v %7v\n"
+	fmt.Fprintf(w, "backend %s, ranks %d\n\n"+columns, s.Backend, s.Ranks, "check", "passed", "refused", "failed")
+	var sum verify.Row
+	for _, row := range s.Checks {
+		fmt.Fprintf(w, columns, row.Name, row.Passed, row.Refused, row.Failed)
+		sum.Passed, sum.Refused, sum.Failed = sum.Passed+row.Passed, sum.Refused+row.Refused, sum.Failed+row.Failed
+	}
+	verdict := "OK"
+	if !s.OK {
+		verdict = fmt.Sprint("FAILED: ", sum.Failed, " wrong")
+	}
+	fmt.Fprintf(w, "\n%s, %d passed, %d refused\n", verdict, sum.Passed, sum.Refused)
+}
+
+func writeIndented[T any](w io.Writer, v T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(v)
+}
+
+// checkMemory refuses buffers of a size that this host cannot hold.
+func checkMemory(job selfJob, size int) error {
+	local := job.ranks
+	if job.launched {
+		local = 1 // at least
+	}
+	if have := perf.HostMemory(); have > 0 && size > have/local/2 {
+		return errors.New("two buffers of " + perf.FormatSize(size) + " for each rank do not fit in this host's memory; lower --maxbytes")
+	}
+	return nil
+}
+
+// sizeFlag is a number of bytes.
+type sizeFlag int
+
+func (s *sizeFlag) Set(text string) error {
+	size, err := perf.ParseSize(text)
+	*s = sizeFlag(size)
+	return err
+}
+
+func (s *sizeFlag) String() string { return strings.ReplaceAll(perf.FormatSize(int(*s)), " ", "") }
+
+func (s *sizeFlag) Type() string { return "size" }

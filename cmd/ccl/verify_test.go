@@ -1,0 +1,48 @@
+package main
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl/internal/verify"
+)
+
+func TestVerifyPassesBetweenProcesses(t *testing.T) {
+	t.Parallel()
+	for _, transport := range []string{"auto", "tcp"} {
+		got := finishProcess(t, cclProcess(t, []string{"GOCCL_TRANSPORT=" + transport}, "verify", "--ranks", "3", "-e", "1M"))
+		require.Zero(t, got.status, got.stderr)
+		assert.Regexp(t, `^backend fake, ranks 3\n(?s:.*)\nallreduce +\d{2,} +0 +0\n(?s:.*)\nOK, \d{3,} passed, 0 refused\n$`, got.stdout)
+		assert.Empty(t, got.stderr)
+	}
+}
+
+func verifyJSON(t *testing.T, variable string) (processResult, verifySummary, verify.Row) {
+	t.Helper()
+	got := finishProcess(t, cclProcess(t, []string{variable}, "verify", "--json", "-e", "0"))
+	var summary verifySummary
+	require.NoError(t, json.Unmarshal([]byte(got.stdout), &summary), got.stderr)
+	require.Equal(t, "allreduce", summary.Checks[0].Name)
+	return got, summary, summary.Checks[0]
+}
+
+func TestVerifyCountsRefusals(t *testing.T) {
+	t.Parallel()
+	got, summary, allReduce := verifyJSON(t, "GOCCL_PRODUCT=atlas-a2")
+	assert.Zero(t, got.status)
+	assert.True(t, summary.OK)
+	assert.Positive(t, allReduce.Refused)
+	assert.Positive(t, allReduce.Passed)
+}
+
+func TestVerifyFailsOnOneWrongBitOnAnotherRank(t *testing.T) {
+	t.Parallel()
+	got, summary, allReduce := verifyJSON(t, "GOCCL_BACKEND=flaky")
+	assert.Equal(t, 1, got.status)
+	assert.False(t, summary.OK)
+	assert.Positive(t, allReduce.Failed)
+	assert.Regexp(t, `rank 1 of 2: allreduce float32 sum .*: 1 wrong; element 0 \(dst\) is `, got.stderr)
+}
