@@ -91,7 +91,7 @@ func TestModesAgreeWithTheMatrix(t *testing.T) {
 		}
 	}
 	slices.Sort(modes)
-	assert.ElementsMatch(t, slices.Compact(modes), load(t, "hccl").find("HCCL_OP_EXPANSION_MODE").Values.names)
+	assert.ElementsMatch(t, slices.Compact(modes), Modes())
 }
 
 func TestOwnCatalogueAgreesWithTheLibrary(t *testing.T) {

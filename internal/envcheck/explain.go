@@ -82,3 +82,12 @@ func (v *Variable) explain() string {
 	_ = table.Flush() // a strings.Builder does not fail
 	return text.String()
 }
+
+// Modes lists the exact spellings that HCCL_OP_EXPANSION_MODE takes on any product.
+func Modes() []string {
+	c, err := Load("hccl")
+	if err != nil {
+		return nil
+	}
+	return slices.Clone(c.find("HCCL_OP_EXPANSION_MODE").Values.names)
+}

@@ -26,6 +26,7 @@ func Check(r io.Reader) ([]envcheck.Finding, error) {
 		return nil, err
 	}
 	w := walker{checker: checker, parser: syntax.NewParser(syntax.Variant(syntax.LangBash))}
+	text = showInvisible(checker, text)
 	if w.dotenv = isDotenv(text); w.dotenv {
 		err = w.lines(text)
 	} else {

@@ -85,6 +85,8 @@ func TestFindings(t *testing.T) {
 		"MCCL_IB_HCA=<your NICs>":                                       "1 error MCCL_IB_HCA",
 		"NCCL_DEBUG = INFO":                                             "1 warning NCCL_DEBUG",
 		"NCCL_DEBUG = 'LOUD'":                                           "1 warning NCCL_DEBUG; 1 error NCCL_DEBUG",
+		"export\u00a0NCCL_DEBUG=INFO":                                   "1 error NCCL_DEBUG",
+		"NCCL_DEBUG\u200b=LOUD":                                         "1 error NCCL_DEBUG; 1 error NCCL_DEBUG",
 		"NCCL_DEBUG: INFO":                                              "1 error NCCL_DEBUG",
 		"export NCCL_DEBUG = INFO":                                      "1 error NCCL_DEBUG",
 		"export NCCL_DEBUG= INFO":                                       "1 error NCCL_DEBUG",

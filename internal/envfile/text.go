@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode"
 	"unicode/utf16"
+
+	"github.com/ccl/ccl/internal/envcheck"
 )
 
 // MaxSize is the size in bytes of the largest file that Check reads.
@@ -44,4 +47,28 @@ func fromUTF16(raw []byte, order binary.ByteOrder) string {
 		units[i] = order.Uint16(raw[2*i:])
 	}
 	return string(utf16.Decode(units))
+}
+
+func invisible(r rune) bool { return r > unicode.MaxASCII && unicode.In(r, unicode.Zs, unicode.Cf) }
+
+// showInvisible reports the no-break and zero-width spaces, as pasted from a web page, that keep a line from setting
+// a catalogued variable. It returns text without those, so that the values are checked too.
+func showInvisible(checker *envcheck.Checker, text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		head, value, assigns := strings.Cut(line, "=")
+		at := strings.IndexFunc(head, invisible)
+		if !assigns || at < 0 {
+			continue
+		}
+		words := strings.FieldsFunc(head, func(r rune) bool { return unicode.IsSpace(r) || invisible(r) })
+		if n := len(words); (n == 1 || n == 2 && words[0] == "export") && checker.Knows(words[n-1]) {
+			checker.Report(envcheck.Finding{
+				Severity: envcheck.Error, Line: i + 1, Name: words[n-1],
+				Text: fmt.Sprintf("the invisible character %U keeps this line from setting it; type the line again", []rune(head[at:])[0]),
+			})
+			lines[i] = strings.Join(words, " ") + "=" + value
+		}
+	}
+	return strings.Join(lines, "\n")
 }

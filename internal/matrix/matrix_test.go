@@ -51,7 +51,7 @@ modes:
 	}
 	require.NoError(t, read(good))
 	for _, c := range [][3]string{
-		{"only:", "onyl:", "onyl"},
+		{"only:", "just:", "just"},
 		{"types: [small]", "types: [fp17]", "fp17"},
 		{"types: [small]", "max_bytes: 1", "only a mode's rules"},
 		{"types: [small]", "max_ranks: -1", "negative"},
