@@ -1,0 +1,109 @@
+//go:build (nccl || rccl || mccl || hccl) && cgo
+
+package standin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/hal/haltest"
+)
+
+// roleVariable makes the test binary one rank of a job.
+const roleVariable = "CCL_STANDIN_ROLE"
+
+// The roles.
+const (
+	conform  = "conform"
+	loseRank = "lose-rank" // the last rank is killed while the others are in a collective
+)
+
+// Processes runs jobs with one rank per process.
+func (v Vendor) Processes(t *testing.T) {
+	t.Run("conform", func(t *testing.T) { v.ConformInProcesses(t, 2, nil) })
+	t.Run("one is killed", func(t *testing.T) {
+		outputs, errs := v.launch(t, loseRank, 3, nil)
+		for rank := range 2 {
+			assert.NoError(t, errs[rank], outputs[rank])
+			assert.NotContains(t, outputs[rank], "violation")
+		}
+		assert.ErrorContains(t, errs[2], "killed", outputs[2])
+	})
+}
+
+// ConformInProcesses runs haltest.CheckComm in a job of size processes. If env is set, it gives each rank more variables.
+func (v Vendor) ConformInProcesses(t *testing.T, size int, env func(rank int) []string) {
+	t.Helper()
+	outputs, errs := v.launch(t, conform, size, env)
+	for rank := range size {
+		assert.NoError(t, errs[rank], outputs[rank])
+		assert.NotContains(t, outputs[rank], "violation")
+	}
+}
+
+func (v Vendor) launch(t *testing.T, role string, size int, env func(rank int) []string) ([]string, []error) {
+	t.Helper()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	_, port, err := net.SplitHostPort(listener.Addr().String())
+	require.NoError(t, errors.Join(err, listener.Close()))
+
+	outputs, errs, exited := make([]string, size), make([]error, size), make(chan struct{})
+	for rank := range size {
+		cmd := exec.CommandContext(t.Context(), self)
+		cmd.Env = append(os.Environ(), roleVariable+"="+role, "GOCCL_BACKEND="+v.name(), "GOCCL_LIBRARY="+v.Library,
+			"GOCCL_TIMEOUT="+Patience.String(), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port,
+			"WORLD_SIZE="+strconv.Itoa(size), "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
+		if env != nil {
+			cmd.Env = append(cmd.Env, env(rank)...)
+		}
+		go func() {
+			output, err := cmd.CombinedOutput()
+			outputs[rank], errs[rank] = string(output), err
+			exited <- struct{}{}
+		}()
+	}
+	for range size {
+		<-exited
+	}
+	return outputs, errs
+}
+
+func playRank(ctx context.Context) error {
+	role := os.Getenv(roleVariable)
+	// Without the comparison of calls, the survivors are inside the vendor's library when they lose their peer.
+	c, err := ccl.Init(ctx, ccl.WithCheck(role != loseRank), ccl.WithLogger(quiet))
+	if err != nil {
+		return err
+	}
+	if role == conform {
+		return errors.Join(haltest.CheckComm(ctx, c), c.Close())
+	}
+	last := c.Size() - 1
+	values := []int32{1}
+	if err := c.AllReduce(ctx, ccl.Slice(values), ccl.Slice(values), ccl.Sum); err != nil && !errors.Is(err, ccl.ErrPeer) {
+		return err
+	}
+	if c.Rank() == last {
+		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	}
+	err = c.AllReduce(ctx, ccl.Slice(values), ccl.Slice(values), ccl.Sum)
+	if e, ok := errors.AsType[*ccl.Error](err); !ok || !errors.Is(err, ccl.ErrPeer) || !slices.Equal(e.Peers, []int{last}) {
+		return fmt.Errorf("want ErrPeer for rank %d, got: %w", last, err)
+	}
+	return c.Close()
+}
