@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/matrix"
 )
 
 // Backend is the hal.Accelerator for one Vendor.
@@ -67,5 +68,9 @@ func (l *library) rules(s hal.Settings) (product, version string) {
 	if s.Product != "" && s.Product != l.vendor.Product {
 		return s.Product, s.Release
 	}
-	return l.vendor.Product, cmp.Or(s.Release, release(l.version))
+	version = release(l.version)
+	if _, err := matrix.Resolve(matrix.Target{Product: l.vendor.Product, Release: version}); err != nil {
+		version = "" // older than any rules: the oldest apply, and Has narrows them
+	}
+	return l.vendor.Product, cmp.Or(s.Release, version)
 }
