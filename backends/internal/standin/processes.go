@@ -24,6 +24,9 @@ import (
 // roleVariable makes the test binary one rank of a job.
 const roleVariable = "CCL_STANDIN_ROLE"
 
+// noAbortVariable tells a rank that its Close may fail, since the work for a dead peer cannot be stopped.
+const noAbortVariable = "CCL_STANDIN_NO_ABORT"
+
 // The roles.
 const (
 	conform  = "conform"
@@ -34,6 +37,9 @@ const (
 func (v Vendor) Processes(t *testing.T) {
 	t.Run("conform", func(t *testing.T) { v.ConformInProcesses(t, 2, nil) })
 	t.Run("one is killed", func(t *testing.T) {
+		if v.NoAbort {
+			t.Setenv(noAbortVariable, "1")
+		}
 		outputs, errs := v.launch(t, loseRank, 3, nil)
 		for rank := range 2 {
 			assert.NoError(t, errs[rank], outputs[rank])
@@ -105,5 +111,8 @@ func playRank(ctx context.Context) error {
 	if e, ok := errors.AsType[*ccl.Error](err); !ok || !errors.Is(err, ccl.ErrPeer) || !slices.Equal(e.Peers, []int{last}) {
 		return fmt.Errorf("want ErrPeer for rank %d, got: %w", last, err)
 	}
-	return c.Close()
+	if err := c.Close(); os.Getenv(noAbortVariable) == "" || !errors.Is(err, ccl.ErrBackend) {
+		return err
+	}
+	return nil
 }

@@ -1,0 +1,7 @@
+//go:build hccl
+
+package ccl
+
+import "github.com/ccl/ccl/backends/hccl"
+
+func init() { builtin(hccl.New()) }

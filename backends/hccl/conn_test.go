@@ -1,0 +1,234 @@
+//go:build hccl && cgo
+
+package hccl_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/backends/hccl"
+	"github.com/ccl/ccl/backends/internal/standin"
+	"github.com/ccl/ccl/hal"
+)
+
+// alone is a group of one rank.
+type alone struct{ hal.Group }
+
+func (alone) Rank() int { return 0 }
+func (alone) Size() int { return 1 }
+
+func (alone) Exchange(_ context.Context, mine []byte) ([][]byte, error) { return [][]byte{mine}, nil }
+
+// openAlone opens a Conn on device 0, and returns it with a stream and an all-reduce of two int32.
+func openAlone(tb testing.TB) (hal.Conn, hal.Stream, []hal.Op) {
+	tb.Helper()
+	d := vendor.OpenDevice(tb, 0)
+	conn, err := hccl.New().Open(tb.Context(),
+		hal.Config{Settings: hal.Settings{Logger: slog.Default()}, Group: alone{}, Device: d})
+	require.NoError(tb, err)
+	stream, err := d.NewStream()
+	require.NoError(tb, err)
+	address, err := d.Alloc(8)
+	require.NoError(tb, err)
+	tb.Cleanup(func() { assert.NoError(tb, errors.Join(conn.Close(), d.Free(address), d.FreeStream(stream))) })
+	memory := hal.Mem{Addr: address, Size: 8}
+	return conn, stream, []hal.Op{{Kind: hal.AllReduce, DType: hal.Int32, Reduce: hal.Sum, Count: 2, Dst: memory, Src: memory}}
+}
+
+func TestEventsAreRecycledAndBounded(t *testing.T) {
+	m := standin.Open(t, "hccl")
+	conn, stream, ops := openAlone(t)
+	for range 1200 {
+		_, err := conn.Submit(t.Context(), stream, ops)
+		require.NoError(t, err)
+	}
+	last, err := conn.Submit(t.Context(), stream, nil)
+	require.NoError(t, errors.Join(err, conn.Wait(t.Context(), last)))
+	require.NoError(t, conn.Wait(t.Context(), 1))
+
+	m.Stall(standin.Work)
+	defer m.Release()
+	for range 128 {
+		_, err := conn.Submit(t.Context(), stream, ops)
+		require.NoError(t, err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err = conn.Submit(ctx, stream, ops)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.Equal(t, 128, m.Live()["event"])
+}
+
+func TestAWarmBatchIsOneDirectCallAndNoAllocation(t *testing.T) {
+	m := standin.Open(t, "hccl")
+	conn, stream, ops := openAlone(t)
+	lastThread := standin.Function(t, "hccl", "libstandin-ascend.so", "standin_last_thread")
+	ctx := t.Context()
+	ops = slices.Repeat(ops, 3)
+	var calls int64
+	once := func() {
+		before := runtime.NumCgoCall()
+		ticket, err := conn.Submit(ctx, stream, ops)
+		calls = runtime.NumCgoCall() - before
+		if err != nil || conn.Wait(ctx, ticket) != nil {
+			t.Fail()
+		}
+	}
+	once()
+	// Earlier tests have given threads to other devices. Each of those is held here, until we get another.
+	direct := make(chan bool)
+	for tries := 0; ; tries++ {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			once()
+			direct <- lastThread(0) == syscall.Gettid()
+			<-ctx.Done()
+		}()
+		if <-direct {
+			break
+		}
+		require.Less(t, tries, 200, "every batch is handed to another thread")
+	}
+	assert.EqualValues(t, 1, calls)
+	m.SetNoWork(true)
+	defer m.SetNoWork(false)
+	assert.Zero(t, testing.AllocsPerRun(200, once))
+}
+
+func BenchmarkSubmit(b *testing.B) {
+	m := standin.Open(b, "hccl")
+	conn, stream, ops := openAlone(b)
+	ctx := b.Context()
+	ticket, err := conn.Submit(ctx, stream, ops)
+	require.NoError(b, errors.Join(err, conn.Wait(ctx, ticket)))
+	m.SetNoWork(true)
+	defer m.SetNoWork(false)
+	b.ReportAllocs()
+	before := runtime.NumCgoCall()
+	for b.Loop() {
+		if _, err := conn.Submit(ctx, stream, ops); err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.ReportMetric(float64(runtime.NumCgoCall()-before)/float64(b.N), "cgo-calls/op")
+}
+
+func TestCloseFailsUntilTheDeviceLetsGo(t *testing.T) {
+	m := standin.Open(t, "hccl")
+	conn, stream, ops := openAlone(t)
+	m.Stall(standin.Work)
+	_, err := conn.Submit(t.Context(), stream, ops)
+	require.NoError(t, err)
+	assert.ErrorContains(t, conn.Close(), "HCCL_EXEC_TIMEOUT")
+	assert.NotContains(t, m.Calls(), "HcclCommDestroy")
+	m.Release()
+	assert.NoError(t, conn.Close())
+}
+
+func TestTheRestOfACancelledBatchIsNotIssued(t *testing.T) {
+	m := standin.Open(t, "hccl")
+	conn, stream, ops := openAlone(t)
+	m.Stall("HcclAllReduce")
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer cancel()
+		m.AwaitStalled(t, 1)
+	}()
+	_, err := conn.Submit(ctx, stream, append(ops, hal.Op{Kind: hal.Barrier}))
+	assert.ErrorIs(t, err, context.Canceled)
+	assert.ErrorIs(t, conn.Close(), hal.ErrBackend, "HCCL refuses to destroy a communicator in use")
+	m.Release()
+	assert.NoError(t, conn.Close())
+	assert.NotContains(t, m.Calls(), "HcclBarrier")
+}
+
+// A call of a new size connects anew, and so blocks in HCCL while the peer is missing.
+func TestCloseFreesACallThatIsStuckConnecting(t *testing.T) {
+	m := standin.Open(t, "hccl")
+	finished := make(chan struct{})
+	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+		if err := countRanks(ctx, c); err != nil || c.Rank() == 1 {
+			<-finished
+			return err
+		}
+		defer close(finished)
+		call, cancel := context.WithCancel(ctx)
+		go func() {
+			defer cancel()
+			assert.Eventually(t, func() bool { return m.Calls()["HcclAllReduce"] == 3 }, standin.Patience, time.Millisecond)
+		}()
+		values := ccl.Slice(make([]int32, 4096))
+		assert.ErrorIs(t, c.AllReduce(call, values, values, ccl.Sum), context.Canceled)
+		return c.Close()
+	}, vendor.Options(ccl.WithCheck(false))...))
+}
+
+// The stream carries on after HCCL's own time limit, and its events complete as if all were well.
+func TestATaskThatTimesOutIsAnError(t *testing.T) {
+	t.Setenv("STANDIN_EXEC_MS", "10")
+	m := standin.Open(t, "hccl")
+	conn, stream, ops := openAlone(t)
+	m.Stall(standin.Work)
+	ticket, err := conn.Submit(t.Context(), stream, ops)
+	require.NoError(t, err)
+	var e *hal.VendorError
+	require.ErrorAs(t, conn.Wait(t.Context(), ticket), &e)
+	assert.Equal(t, 507048, e.Code)
+	assert.Equal(t, "EZ9999: Inner Error! a task timed out waiting for a peer", e.Text)
+}
+
+func TestMessagesKeepTheirOrderWhereHCCLSortsThem(t *testing.T) {
+	t.Setenv("STANDIN_SOC", "Ascend950DT_9581")
+	standin.Open(t, "hccl")
+	messages := [][]int32{{1}, {2, 2, 2}, {3, 3}, {4, 4, 4, 4}}
+	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+		memory, err := c.Alloc(16, ccl.Int32)
+		var sends ccl.Batch
+		for i, message := range messages {
+			buffer := memory.Sub(4*i, 4*i+len(message))
+			if c.Rank() == 0 {
+				err = errors.Join(err, c.Copy(ctx, buffer, ccl.Slice(message)))
+				sends.Send(buffer, 1)
+			} else {
+				got := make([]int32, len(message))
+				err = errors.Join(err, c.Recv(ctx, ccl.Slice(got), 0))
+				assert.Equal(t, message, got)
+			}
+		}
+		return errors.Join(err, c.Do(ctx, &sends))
+	}, vendor.Options(ccl.WithCheck(false))...))
+}
+
+func TestStreamZeroFollowsTheDefaultStream(t *testing.T) {
+	t.Setenv("STANDIN_LAG_US", "60000000") // so that what nothing waits for has not run
+	standin.Open(t, "hccl")
+	kernel := standin.Function(t, "hccl", "libacl_rt.so", "standin_kernel")
+	require.NoError(t, ccl.Run(t.Context(), 1, func(ctx context.Context, c *ccl.Comm) error {
+		memory, err := c.Alloc(16, ccl.Int8)
+		if err != nil {
+			return err
+		}
+		assert.Zero(t, kernel(int(memory.Addr())))
+		var b ccl.Batch
+		b.AllReduce(memory.Sub(8, 16), memory.Sub(0, 8), ccl.Sum)
+		work, err := c.Enqueue(ctx, 0, &b)
+		if err != nil {
+			return err
+		}
+		got := make([]int8, 8)
+		err = errors.Join(work.Wait(), c.Copy(ctx, ccl.Slice(got), memory.Sub(8, 16)))
+		assert.Equal(t, slices.Repeat([]int8{1}, 8), got)
+		return err
+	}, vendor.Options()...))
+}

@@ -1,0 +1,140 @@
+//go:build hccl && cgo
+
+package hccl
+
+/*
+#include "binding.h"
+*/
+import "C"
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/ccl/ccl/backends/internal/poll"
+	"github.com/ccl/ccl/hal"
+)
+
+// device is one rank's use of an NPU, in its default context.
+type device struct {
+	lib  *library
+	c    C.cann_device
+	chip string
+	// zero stands in for the zero Stream, which HCCL refuses.
+	zero hal.Stream
+	// joining is held while a communicator is made: HCCL makes a device's communicators one at a time.
+	joining chan struct{}
+	// holds counts the device's owner and each communicator, including any whose making outlasted its Open.
+	holds atomic.Int32
+
+	mu      sync.RWMutex
+	streams map[hal.Stream]bool // those made here
+}
+
+func openDevice(lib *library, ordinal int) (*device, error) {
+	handle, err := result(C.cann_open_device(lib.api, C.int32_t(ordinal)))
+	if err != nil {
+		return nil, err
+	}
+	d := &device{
+		lib:     lib,
+		c:       C.cann_device{api: lib.api, context: C.cann_handle(handle), ordinal: C.int32_t(ordinal)},
+		chip:    lib.chip(),
+		joining: make(chan struct{}, 1),
+		streams: map[hal.Stream]bool{},
+	}
+	d.holds.Store(1)
+	if d.zero, err = d.NewStream(); err != nil {
+		return nil, errors.Join(err, check(C.cann_close_device(d.c)))
+	}
+	return d, nil
+}
+
+func (d *device) Alloc(size int) (uintptr, error) { return result(C.cann_alloc(d.c, C.size_t(size))) }
+
+func (d *device) Free(addr uintptr) error { return check(C.cann_free(d.c, C.cann_address(addr))) }
+
+func (d *device) AllocPinned(size int) ([]byte, error) {
+	var memory unsafe.Pointer
+	if err := check(C.cann_alloc_pinned(d.c, C.size_t(size), &memory)); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(memory), size), nil
+}
+
+func (d *device) FreePinned(b []byte) error {
+	return check(C.cann_free_pinned(d.c, C.cann_address(uintptr(unsafe.Pointer(unsafe.SliceData(b))))))
+}
+
+func (d *device) NewStream() (hal.Stream, error) {
+	s, err := result(C.cann_new_stream(d.c))
+	if err != nil {
+		return 0, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.streams[hal.Stream(s)] = true
+	return hal.Stream(s), nil
+}
+
+func (d *device) FreeStream(s hal.Stream) error {
+	d.mu.Lock()
+	delete(d.streams, s)
+	d.mu.Unlock()
+	return check(C.cann_free_stream(d.c, C.cann_handle(s)))
+}
+
+func (d *device) resolve(s hal.Stream) C.cann_handle {
+	if s == 0 {
+		s = d.zero
+	}
+	return C.cann_handle(s)
+}
+
+func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
+	to, from, kind := dst.Addr, src.Addr, C.int(C.CANN_DEVICE_TO_DEVICE)
+	switch {
+	case to == 0:
+		to, kind = uintptr(dst.Ptr), C.CANN_DEVICE_TO_HOST
+	case from == 0:
+		from, kind = uintptr(src.Ptr), C.CANN_HOST_TO_DEVICE
+	}
+	return check(C.cann_copy(d.c, d.resolve(s), C.cann_address(to), C.cann_address(from), C.size_t(dst.Size), kind))
+}
+
+func (d *device) Sync(ctx context.Context, s hal.Stream) error {
+	var waiter poll.Waiter
+	for {
+		if idle, err := result(C.cann_poll_stream(d.c, d.resolve(s), 1)); idle != 0 || err != nil {
+			return err
+		}
+		if err := waiter.Pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// pollBatch reports whether a batch's event has completed, or else the communicator's failure, if it is given.
+// ACL reports a failed task once, to whoever synchronizes with its stream. We do so for our own streams;
+// a caller's may be gone by now, and its failures are the caller's to collect.
+func (d *device) pollBatch(b *C.cann_batch, comm C.cann_handle) (bool, error) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	var stream C.cann_handle
+	if comm != 0 && d.streams[hal.Stream(b.stream)] {
+		stream = b.stream
+	}
+	done, err := result(C.cann_poll_event(d.c, b.event, comm, stream))
+	return done != 0, err
+}
+
+// Close gives up one hold. The last releases the device.
+func (d *device) Close() error {
+	if d.holds.Add(-1) != 0 {
+		return nil
+	}
+	return errors.Join(d.FreeStream(d.zero), check(C.cann_close_device(d.c)))
+}

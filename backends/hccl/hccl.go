@@ -1,0 +1,76 @@
+//go:build hccl && cgo
+
+package hccl
+
+/*
+#include "binding.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/ccl/ccl/backends/hccl/internal/cann"
+	"github.com/ccl/ccl/hal"
+)
+
+// New returns the backend named "hccl", which is a hal.Accelerator. It loads nothing until it is used.
+func New() hal.Backend { return backend{} }
+
+type backend struct{}
+
+var _ hal.Accelerator = backend{}
+
+func (backend) Name() string { return "hccl" }
+
+func (backend) Probe(s hal.Settings) (hal.Info, error) {
+	lib, err := load(s.Library)
+	if err != nil {
+		return unloaded(s.Library), err
+	}
+	info := hal.Info{Library: lib.path, Version: lib.version, Product: s.Product, Release: cmp.Or(s.Release, lib.release)}
+	count, err := lib.countDevices()
+	if err != nil {
+		return info, err
+	}
+	chip := lib.chip()
+	info.Product = cmp.Or(s.Product, cann.Product(chip))
+	info.Release = cmp.Or(s.Release, cann.Rules(info.Product, lib.release))
+	for ordinal := range count {
+		info.Devices = append(info.Devices, hal.DeviceInfo{Name: cmp.Or(chip, "Ascend"), BusID: lib.busID(ordinal)})
+	}
+	return info, nil
+}
+
+func (backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
+	lib, err := load(s.Library)
+	if err != nil {
+		return nil, err
+	}
+	count, err := lib.countDevices()
+	if err != nil {
+		return nil, err
+	}
+	if ordinal < 0 || ordinal >= count {
+		return nil, fmt.Errorf("%w: there is no NPU %d, as this process sees %d; "+
+			"start one rank per NPU, or check GOCCL_DEVICE and ASCEND_RT_VISIBLE_DEVICES", hal.ErrUnavailable, ordinal, count)
+	}
+	d, err := openDevice(lib, ordinal)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (l *library) countDevices() (int, error) {
+	const advice = "check the driver with npu-smi info, access to /dev/davinci*, and ASCEND_RT_VISIBLE_DEVICES"
+	count, err := result(C.cann_count_devices(l.api))
+	if err != nil {
+		return 0, fmt.Errorf("%w: no Ascend NPU: %s; %s", hal.ErrUnavailable, err.Error(), advice)
+	}
+	if count == 0 {
+		return 0, fmt.Errorf("%w: no Ascend NPU; %s", hal.ErrUnavailable, advice)
+	}
+	return int(count), nil
+}

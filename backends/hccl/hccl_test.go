@@ -1,0 +1,110 @@
+//go:build hccl && cgo
+
+package hccl_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/backends/hccl"
+	"github.com/ccl/ccl/backends/internal/standin"
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/hal/haltest"
+)
+
+func TestMain(m *testing.M) { standin.Main(m, "hccl") }
+
+// vendor is CANN 9.2 on an Atlas A2, unless STANDIN_SOC names another chip.
+var vendor = standin.Vendor{
+	New:       hccl.New,
+	AsyncCode: 21, NoAbort: true,
+	Quiet: []string{"HcclCommDestroy", "aclrtDestroyEvent", "aclrtFree"},
+}
+
+func release(folder string) string { return standin.Path("hccl", filepath.Join(folder, "libhccl.so")) }
+
+func TestSuite(t *testing.T) { standin.Suite(t, vendor) }
+
+// The stand-in refuses what the chip lacks, and the portable policy leaves the suite no call to pass over.
+func TestChipsAndReleases(t *testing.T) {
+	for _, c := range []struct{ chip, folder string }{
+		{"Ascend310P3", "8.1"}, {"Ascend910B2", "8.1"}, {"Ascend910_9382", "8.5"}, {"Ascend950PR_9599", "."},
+		{"Ascend910ProB", "8.1"},
+	} {
+		t.Run(c.chip, func(t *testing.T) {
+			t.Setenv("STANDIN_SOC", c.chip)
+			m := standin.Open(t, "hccl")
+			opts := vendor.Options(ccl.WithLibrary(release(c.folder)), ccl.WithPolicy("portable"))
+			require.NoError(t, ccl.Run(t.Context(), 3, haltest.CheckComm, opts...))
+			assert.Equal(t, c.folder != "8.1", m.Calls()["HcclAlltoAllVC"] > 0)
+			assert.Equal(t, c.chip != "Ascend310P3", m.Calls()["HcclBroadcast"] > 0)
+		})
+	}
+}
+
+func TestProbe(t *testing.T) {
+	for _, c := range []struct{ chip, folder, version, product, rules, bus string }{
+		{"Ascend310P3", "8.1", "8.1.RC1", "atlas-300i-duo", "8.1", ""},
+		{"Ascend910_9382", "8.5", "8.5.0", "atlas-a3", "8.5", ""},
+		{"Ascend910_9591", "8.5", "8.5.0", "ascend-950pr", "9.2", ""},
+		{"Ascend910B3", ".", "9.2.0", "atlas-a2", "9.2", "0000:c2:00.0"},
+		{"Ascend910B", ".", "9.2.0", "", "9.2", "0000:c2:00.0"},
+	} {
+		t.Setenv("STANDIN_SOC", c.chip)
+		m := standin.Open(t, "hccl")
+		info, err := hccl.New().Probe(hal.Settings{Library: release(c.folder)})
+		require.NoError(t, err)
+		require.Len(t, info.Devices, 8)
+		assert.Equal(t, hal.DeviceInfo{Name: c.chip, BusID: c.bus}, info.Devices[1])
+		info.Devices = nil
+		assert.Equal(t, hal.Info{Library: release(c.folder), Version: c.version, Product: c.product, Release: c.rules}, info)
+		assert.NotContains(t, m.Calls(), "aclrtSetDevice", "a 300I Duo takes one process per NPU")
+	}
+}
+
+func TestReleaseOfALibraryThatHidesItsVersion(t *testing.T) {
+	t.Setenv("STANDIN_NO_VERSION", "1")
+	for folder, want := range map[string]string{"8.1": "8.1", "8.5": "8.5", ".": "9.1"} {
+		// By its folder, since what was loaded by the file's name is remembered.
+		info, err := hccl.New().Probe(hal.Settings{Library: filepath.Dir(release(folder))})
+		require.NoError(t, err)
+		assert.Empty(t, info.Version)
+		assert.Equal(t, want, info.Release)
+	}
+}
+
+func TestUnavailable(t *testing.T) {
+	standin.Open(t, "hccl")
+	run := func(opts ...ccl.Option) error {
+		err := ccl.Run(t.Context(), 1, func(context.Context, *ccl.Comm) error { return errors.New("it ran") }, vendor.Options(opts...)...)
+		assert.ErrorIs(t, err, ccl.ErrUnavailable)
+		return err
+	}
+	assert.ErrorContains(t, run(ccl.WithLibrary(release("foreign"))), "is not Huawei's HCCL")
+	assert.Regexp(t, `none/libhccl\.so.*set_env\.sh`, run(ccl.WithLibrary(release("none"))))
+	assert.ErrorContains(t, run(ccl.WithDevice(8)), "no NPU 8")
+
+	t.Setenv("STANDIN_DEVICES", "0")
+	assert.ErrorContains(t, run(), "npu-smi")
+	info, _ := hccl.New().Probe(hal.Settings{})
+	assert.Equal(t, "9.2.0", info.Version)
+}
+
+// Without the driver, CANN's libraries are there but do not load.
+func TestVersionOfALibraryThatDoesNotLoad(t *testing.T) {
+	root := t.TempDir()
+	for file, text := range map[string]string{"lib64/libhccl.so": "", "share/info/hccl/version.info": "Version=9.0.1\n"} {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, file)), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(root, file), []byte(text), 0o644))
+	}
+	info, err := hccl.New().Probe(hal.Settings{Library: filepath.Join(root, "lib64")})
+	assert.ErrorIs(t, err, hal.ErrUnavailable)
+	assert.Equal(t, hal.Info{Library: filepath.Join(root, "lib64/libhccl.so"), Version: "9.0.1", Release: "9.0"}, info)
+}

@@ -1,0 +1,148 @@
+//go:build hccl && cgo
+
+package hccl_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/backends/internal/standin"
+)
+
+func countRanks(ctx context.Context, c *ccl.Comm) error {
+	count := []int32{1}
+	if err := c.AllReduce(ctx, ccl.Slice(count), ccl.Slice(count), ccl.Sum); err != nil {
+		return err
+	}
+	if int(count[0]) != c.Size() {
+		return fmt.Errorf("counted %d of %d ranks", count[0], c.Size())
+	}
+	return nil
+}
+
+func countRanksAndSplit(ctx context.Context, c *ccl.Comm) error {
+	child, err := c.Split(ctx, 0, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(countRanks(ctx, c), countRanks(ctx, child), child.Close())
+}
+
+func TestModeAndDeterminismReachEveryCommunicator(t *testing.T) {
+	for _, folder := range []string{"8.1", "8.5", "."} {
+		m := standin.Open(t, "hccl")
+		require.NoError(t, ccl.Run(t.Context(), 2, countRanksAndSplit,
+			vendor.Options(ccl.WithLibrary(release(folder)), ccl.WithMode("AIV"), ccl.WithDeterministic(true))...))
+		assert.Subset(t, m.Calls(), map[string]int{"mode-3": 4, "deterministic-1": 4})
+	}
+}
+
+func TestTheEnvironmentIsLeftToHCCL(t *testing.T) {
+	t.Setenv("HCCL_OP_EXPANSION_MODE", "HOST_TS")
+	t.Setenv("HCCL_DETERMINISTIC", "strict")
+	m := standin.Open(t, "hccl")
+	require.NoError(t, ccl.Run(t.Context(), 2, countRanks, vendor.Options()...))
+	assert.NotContains(t, m.Calls(), "HcclCommInitRootInfoConfig")
+}
+
+func TestAModeThatWouldBeIgnoredIsRefused(t *testing.T) {
+	for name, value := range map[string]string{"STANDIN_SOC": "Ascend310P3", "STANDIN_CAPABILITY": "3"} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(name, value)
+			m := standin.Open(t, "hccl")
+			err := ccl.Run(t.Context(), 2, countRanks, vendor.Options(ccl.WithMode("AI_CPU"))...)
+			assert.ErrorIs(t, err, ccl.ErrInvalid)
+			assert.ErrorContains(t, err, "set HCCL_OP_EXPANSION_MODE")
+			assert.NotContains(t, m.Calls(), "HcclGetRootInfo")
+		})
+	}
+}
+
+const table = `{"status": "completed", "version": "1.0", "server_count": "1", "server_list": [{"server_id": "a", "device": [
+	{"device_id": "0", "rank_id": "0"}, {"device_id": "1", "rank_id": "1"}]}]}`
+
+func setTable(t *testing.T, text string) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "table.json")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
+	t.Setenv("RANK_TABLE_FILE", path)
+}
+
+func TestOnlyTheWorldJoinsByTable(t *testing.T) {
+	for version, chip := range map[string]string{"1.0": "Ascend910B3", "1.2": "Ascend910_9382", "2.0": "Ascend950DT_9581"} {
+		t.Setenv("STANDIN_SOC", chip)
+		setTable(t, strings.Replace(table, "1.0", version, 1))
+		m := standin.Open(t, "hccl")
+		require.NoError(t, ccl.Run(t.Context(), 2, countRanksAndSplit, vendor.Options()...))
+		require.NoError(t, ccl.Run(t.Context(), 2, countRanks, vendor.Options(ccl.WithMode("AIV"))...))
+		assert.Subset(t, m.Calls(), map[string]int{
+			"HcclCommInitClusterInfo": 2, "HcclCommInitRootInfo": 2, "HcclCommInitClusterInfoConfig": 2, "mode-3": 2,
+		})
+	}
+}
+
+func TestASecondWorldJoinsWithoutTheTable(t *testing.T) {
+	setTable(t, table)
+	m := standin.Open(t, "hccl")
+	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+		if err := c.Barrier(ctx); err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
+			assert.NoError(t, ccl.Run(ctx, 2, countRanks, vendor.Options()...))
+		}
+		return c.Barrier(ctx)
+	}, vendor.Options()...))
+	assert.Subset(t, m.Calls(), map[string]int{"HcclCommInitClusterInfo": 2, "HcclCommInitRootInfo": 2})
+}
+
+func TestABadTableNeverReachesHCCL(t *testing.T) {
+	for _, c := range []struct {
+		text  string
+		ranks int
+		want  string
+	}{
+		{table, 3, "lists 2 ranks, but the job has 3"},
+		{strings.Replace(table, "completed", "initializing", 1), 2, "status"},
+		{strings.Replace(table, `"rank_id": "1"`, `"rank_id": "0"`, 1), 2, "rank_id"},
+		{strings.Replace(table, "1.0", "2.0", 1), 2, "1.0 and 1.2"},
+		{table[:40], 2, "table.json"},
+	} {
+		setTable(t, c.text)
+		m := standin.Open(t, "hccl")
+		err := ccl.Run(t.Context(), c.ranks, countRanks, vendor.Options()...)
+		assert.ErrorIs(t, err, ccl.ErrInvalid)
+		assert.ErrorContains(t, err, c.want)
+		assert.NotContains(t, m.Calls(), "HcclCommInitClusterInfo")
+	}
+}
+
+func TestATableAcrossProcesses(t *testing.T) {
+	setTable(t, table)
+	vendor.ConformInProcesses(t, 2, nil)
+}
+
+func TestOpenReturnsWhileInitBlocks(t *testing.T) {
+	for call, threads := range map[string]int{"HcclGetRootInfo": 1, "HcclCommInitRootInfo": 2} {
+		m := standin.Open(t, "hccl")
+		m.Stall(call)
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			defer cancel()
+			m.AwaitStalled(t, threads)
+		}()
+		assert.ErrorIs(t, ccl.Run(ctx, 2, countRanks, vendor.Options()...), context.Canceled)
+		assert.GreaterOrEqual(t, m.Live()["device-reference"], threads, "a device was reset under a running call")
+		m.Release()
+		m.CheckClean(t)
+	}
+}

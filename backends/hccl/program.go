@@ -1,0 +1,210 @@
+//go:build hccl && cgo
+
+package hccl
+
+/*
+#include "binding.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ccl/ccl/backends/hccl/internal/cann"
+	"github.com/ccl/ccl/hal"
+)
+
+// minScratch is the least scratch memory. It holds the two addresses that stand for empty buffers.
+const minScratch = 64 << 10
+
+// program is a list of operations as calls into HCCL and ACL. Its lists are used again for each batch.
+type program struct {
+	device *device
+	rank   int
+	// sorts is true if HcclBatchSendRecv may reorder the messages for one peer.
+	// On the 950 it sorts them by falling count, then type (CANN 9.0 to 9.2).
+	sorts bool
+
+	steps []C.cann_step
+	words []C.uint64_t
+	items []C.cann_item
+
+	shapes []shape
+	// irregular is true if there is a call with lists of counts. HCCL may consult the peers in any such call.
+	irregular bool
+
+	messages []message
+	latest   map[channel]message
+
+	// scratch is device memory, shared by all batches as they run one after another. It grows; queued work may
+	// still use the earlier blocks, so they are kept.
+	scratch     []uintptr
+	scratchSize int
+}
+
+func (p *program) translate(ops []hal.Op) error {
+	p.steps, p.words, p.items, p.shapes, p.irregular = p.steps[:0], p.words[:0], p.items[:0], p.shapes[:0], false
+	n := 0
+	for n < len(ops) && ops[n].Kind.PointToPoint() {
+		n++
+	}
+	if n > 0 {
+		if err := p.addMessages(ops[:n]); err != nil {
+			return err
+		}
+	}
+	for i := n; i < len(ops); i++ {
+		if err := p.addCollective(&ops[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var calls = map[hal.Kind]C.int32_t{
+	hal.AllReduce: C.CANN_ALL_REDUCE, hal.Reduce: C.CANN_REDUCE, hal.Broadcast: C.CANN_BROADCAST,
+	hal.AllGather: C.CANN_ALL_GATHER, hal.AllGatherV: C.CANN_ALL_GATHER_V,
+	hal.ReduceScatter: C.CANN_REDUCE_SCATTER, hal.ReduceScatterV: C.CANN_REDUCE_SCATTER_V, hal.Scatter: C.CANN_SCATTER,
+	hal.AllToAll: C.CANN_ALL_TO_ALL, hal.AllToAllV: C.CANN_ALL_TO_ALL_V, hal.AllToAllVC: C.CANN_ALL_TO_ALL_VC,
+	hal.Barrier: C.CANN_BARRIER,
+}
+
+func refuse(op *hal.Op) error {
+	return fmt.Errorf("%w: HCCL has no %v of %v with %v", hal.ErrUnsupported, op.Kind, op.DType, op.Reduce)
+}
+
+// newStep translates op's enumerations and buffers.
+func newStep(op *hal.Op) (C.cann_step, error) {
+	call, ok := calls[op.Kind]
+	dtype, typed := cann.DataType(op.DType)
+	reduce, reduces := cann.ReduceOp(op.Reduce)
+	if !ok || !typed && (op.DType != 0 || op.Src.Size+op.Dst.Size > 0) || op.Kind.Reduces() && !reduces {
+		return C.cann_step{}, refuse(op)
+	}
+	return C.cann_step{
+		call: call, dtype: C.int32_t(dtype), op: C.int32_t(reduce), root: C.uint32_t(op.Peer), count: C.uint64_t(op.Count),
+		src: C.cann_address(op.Src.Addr), dst: C.cann_address(op.Dst.Addr),
+	}, nil
+}
+
+func (p *program) addCollective(op *hal.Op) error {
+	s, err := newStep(op)
+	if err != nil || op.Count == 0 && op.Kind != hal.AllToAllV && op.Kind != hal.Barrier {
+		return err
+	}
+	s.first = C.uint64_t(len(p.words))
+	switch op.Kind {
+	case hal.Reduce:
+		if p.rank != op.Peer {
+			// HCCL wants somewhere to receive on every rank, and does not promise to leave it unwritten.
+			s.dst, err = p.reserve(op.Src.Size)
+		}
+		p.add(s)
+		return err
+	case hal.AllGatherV:
+		s.count = C.uint64_t(op.DstCounts[p.rank])
+		p.addCounts(op.DstCounts)
+	case hal.ReduceScatterV:
+		s.count = C.uint64_t(op.SrcCounts[p.rank])
+		p.addCounts(op.SrcCounts)
+	case hal.AllToAllV:
+		p.addCounts(op.SrcCounts)
+		p.addCounts(op.DstCounts)
+	case hal.AllToAllVC:
+		p.addWords(op.Matrix)
+	}
+	if op.Kind != hal.AllReduce && op.Kind != hal.Broadcast && overlap(op.Dst, op.Src) {
+		return p.addApart(s, op)
+	}
+	if op.Kind != hal.Barrier && (op.Src.Size == 0 || op.Dst.Size == 0) {
+		// Releases differ on where a null pointer may stand for an empty buffer, so none does.
+		scratch, err := p.reserve(minScratch)
+		if err != nil {
+			return err
+		}
+		if op.Src.Size == 0 {
+			s.src = scratch
+		}
+		if op.Dst.Size == 0 {
+			s.dst = scratch + minScratch/2
+		}
+	}
+	p.add(s)
+	return nil
+}
+
+// addApart does an in-place gather or scatter with this rank's own part in scratch memory.
+// HCCL forbids overlap in the V forms, and documents none in the others.
+func (p *program) addApart(s C.cann_step, op *hal.Op) error {
+	size := min(op.Src.Size, op.Dst.Size)
+	scratch, err := p.reserve(size)
+	if err != nil {
+		return err
+	}
+	if op.Kind == hal.AllGather || op.Kind == hal.AllGatherV {
+		p.addCopy(scratch, s.src, size)
+		s.src = scratch
+		p.add(s)
+		return nil
+	}
+	dst := s.dst
+	s.dst = scratch
+	p.add(s)
+	p.addCopy(dst, scratch, size)
+	return nil
+}
+
+func overlap(a, b hal.Mem) bool {
+	return a.Size > 0 && b.Size > 0 && a.Addr < b.Addr+uintptr(b.Size) && b.Addr < a.Addr+uintptr(a.Size)
+}
+
+func (p *program) add(s C.cann_step) {
+	p.steps = append(p.steps, s)
+	if !p.irregular {
+		p.shapes = append(p.shapes, shape{
+			uint64(s.count), int32(s.call), int32(s.dtype), int32(s.op), uint32(s.root), s.src == s.dst,
+		})
+	}
+}
+
+func (p *program) addCopy(dst, src C.cann_address, size int) {
+	p.steps = append(p.steps, C.cann_step{call: C.CANN_COPY, dst: dst, src: src, count: C.uint64_t(size)})
+}
+
+func (p *program) addWords(values []int) {
+	p.irregular = true
+	for _, v := range values {
+		p.words = append(p.words, C.uint64_t(v))
+	}
+}
+
+// addCounts lists counts, and then the offsets of parts that are packed.
+func (p *program) addCounts(counts []int) {
+	p.addWords(counts)
+	offset := 0
+	for _, count := range counts {
+		p.words = append(p.words, C.uint64_t(offset))
+		offset += count
+	}
+}
+
+// reserve returns at least size bytes of scratch memory.
+func (p *program) reserve(size int) (C.cann_address, error) {
+	if size > p.scratchSize {
+		size = max(size, minScratch, 2*p.scratchSize)
+		address, err := p.device.Alloc(size)
+		if err != nil {
+			return 0, err
+		}
+		p.scratch, p.scratchSize = append(p.scratch, address), size
+	}
+	return C.cann_address(p.scratch[len(p.scratch)-1]), nil
+}
+
+func (p *program) freeScratch() (err error) {
+	for _, address := range p.scratch {
+		err = errors.Join(err, p.device.Free(address))
+	}
+	return err
+}
