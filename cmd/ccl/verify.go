@@ -27,7 +27,7 @@ type verifyOptions struct {
 }
 
 func newVerifyCommand() *cobra.Command {
-	o := verifyOptions{large: 16 << 20}
+	o := verifyOptions{large: 64 << 20}
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check every operation, type and reduction on the live backend",
@@ -56,7 +56,7 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 	o.job.addFlag(cmd)
 	cmd.Flags().VarP(&o.large, "maxbytes", "e", "size of each operation's large case; 0 leaves those out")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print the counts as a JSON object")
-	suggest(cmd, "maxbytes", "0", "16M", "1G")
+	suggest(cmd, "maxbytes", "0", "64M", "1G")
 	return cmd
 }
 

@@ -65,7 +65,7 @@ func CheckComm(ctx context.Context, c *ccl.Comm) error {
 	return checkComm(ctx, c, largeBytes())
 }
 
-// largeBytes is more than one chunk of staging and more than one slab of the engine.
+// largeBytes is more than one pinned staging buffer and more than one slab of the engine.
 func largeBytes() int {
 	if testing.Testing() && flag.Parsed() && testing.Short() {
 		return mediumBytes

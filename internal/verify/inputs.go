@@ -92,15 +92,15 @@ func (in inputs) float(r, common uint64, turn int) float64 {
 	p, k := formats[in.dtype].precision(), in.contributors()
 	sign := 1 - 2*float64(mix(r)&1)
 	// within returns a number in [1, 2) of that many significant bits.
-	within := func(bits int) float64 { return 1 + math.Ldexp(float64(r%(1<<(bits-1))), 1-bits) }
+	within := func(bits int) float64 { return 1 + scale(float64(r%(1<<(bits-1))), 1-bits) }
 	switch {
 	case in.op == hal.Max || in.op == hal.Min:
-		return sign * math.Ldexp(within(p), int(r>>56%11)-5)
+		return sign * scale(within(p), int(r>>56%11)-5)
 	case in.op == hal.Prod && turn >= k:
 		return 1
 	case in.op == hal.Prod:
 		bits := [...]int{p - p/2, p / 2, 1}[turn]
-		return sign * math.Ldexp(within(bits), int(r>>56%3)-1)
+		return sign * scale(within(bits), int(r>>56%3)-1)
 	case turn >= k:
 		return 0
 	}
@@ -109,7 +109,7 @@ func (in inputs) float(r, common uint64, turn int) float64 {
 		// One sign for all keeps the error relative, and the factor keeps the quotients normal.
 		return (1 - 2*float64(common&1)) * 16 * whole
 	}
-	return sign * math.Ldexp(whole, int(common%7)-3)
+	return sign * scale(whole, int(common%7)-3)
 }
 
 // reduced returns the bits of element i of the reduction over all ranks.
@@ -156,9 +156,9 @@ func (in inputs) matches(got, want uint64) bool {
 	g, w := f.decode(got), f.decode(want)
 	var tolerance float64
 	if in.op == hal.Avg {
-		unit := math.Ldexp(1, -f.precision())
+		unit := scale(1, -f.precision())
 		// A reciprocal below the normal range keeps fewer bits.
-		tiny := math.Ldexp(float64(in.ranks), f.minExponent())
+		tiny := scale(float64(in.ranks), f.minExponent())
 		if in.ranks&(in.ranks-1) != 0 || tiny > 1 {
 			roundings := float64(in.contributors() + 2)
 			tolerance = math.Expm1(roundings*math.Log1p(unit)) + unit*math.Floor(tiny)

@@ -41,7 +41,7 @@ func (f format) encode(v float64) uint64 {
 	}
 	_, e := math.Frexp(v)
 	e = max(e-1, f.minExponent())
-	significand := uint64(math.RoundToEven(math.Ldexp(v, f.fraction-e)))
+	significand := uint64(math.RoundToEven(scale(v, f.fraction-e)))
 	// A normal number's leading bit adds the missing one to the exponent field.
 	return sign | (uint64(e-f.minExponent())<<f.fraction + significand)
 }
@@ -54,7 +54,7 @@ func (f format) decode(bits uint64) float64 {
 		significand |= 1 << f.fraction
 		e--
 	}
-	v := math.Ldexp(float64(significand), e+f.minExponent()-f.fraction)
+	v := scale(float64(significand), e+f.minExponent()-f.fraction)
 	if bits&f.signBit() != 0 {
 		return -v
 	}
@@ -87,4 +87,20 @@ func show(t hal.DType, bits uint64) string {
 		return raw
 	}
 	return strconv.FormatFloat(f.decode(bits), 'g', -1, 64) + " (" + raw + ")"
+}
+
+// powers holds 2 to the powers -64 to 63.
+var powers = func() (p [128]float64) {
+	for i := range p {
+		p[i] = math.Ldexp(1, i-64)
+	}
+	return p
+}()
+
+// scale is math.Ldexp, which would be much of the suite's time under the race detector.
+func scale(v float64, e int) float64 {
+	if e >= -64 && e < 64 {
+		return v * powers[e+64]
+	}
+	return math.Ldexp(v, e)
 }

@@ -183,7 +183,7 @@ func (s *suite) forms(base Case, large int) (cases []Case) {
 		cases = append(cases, cs)
 	}
 	for _, place := range []Place{Slices, Allocated, Mixed} {
-		for _, count := range []int{0, 1, 2*period + 1} {
+		for _, count := range []int{0, 1, 277} {
 			add(count, place, false)
 			if HasInPlace(base.Kind) {
 				add(count, place, true)
