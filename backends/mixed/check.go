@@ -32,7 +32,7 @@ func (c *conn) Check(ops []hal.Op, use lower.Use) (caps.Verdict, error) {
 		}
 		worst = lower.Worse(worst, verdict)
 		if err != nil && refusal == nil {
-			refusal = fmt.Errorf("%w (the %s ranks of a mixed communicator)", err, g.name)
+			refusal = fmt.Errorf("for the %s ranks of this mixed communicator: %w", g.name, err)
 		}
 	}
 	if refusal == nil && enqueue {

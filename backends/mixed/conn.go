@@ -166,23 +166,23 @@ func (c *conn) Abort() error {
 	return err
 }
 
-// Close releases the parts in turn. A second call resumes at the one that failed.
+// Close releases the parts in turn, but stops at one that the device may still be using. A second call resumes there.
 func (c *conn) Close() error {
-	for _, part := range []*hal.Conn{&c.bridge, &c.own} {
-		if *part != nil {
-			if err := (*part).Close(); err != nil {
-				return err
-			}
-			*part = nil
+	var err error
+	if c.bridge != nil {
+		err, c.bridge = c.bridge.Close(), nil
+	}
+	if c.own != nil {
+		if ownErr := c.own.Close(); ownErr != nil {
+			return errors.Join(err, ownErr)
 		}
+		c.own = nil
 	}
 	if c.runner != nil {
-		if err := c.runner.Close(); err != nil {
-			return err
-		}
+		err = errors.Join(err, c.runner.Close())
 	}
-	if err := c.copier.Close(); err != nil {
+	if err = errors.Join(err, c.copier.Close()); errors.Is(err, lower.ErrBusy) {
 		return err
 	}
-	return c.freePacked()
+	return errors.Join(err, c.freePacked())
 }

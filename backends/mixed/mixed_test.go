@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -53,6 +54,8 @@ func join(t *testing.T, job string, fn func(context.Context, *ccl.Comm) error, o
 	require.NoError(t, l.Close())
 	backends, errs := vendors(t), make([]error, len(job))
 	var ranks errgroup.Group
+	var joined sync.WaitGroup // so that a failure in fn does not reach a rank that is still in Join
+	joined.Add(len(job))
 	for rank := range len(job) {
 		own := ccl.WithBackend("fake")
 		if b, ok := backends[job[rank]]; ok {
@@ -62,9 +65,10 @@ func join(t *testing.T, job string, fn func(context.Context, *ccl.Comm) error, o
 			c, err := ccl.Join(t.Context(), l.Addr().String(), rank, len(job), append([]ccl.Option{
 				own, ccl.WithDevice(rank), ccl.WithTimeout(time.Minute), ccl.WithLogger(slog.New(slog.DiscardHandler)),
 			}, opts...)...)
-			if err != nil {
+			if joined.Done(); err != nil {
 				return err
 			}
+			joined.Wait()
 			errs[rank] = fn(t.Context(), c)
 			return c.Close()
 		})

@@ -97,8 +97,8 @@ func (w whole) cross(ctx context.Context, chunk int) error {
 			return err
 		}
 	}
-	for at, end := s.from, 0; at < s.to; at = end {
-		end = w.segmentEnd(s, at)
+	for at := s.from; at < s.to; at = w.segmentEnd(s, at) {
+		end := w.segmentEnd(s, at)
 		_, ownFrom, ownTo := w.share(s, w.home, at, end)
 		for g := range w.groups {
 			if holder, from, to := w.share(s, g, at, end); g != w.home {
@@ -120,8 +120,8 @@ func (w whole) reduceAtOwners(ctx context.Context, s span, slot *slot, result ha
 		}
 		return elements(inbox, wire, g*s.block+from, g*s.block+to)
 	}
-	for at, end := s.from, 0; at < s.to; at = end {
-		end = w.segmentEnd(s, at)
+	for at := s.from; at < s.to; at = w.segmentEnd(s, at) {
+		end := w.segmentEnd(s, at)
 		_, ownFrom, ownTo := w.share(s, w.home, at, end)
 		for g := range w.groups {
 			if holder, from, to := w.share(s, g, at, end); g != w.home {
@@ -133,8 +133,8 @@ func (w whole) reduceAtOwners(ctx context.Context, s span, slot *slot, result ha
 	if err := w.post(ctx, &slot.parcel); err != nil {
 		return err
 	}
-	for at, end := s.from, 0; at < s.to; at = end {
-		end = w.segmentEnd(s, at)
+	for at := s.from; at < s.to; at = w.segmentEnd(s, at) {
+		end := w.segmentEnd(s, at)
 		_, from, to := w.share(s, w.home, at, end)
 		slot.srcs = slot.srcs[:0]
 		for g := range w.groups {

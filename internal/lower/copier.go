@@ -12,6 +12,10 @@ import (
 // settleTime is how long Close waits for a stream that a failure left with work on it.
 const settleTime = 5 * time.Second
 
+// ErrBusy is the failure of a Close that had to keep memory, and may be called again. After any other error from
+// Close, everything has been released.
+var ErrBusy = fmt.Errorf("%w: the device is still using memory of a failed call", hal.ErrBackend)
+
 // Copier copies between Go and device memory through two pinned buffers, so that the device moves one while the
 // host fills or empties the other. The Device never sees Go memory. Methods may be called from any goroutine.
 type Copier struct {
@@ -182,7 +186,7 @@ func (c *Copier) sync(ctx context.Context, l *lane) error {
 }
 
 // Close waits for a Copy in progress, and releases the streams and memory. If the device is still working on a copy
-// that failed, Close keeps them, fails, and may be called again.
+// that failed, Close keeps them and returns ErrBusy.
 func (c *Copier) Close() error {
 	c.lock <- struct{}{}
 	defer func() { <-c.lock }()
@@ -207,7 +211,7 @@ func settle(d hal.Device, s hal.Stream) error {
 	ctx, cancel := context.WithTimeout(context.Background(), settleTime)
 	defer cancel()
 	if d.Sync(ctx, s) != nil && ctx.Err() != nil {
-		return fmt.Errorf("%w: the device is still using memory of a failed call", hal.ErrBackend)
+		return ErrBusy
 	}
 	return nil
 }

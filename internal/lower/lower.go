@@ -155,7 +155,7 @@ func (r *Runner) Enqueue(ctx context.Context, s hal.Stream, ops []hal.Op, use Us
 }
 
 // Close releases streams and memory, once Conn.Close has succeeded. If the device does not let go of some, Close
-// fails and may be called again.
+// returns ErrBusy.
 func (r *Runner) Close() error {
 	if r.delegate != nil {
 		return nil
@@ -165,10 +165,11 @@ func (r *Runner) Close() error {
 			return err
 		}
 	}
-	if err := r.copier.Close(); err != nil {
+	err := r.copier.Close()
+	if errors.Is(err, ErrBusy) {
 		return err
 	}
-	err := r.scratch.trim(0)
+	err = errors.Join(err, r.scratch.trim(0))
 	if r.hasOwn {
 		r.hasOwn = false
 		err = errors.Join(err, r.device.FreeStream(r.own))
@@ -180,19 +181,26 @@ func (r *Runner) Close() error {
 func (r *Runner) runAll(ops []hal.Op, use Use) {
 	r.ints = r.ints[:0]
 	messages := 0
-	for i := range ops {
-		r.rules.log(r.logger, r.rank, &ops[i], use)
-		if ops[i].Kind.PointToPoint() {
-			messages++
-		}
+	for ; messages < len(ops) && ops[messages].Kind.PointToPoint(); messages++ {
+		r.rules.announce(r.logger, r.rank, &ops[messages], use)
 	}
 	// A peer may issue singly what is a batch here, and in any order, so all of these must be in flight at once.
 	if messages > 0 {
 		r.stage(ops[:messages])
 	}
 	for i := messages; i < len(ops); i++ {
-		r.run(ops[i])
+		if op := &ops[i]; r.rules.announce(r.logger, r.rank, op, use) && r.ready(op) {
+			r.pending = append(r.pending, *op)
+		} else {
+			r.run(*op)
+		}
 	}
+}
+
+// ready reports whether run would issue a native op unchanged. It is a short cut for the commonest calls.
+func (r *Runner) ready(op *hal.Op) bool {
+	return op.SrcCounts == nil && op.DstCounts == nil && op.Src.Size <= min(r.limits.piece, r.limits.count&^7) &&
+		(r.device == nil || op.Src.Ptr == nil && op.Dst.Ptr == nil)
 }
 
 // run starts a collective whose buffers may live anywhere. After drain it is complete.

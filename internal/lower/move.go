@@ -9,11 +9,11 @@ import (
 
 // direct issues op as one call of via.
 func (r *Runner) direct(op hal.Op, via hal.Kind) {
-	switch {
-	case op.Kind == via:
-	case op.Kind == hal.AllGather:
+	switch op.Kind {
+	case via:
+	case hal.AllGather:
 		op.DstCounts, op.Count = r.repeat(op.Count), r.size*op.Count
-	case op.Kind == hal.AllToAll:
+	case hal.AllToAll:
 		op.DstCounts = r.repeat(op.Count)
 		op.SrcCounts, op.Count = op.DstCounts, 0
 	default:

@@ -155,12 +155,10 @@ func (r *Rules) refusal(op *hal.Op, p *plan, answer *matrix.Answer, use Use) err
 	}
 	var why string
 	switch {
-	case !p.found || answer.Verdict == caps.Unsupported && !way.Host:
+	case !p.found || answer.Verdict == caps.Unsupported && (!way.Host || r.terms.Policy != "portable"):
 		why = explain(answer)
-	case way.Host && r.terms.Policy != "portable":
-		why = explain(answer) + "; GOCCL_POLICY=portable computes it on the host"
 	case answer.Verdict == caps.Fallback && r.terms.Policy == "strict":
-		why = explain(answer) + "; GOCCL_POLICY=vendor lets it run outside the mode"
+		why = explain(answer) + " GOCCL_POLICY=vendor lets it run outside the mode."
 	case use.Enqueue && way.Waits:
 		why = "Enqueue cannot run it, because the host takes part (" + way.How + "); use Do or Start"
 	case r.tooLong(op, way.Method, wire):
@@ -195,26 +193,26 @@ func (r *Rules) tooLong(op *hal.Op, m route.Method, wire hal.DType) bool {
 func (r *Rules) product() string { return cmp.Or(r.terms.Target.Product, "this backend") }
 
 func explain(a *matrix.Answer) string {
-	text := cmp.Or(a.Reason, "the library has no calls that it can be made from")
-	if a.Instead != "" {
-		text += "; instead: " + a.Instead
+	if a.Instead == "" {
+		return a.Reason
 	}
-	return text
+	return a.Reason + " Instead: " + a.Instead + "."
 }
 
-// log tells the user, once for each kind of call, that it leaves the chosen mode or is computed on the host.
-func (r *Rules) log(logger *slog.Logger, rank int, op *hal.Op, use Use) {
+// announce tells the user, once for each kind of call, that op leaves the chosen mode or is computed on the host.
+// It reports whether op is to be issued, and is a call that the library has.
+func (r *Rules) announce(logger *slog.Logger, rank int, op *hal.Op, use Use) bool {
 	if empty(op) {
-		return
+		return false
 	}
 	p, answer := r.judge(op, use)
-	if severity(answer.Verdict) < severity(caps.Fallback) || p.logged.Swap(true) {
-		return
+	if severity(answer.Verdict) >= severity(caps.Fallback) && !p.logged.Swap(true) {
+		message := "ccl: the call runs outside the chosen mode"
+		if p.route.Host {
+			message = "ccl: the call is computed on the host"
+		}
+		logger.Warn(message, "call", describe(op), "verdict", string(answer.Verdict), "product", r.product(), "rank", rank,
+			"reason", answer.Reason)
 	}
-	message := "ccl: the call runs outside the chosen mode"
-	if p.route.Host {
-		message = "ccl: the call is computed on the host"
-	}
-	logger.Warn(message, "call", describe(op), "verdict", string(answer.Verdict), "product", r.product(), "rank", rank,
-		"reason", explain(answer))
+	return p.route.Native
 }

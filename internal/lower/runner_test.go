@@ -138,6 +138,29 @@ func TestCallsOnTwoStreamsTakeTurnsWithTheScratch(t *testing.T) {
 	assert.Equal(t, []string{"1 ops on 7", "copy on 7", "0 ops on 7", "0 ops on 8", "copy on 8", "1 ops on 8"}, d.calls)
 }
 
+// grudging fails to release pinned memory, and counts its other releases.
+type grudging struct {
+	idle
+	released int
+}
+
+func (*grudging) FreePinned([]byte) error       { return hal.ErrBackend }
+func (g *grudging) Free(uintptr) error          { g.released++; return nil }
+func (g *grudging) FreeStream(hal.Stream) error { g.released++; return nil }
+
+func TestCloseCarriesOnAfterAFailedRelease(t *testing.T) {
+	d := &grudging{}
+	r, err := New(t.Context(), Config{Conn: d, Device: d, Group: d})
+	require.NoError(t, err)
+	ops := allReduce(hal.Float32, hal.Sum)
+	ops[0].Src = hal.HostMem(make([]byte, 32))
+	require.NoError(t, r.Do(t.Context(), ops, Use{}))
+	require.ErrorIs(t, r.Close(), hal.ErrBackend)
+	assert.Equal(t, 3, d.released, "the scratch, and the streams of Do and of the copy")
+	require.NoError(t, r.Close())
+	assert.Equal(t, 3, d.released)
+}
+
 func TestEnqueueRefusesWhatNeedsTheHost(t *testing.T) {
 	r, err := (&idle{product: "atlas-a2"}).open(hal.Settings{}, "portable")
 	require.NoError(t, err)
