@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -42,7 +43,7 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "ccl: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
 		return 2
 	default:
-		fmt.Fprintf(stderr, "ccl: %v\n", err)
+		fmt.Fprintf(stderr, "ccl: %s\n", strings.TrimPrefix(err.Error(), "ccl: "))
 		return 1
 	}
 }

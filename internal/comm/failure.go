@@ -18,8 +18,9 @@ import (
 type failure struct {
 	cause      error // nil while it is usable
 	news       news
-	reported   bool // a call has returned the cause, so later ones get ErrAborted
-	unfinished bool // work was cut short, and the device may still be running it
+	call       string // the first that failed
+	reported   bool   // a call has returned the cause, so later ones get ErrAborted
+	unfinished bool   // work was cut short, and the device may still be running it
 
 	dead  *hal.PeerError // the ranks known to have died, which outweigh any that only react to that
 	grace *time.Timer
@@ -147,6 +148,7 @@ func (c *Comm) explain(ctx context.Context, j *job) error {
 	if f.news == untold {
 		c.group.Fail(c.fault(f.cause))
 	}
+	c.saveTrace()
 	return f.cause
 }
 

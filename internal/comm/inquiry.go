@@ -39,6 +39,8 @@ func (c events) Status(asker int) []byte {
 		s.Call, s.For = call.Describe(new(last.Op())), recorder.Now()-last.End
 		if last.State == recorder.Refused {
 			s.Call = "a refused " + call.Name(last.Kind)
+		} else if c.failure.call != "" {
+			s.Call = c.failure.call
 		}
 	}
 	s.Call = s.Call[:min(len(s.Call), maxCallText)]

@@ -3,19 +3,12 @@ package comm
 import (
 	"errors"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
 )
 
 // perform takes a job to the backend and waits for it. The mutex is not held.
 func (c *Comm) perform(j *job) error {
-	if j.state != submitted {
-		if err := c.intercept(j); err != nil {
-			return err
-		}
-	}
 	var err error
 	switch {
 	case c.lowered == nil:
@@ -72,24 +65,33 @@ func (c *Comm) compareAndMove(j *job) error {
 
 // confirmAndMove compares the rest of the messages while they move. The first failure stops the other half.
 func (c *Comm) confirmAndMove(j *job, messages []hal.Op) error {
-	var comparing errgroup.Group
-	comparing.Go(func() error { return c.fail(c.checker.Confirm(c.life)) })
+	if c.confirm == nil {
+		c.confirmed = make(chan error)
+		c.confirm = func() { c.confirmed <- c.fail(c.checker.Confirm(c.life)) }
+	}
+	go c.confirm()
 	err := c.fail(c.move(j, messages))
-	return errors.Join(comparing.Wait(), err)
+	return errors.Join(<-c.confirmed, err)
 }
 
-func (c *Comm) intercept(j *job) error {
-	if c.settings.Intercept == nil {
-		return nil
-	}
-	err := c.settings.Intercept(c.life, c.worldRank, j.Ops)
-	if errors.Is(err, config.ErrDie) {
-		c.mu.Lock()
-		for _, member := range c.members {
-			member.breakLocked(classify(err), toldByLeaving)
+// intercept shows j to the test hook before the rank enters it. The mutex is held on entry and on return.
+func (c *Comm) intercept(j *job) {
+	// A stalled rank outlasts its peers' timeout, as a late one would, but not for ever.
+	ctx, cancel := Limit(c.life, 2*c.settings.Timeout)
+	defer cancel()
+	c.mu.Unlock()
+	err := c.settings.Intercept(ctx, c.worldRank, j.Ops)
+	c.mu.Lock()
+	if !errors.Is(err, config.ErrDie) {
+		if err != nil {
+			c.failLocked(err)
 		}
-		c.mu.Unlock()
-		c.group.Kill()
+		return
 	}
-	return err
+	for _, member := range c.members {
+		member.breakLocked(classify(err), toldByLeaving)
+	}
+	c.mu.Unlock()
+	c.group.Kill()
+	c.mu.Lock()
 }

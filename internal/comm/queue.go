@@ -54,14 +54,19 @@ func (c *Comm) Do(ctx context.Context, requests []call.Request) error {
 
 func (c *Comm) block(ctx context.Context, requests []call.Request, then func(context.Context) error) error {
 	c.mu.Lock()
-	if c.calling && c.failure.cause == nil {
+	if c.calling {
+		err := errConcurrent
+		if c.failure.cause != nil {
+			err = c.explain(ctx, nil)
+		}
 		c.mu.Unlock()
-		return errConcurrent
+		return err
 	}
+	c.calling = true
 	j := &c.own
 	err := c.admit(ctx, j, requests, false)
 	if err == nil {
-		c.calling, j.then = true, then
+		j.then = then
 		if then != nil {
 			j.Ops[0].Peer = call.SplitMark
 		}
@@ -73,8 +78,8 @@ func (c *Comm) block(ctx context.Context, requests []call.Request, then func(con
 			c.queue(j, work)
 			err = work.await()
 		}
-		c.calling = false
 	}
+	c.calling = false
 	c.mu.Unlock()
 	return err
 }
@@ -171,14 +176,17 @@ func (c *Comm) admit(ctx context.Context, j *job, requests []call.Request, enque
 		}
 		return err
 	}
+	if done := ctx.Done(); done != nil {
+		j.watch = c.watch(ctx, done)
+	}
+	if c.settings.Intercept != nil {
+		c.intercept(j)
+	}
 	for i := j.Messages; i < len(j.Ops); i++ {
 		c.issued++
 		j.Ops[i].Seq = uint32(c.issued)
 	}
 	j.ctx, j.last = ctx, c.issued
-	if done := ctx.Done(); done != nil {
-		j.watch = c.watch(ctx, done)
-	}
 	return nil
 }
 
@@ -247,10 +255,8 @@ func (c *Comm) ready(j *job) bool {
 func (c *Comm) submit(j *job) {
 	if c.failure.cause == nil {
 		c.mu.Unlock()
-		err := c.intercept(j)
-		if err == nil {
-			j.ticket, err = c.lowered.Enqueue(c.life, j.stream, j.Ops, j.use)
-		}
+		var err error
+		j.ticket, err = c.lowered.Enqueue(c.life, j.stream, j.Ops, j.use)
 		c.mu.Lock()
 		if j.work.onStream = err == nil; err != nil {
 			c.failure.unfinished = true
@@ -279,7 +285,9 @@ func (c *Comm) run(j *job) error {
 
 	// A result that is complete stands, whatever has happened to other ranks meanwhile.
 	state := recorder.Done
-	if err != nil || c.failure.cause != nil && gaveUp(c.failure.cause) {
+	if !begun {
+		state = recorder.Skipped
+	} else if err != nil || c.failure.cause != nil && gaveUp(c.failure.cause) {
 		state = recorder.Failed
 	}
 	c.recorder.End(j.recorded, j.Ops, state, j.start, recorder.Now())
@@ -288,6 +296,9 @@ func (c *Comm) run(j *job) error {
 	} else {
 		c.failure.unfinished = c.failure.unfinished || begun || j.state == submitted
 		c.failLocked(err)
+		if c.failure.call == "" {
+			c.failure.call = j.describe()
+		}
 		err = c.explain(j.ctx, j)
 	}
 

@@ -92,12 +92,11 @@ func applyProduct(s *config.Settings, backend string, info hal.Info) error {
 	if err != nil {
 		return err
 	}
-	profile, err := matrix.Resolve(target)
-	if err != nil {
+	if _, err := matrix.Resolve(target); err != nil {
 		return fmt.Errorf("GOCCL_PRODUCT, GOCCL_RELEASE or GOCCL_SCOPE: %w", err)
 	}
 	if product.Library == "hccl" {
-		if err := s.LoadAscend(profile.Modes()); err != nil {
+		if err := s.LoadAscend(envcheck.Modes()); err != nil {
 			return err
 		}
 		target.Mode, target.Deterministic = s.Mode, s.Deterministic

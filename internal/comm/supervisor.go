@@ -61,6 +61,9 @@ func (c *Comm) supervise() {
 		c.changed.Wait()
 	}
 	abort := c.failure.unfinished || !errors.Is(c.failure.cause, errClosed)
+	if !c.failure.reported && !errors.Is(c.failure.cause, errClosed) {
+		c.saveTrace() // no call has failed here, so this may be the rank that the others waited for
+	}
 	c.mu.Unlock()
 	if aborter, can := c.conn.(hal.Aborter); can && abort {
 		if err := aborter.Abort(); err != nil {

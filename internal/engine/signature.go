@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // signature is what ranks must agree on about one operation. It has no pointers, and lives in shared memory too.
@@ -19,25 +20,10 @@ type signature struct {
 }
 
 func signatureOf(op *hal.Op) signature {
-	s := signature{seq: op.Seq, kind: op.Kind, dtype: op.DType, reduce: op.Reduce, peer: int32(op.Peer), count: int64(op.Count)}
-	switch op.Kind {
-	case hal.AllGatherV:
-		s.counts = hash(op.DstCounts)
-	case hal.ReduceScatterV:
-		s.counts = hash(op.SrcCounts)
-	case hal.AllToAllVC:
-		s.counts = hash(op.Matrix)
+	return signature{
+		seq: op.Seq, kind: op.Kind, dtype: op.DType, reduce: op.Reduce,
+		peer: int32(op.Peer), counts: call.Fingerprint(op), count: int64(op.Count),
 	}
-	return s
-}
-
-func hash(counts []int) uint32 {
-	var h uint64
-	for _, c := range counts {
-		h = (h ^ uint64(c) + 1) * 0x9e3779b97f4a7c15
-		h ^= h >> 29
-	}
-	return uint32(h * 0x9e3779b97f4a7c15 >> 32)
 }
 
 // matches reports whether two ranks entered the same collective.

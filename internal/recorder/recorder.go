@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // Capacity is how many operations a Recorder keeps.
@@ -24,6 +25,7 @@ const (
 	Running State = iota
 	Done
 	Failed
+	Skipped // the communicator was broken before it began
 	Refused // by the checks; nothing was sent
 )
 
@@ -38,7 +40,8 @@ type Entry struct {
 	// its two ranks. Both count from 1.
 	Seq        uint64
 	Count      int
-	Bytes      int // of the larger buffer
+	Counts     uint32 // see call.Fingerprint
+	Bytes      int    // of the larger buffer
 	Start, End time.Duration
 }
 
@@ -60,7 +63,7 @@ type Recorder struct {
 func (r *Recorder) Begin(op *hal.Op, seq uint64, now time.Duration) {
 	r.ring[r.added%Capacity] = Entry{
 		Kind: op.Kind, DType: op.DType, Reduce: op.Reduce, Peer: int32(op.Peer),
-		Seq: seq, Count: op.Count, Bytes: max(op.Dst.Size, op.Src.Size), Start: now,
+		Seq: seq, Count: op.Count, Counts: call.Fingerprint(op), Bytes: max(op.Dst.Size, op.Src.Size), Start: now,
 	}
 	r.added++
 }

@@ -1,0 +1,205 @@
+package ccl_test
+
+import (
+	"context"
+	"math"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+)
+
+func TestSplit(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		require.NoError(t, p.run(6, func(ctx context.Context, c *ccl.Comm) error {
+			mine, err := c.Alloc(1, ccl.Int64)
+			require.NoError(t, err)
+			require.NoError(t, c.Copy(ctx, mine, ccl.Slice([]int{c.Rank()})))
+			child, err := c.Split(ctx, []int{-1, 7, math.MaxInt, 7, math.MaxInt, 7}[c.Rank()], []int{0, 5, 0, -2, 0, 5}[c.Rank()])
+			require.NoError(t, err)
+			require.NoError(t, c.Close())
+			if c.Rank() == 0 {
+				assert.Nil(t, child)
+				return nil
+			}
+			defer child.Close()
+			ranks := make([]int, child.Size())
+			require.NoError(t, child.AllGather(ctx, ccl.Slice(ranks), mine))
+			assert.Equal(t, [][]int{{2, 4}, {3, 1, 5}}[c.Rank()%2], ranks)
+			return child.Free(mine)
+		}))
+	})
+}
+
+func TestRelatedCommunicatorsShareOneQueue(t *testing.T) {
+	stuck := make(chan struct{})
+	errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		child, err := c.Split(ctx, 0, 0)
+		require.NoError(t, err)
+		var b ccl.Batch
+		b.Barrier()
+		if c.Rank() == 1 {
+			work := child.Start(ctx, &b)
+			close(stuck)
+			return work.Wait()
+		}
+		c.Start(ctx, &b) // rank 1 never comes, and the child's barrier waits behind this one
+		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		<-stuck
+		return child.Barrier(ctx)
+	})
+	require.ErrorIs(t, errs[0], context.DeadlineExceeded)
+	require.ErrorIs(t, errs[1], ccl.ErrPeer)
+}
+
+func TestCallsRunInTheOrderIssued(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		require.NoError(t, p.run(2, func(ctx context.Context, c *ccl.Comm) error {
+			x, err := c.Alloc(1, ccl.Int32)
+			require.NoError(t, err)
+			value := []int32{1}
+			require.NoError(t, c.Copy(ctx, x, ccl.Slice(value)))
+			var b ccl.Batch
+			var works []*ccl.Work
+			for range 5 {
+				b.AllReduce(x, x, ccl.Sum)
+				enqueued, err := c.Enqueue(ctx, 0, &b)
+				require.NoError(t, err)
+				works = append(works, enqueued, c.Start(ctx, &b))
+				b.Reset() // they took copies
+			}
+			require.NoError(t, c.AllReduce(ctx, ccl.Slice(value), x, ccl.Prod))
+			assert.Equal(t, int32(1<<20), value[0])
+			for _, w := range works {
+				select {
+				case <-w.Done():
+					require.NoError(t, w.Wait())
+				default:
+					t.Error("earlier work is not done")
+				}
+			}
+			return nil
+		}))
+	})
+}
+
+// One rank batches what the others issue singly, in an order that needs all of its messages to be open at once.
+func TestBatchedMessagesMeetSingleOnes(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		require.NoError(t, p.run(3, func(ctx context.Context, c *ccl.Comm) error {
+			first, second := make([]int32, 300_000), []int32{0}
+			if c.Rank() == 0 {
+				first[299_999], second[0] = 1, 2
+				got := make([]int32, 300_000)
+				var b ccl.Batch
+				b.Recv(ccl.Slice(got), 2)
+				b.Send(ccl.Slice(first), 1)
+				b.Send(ccl.Slice(second), 1)
+				require.NoError(t, c.Do(ctx, &b))
+				assert.Equal(t, int32(3), got[299_999])
+				return nil
+			}
+			require.NoError(t, c.Recv(ctx, ccl.Slice(first), c.Rank()-1))
+			if c.Rank() == 1 {
+				require.NoError(t, c.Recv(ctx, ccl.Slice(second), 0))
+			}
+			first[299_999] += second[0]
+			return c.Send(ctx, ccl.Slice(first), (c.Rank()+1)%3)
+		}))
+	})
+}
+
+func TestFree(t *testing.T) {
+	tried := make(chan struct{})
+	require.NoError(t, shared.run(2, func(ctx context.Context, c *ccl.Comm) error {
+		_, err := c.Alloc(1<<50, ccl.Float32)
+		require.ErrorIs(t, err, ccl.ErrBackend)
+		empty, err := c.Alloc(0, ccl.Float32)
+		require.NoError(t, err)
+		require.NoError(t, c.Free(empty))
+
+		x, err := c.Alloc(1<<16, ccl.Float32)
+		require.NoError(t, err)
+		var b ccl.Batch
+		b.Broadcast(x, 0)
+		if c.Rank() == 1 {
+			<-tried
+		}
+		work := c.Start(ctx, &b)
+		if c.Rank() == 0 {
+			require.ErrorContains(t, c.Free(x), "in use")
+			close(tried)
+		}
+		require.NoError(t, work.Wait())
+		require.NoError(t, c.Free(x))
+		require.ErrorIs(t, c.Free(x), ccl.ErrInvalid)
+		require.ErrorIs(t, c.Do(ctx, &b), ccl.ErrInvalid)
+		return nil
+	}))
+}
+
+func TestWarmCallsDoNotAllocate(t *testing.T) {
+	const runs = 50
+	for _, p := range everywhere {
+		require.NoError(t, p.run(2, func(ctx context.Context, c *ccl.Comm) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			small, src, dst, counts := floats(2), floats(200_000), floats(200_000), []int{100_000, 100_000}
+			var b ccl.Batch
+			b.Send(src, 1-c.Rank())
+			b.Recv(dst, 1-c.Rank())
+			calls := func() {
+				for _, err := range [...]error{
+					c.AllReduce(ctx, small, small, ccl.Sum), c.AllReduce(ctx, dst, src, ccl.Max), c.Broadcast(ctx, dst, 1),
+					c.AllToAllV(ctx, dst, src, counts, counts), c.Barrier(ctx), c.Do(ctx, &b), c.Start(ctx, &b).Wait(),
+				} {
+					if err != nil {
+						t.Error(err)
+					}
+				}
+			}
+			calls()
+			if c.Rank() == 1 {
+				for range runs + 1 {
+					calls()
+				}
+			} else if allocations := testing.AllocsPerRun(runs, calls); !raceDetector { // it makes sync.Pool forget
+				assert.Zero(t, allocations, p)
+			}
+			return nil
+		}))
+	}
+}
+
+func TestCloseLeavesNoDescriptorOrMapping(t *testing.T) {
+	held := func() (n int) {
+		if runtime.GOOS != "linux" {
+			return 0
+		}
+		descriptors, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		maps, err := os.ReadFile("/proc/self/maps")
+		require.NoError(t, err)
+		return len(descriptors) + strings.Count(string(maps), "goccl")
+	}
+	require.NoError(t, tcp.run(2, func(ctx context.Context, c *ccl.Comm) error { return c.Barrier(ctx) })) // starts the poller
+	before := held()
+	for _, p := range paths {
+		require.NoError(t, p.run(4, func(ctx context.Context, c *ccl.Comm) error {
+			child, err := c.Split(ctx, 0, 0)
+			require.NoError(t, err)
+			defer child.Close()
+			x, err := c.Alloc(1<<16, ccl.Float32)
+			require.NoError(t, err)
+			return child.AllReduce(ctx, x, x, ccl.Sum)
+		}))
+		assert.Equal(t, before, held(), p)
+	}
+}

@@ -1,0 +1,314 @@
+package ccl_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+)
+
+var everywhere = append([]path{asProduct}, paths...)
+
+// pick returns b on rank 2 and a on the others.
+func pick[T int | ccl.ReduceOp | ccl.Buffer | []int](c *ccl.Comm, a, b T) T {
+	if c.Rank() == 2 {
+		return b
+	}
+	return a
+}
+
+func TestEveryRankLearnsOfAMismatch(t *testing.T) {
+	cases := map[string]struct {
+		call  rankFunc
+		shows []string
+	}{
+		"count": {func(ctx context.Context, c *ccl.Comm) error {
+			n := pick(c, 2, 300_000)
+			return c.AllReduce(ctx, floats(n), floats(n), ccl.Sum)
+		}, []string{"(2 float32", "(300000 float32"}},
+		"type": {func(ctx context.Context, c *ccl.Comm) error {
+			return c.Broadcast(ctx, pick(c, floats(4), ccl.Slice(make([]int32, 4))), 0)
+		}, []string{"float32", "int32"}},
+		"reduction": {func(ctx context.Context, c *ccl.Comm) error {
+			return c.AllReduce(ctx, floats(0), floats(0), pick(c, ccl.Sum, ccl.Avg))
+		}, []string{"sum", "avg"}},
+		"root": {func(ctx context.Context, c *ccl.Comm) error {
+			return c.Broadcast(ctx, floats(4), pick(c, 0, 1))
+		}, []string{"root 0", "root 1"}},
+		"collective": {func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 2 {
+				return c.Barrier(ctx)
+			}
+			_, err := c.Split(ctx, 0, 0)
+			return err
+		}, []string{"Barrier", "Split"}},
+		"counts": {func(ctx context.Context, c *ccl.Comm) error {
+			counts := pick(c, []int{1, 2, 3}, []int{2, 1, 3})
+			return c.AllGatherV(ctx, floats(6), floats(counts[c.Rank()]), counts)
+		}, []string{"[1 2 3]", "[2 1 3]"}},
+		"pair of counts": {func(ctx context.Context, c *ccl.Comm) error {
+			return c.AllToAllV(ctx, floats(pick(c, 3, 4)), floats(3), pick(c, []int{1, 1, 1}, []int{2, 1, 1}), []int{1, 1, 1})
+		}, []string{"rank 0 sends 1 elements to rank 2, which expects 2"}},
+		"refused on one rank": {func(ctx context.Context, c *ccl.Comm) error {
+			if err := c.Broadcast(ctx, floats(1), pick(c, 0, 9)); !errors.Is(err, ccl.ErrInvalid) {
+				return err
+			}
+			return c.Broadcast(ctx, floats(1), 0)
+		}, []string{"refused"}},
+		"message length": {func(ctx context.Context, c *ccl.Comm) error {
+			var b ccl.Batch
+			b.Send(floats(5), (c.Rank()+1)%3)
+			b.Recv(floats(pick(c, 5, 6)), (c.Rank()+2)%3)
+			b.Barrier()
+			return c.Do(ctx, &b)
+		}, []string{"Send(5", "Recv(6"}},
+		"send against collective": {func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 2 {
+				return c.Send(ctx, floats(1), 0)
+			}
+			return c.Barrier(ctx)
+		}, []string{"Send", "Barrier"}},
+		"both send first": {func(ctx context.Context, c *ccl.Comm) error {
+			return c.Send(ctx, floats(1), pick(c, 2, 0))
+		}, []string{"one Batch"}},
+	}
+	for name, mismatch := range cases {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for _, p := range everywhere {
+				for rank, err := range p.outcomes(t, 3, func(ctx context.Context, c *ccl.Comm) error {
+					err := mismatch.call(ctx, c)
+					later := c.Barrier(ctx)
+					assert.ErrorIs(t, later, ccl.ErrAborted)
+					assert.ErrorIs(t, later, ccl.ErrMismatch)
+					return err
+				}) {
+					require.ErrorIs(t, err, ccl.ErrMismatch, "%v, rank %d", p, rank)
+					for _, text := range mismatch.shows {
+						assert.ErrorContains(t, err, text, p)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestTimeoutNamesTheLateRank(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		gaveUp := make(chan struct{})
+		errs := p.outcomes(t, 3, func(ctx context.Context, c *ccl.Comm) error {
+			require.NoError(t, c.Broadcast(ctx, floats(3), 1))
+			switch c.Rank() {
+			case 0:
+				ctx, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				return c.Barrier(ctx)
+			case 2:
+				<-gaveUp
+				return errors.Join(c.Barrier(ctx), c.Barrier(ctx)) // the first may still complete
+			}
+			defer close(gaveUp)
+			return c.Barrier(ctx)
+		})
+		require.ErrorIs(t, errs[0], context.DeadlineExceeded)
+		assert.Equal(t, []int{2}, peersOf(t, errs[0]))
+		require.ErrorContains(t, errs[0], "rank 2 had not entered Barrier (collective 2): rank 2 last called Broadcast(3 float32, root 1)")
+		for _, err := range errs[1:] {
+			require.ErrorIs(t, err, ccl.ErrPeer)
+			require.NotErrorIs(t, err, context.DeadlineExceeded)
+			assert.Equal(t, []int{0}, peersOf(t, err))
+		}
+	})
+}
+
+type lockedBuffer struct {
+	sync.Mutex
+	bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.Lock()
+	defer b.Unlock()
+	return b.Buffer.Write(p)
+}
+
+func TestSlowCallIsLoggedBeforeTheTimeout(t *testing.T) {
+	t.Parallel()
+	var log lockedBuffer
+	errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == 1 {
+			return nil
+		}
+		return c.Recv(ctx, floats(1), 1)
+	}, ccl.WithTimeout(2*time.Second), ccl.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	require.ErrorIs(t, errs[0], context.DeadlineExceeded)
+	require.ErrorContains(t, errs[0], "GOCCL_TIMEOUT")
+	assert.Equal(t, []int{1}, peersOf(t, errs[0]))
+	assert.Contains(t, log.String(), "slow call")
+	assert.Contains(t, log.String(), "rank 1 had not entered Recv")
+}
+
+func TestContextThatHasEndedBreaks(t *testing.T) {
+	errs := goroutines.outcomes(t, 1, func(ctx context.Context, c *ccl.Comm) error {
+		for range 20 { // a context that ends after its call does nothing
+			ctx, cancel := context.WithCancel(ctx)
+			require.NoError(t, c.Barrier(ctx))
+			cancel()
+		}
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		require.ErrorIs(t, c.Barrier(ended), context.Canceled)
+		return c.Barrier(ctx)
+	})
+	require.ErrorIs(t, errs[0], ccl.ErrAborted)
+	require.ErrorIs(t, errs[0], context.Canceled)
+}
+
+// Under the race detector, this fails if a peer still reads a buffer after its owner's call has returned.
+func TestMemoryIsLeftAloneAfterCancelling(t *testing.T) {
+	onEach(t, paths, func(t *testing.T, p path) {
+		for round := range 5 {
+			for _, err := range p.outcomes(t, 3, func(ctx context.Context, c *ccl.Comm) error {
+				ctx, cancel := context.WithCancel(ctx)
+				defer cancel()
+				if c.Rank() == round%3 {
+					defer time.AfterFunc(time.Duration(round+1)*2*time.Millisecond, cancel).Stop()
+				}
+				src, dst := make([]int32, 1<<19), make([]int32, 1<<19)
+				defer func() {
+					for i := range src {
+						src[i], dst[i] = 1, 1
+					}
+				}()
+				for {
+					if err := c.AllReduce(ctx, ccl.Slice(dst), ccl.Slice(src), ccl.Max); err != nil {
+						return err
+					}
+					require.Zero(t, dst[0]+dst[len(dst)-1])
+				}
+			}) {
+				require.True(t, errors.Is(err, context.Canceled) || errors.Is(err, ccl.ErrPeer), "%v", err)
+			}
+		}
+	})
+}
+
+func TestCloseEndsOutstandingWork(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		closed := make(chan struct{})
+		errs := p.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				<-closed
+				return c.Recv(ctx, floats(1), 0)
+			}
+			defer close(closed)
+			var b ccl.Batch
+			b.Barrier()
+			first, second := c.Start(ctx, &b), c.Start(ctx, &b)
+			calls := make(chan error)
+			for range 2 {
+				go func() { calls <- c.Barrier(ctx) }()
+			}
+			require.ErrorContains(t, <-calls, "another goroutine")
+			require.NoError(t, c.Close())
+			require.NoError(t, c.Close())
+			<-second.Done()
+			for _, err := range []error{first.Wait(), second.Wait(), <-calls, c.Barrier(ctx), c.Start(ctx, &b).Wait()} {
+				require.ErrorIs(t, err, ccl.ErrAborted)
+			}
+			return nil
+		})
+		require.ErrorIs(t, errs[1], ccl.ErrPeer)
+		assert.Equal(t, []int{0}, peersOf(t, errs[1]))
+	})
+}
+
+func TestCloseFailsNothingThatWasCompleted(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		for range 10 {
+			require.NoError(t, p.run(4, func(ctx context.Context, c *ccl.Comm) error {
+				if err := c.Broadcast(ctx, floats(200_000), 0); err != nil || c.Rank() < 2 {
+					return err
+				}
+				// The others have no need of the two that have left.
+				if c.Rank() == 2 {
+					return c.Send(ctx, floats(200_000), 3)
+				}
+				return c.Recv(ctx, floats(200_000), 2)
+			}))
+		}
+	})
+}
+
+func TestRunReturnsTheFirstCause(t *testing.T) {
+	cause := errors.New("the cause")
+	released := make(chan error, 1)
+	err := goroutines.run(4, func(ctx context.Context, c *ccl.Comm) error {
+		switch c.Rank() {
+		case 0:
+			<-ctx.Done()
+			return ctx.Err()
+		case 1:
+			require.NoError(t, c.Close())
+			<-ctx.Done() // the echo comes first
+			return cause
+		case 2:
+			released <- c.Barrier(ctx)
+			return nil
+		}
+		return c.Barrier(ctx)
+	})
+	require.Same(t, cause, err)
+	assert.Equal(t, []int{1}, peersOf(t, <-released))
+}
+
+func TestRunSurvivesPanicAndGoexit(t *testing.T) {
+	with := func(quit func()) error {
+		return goroutines.run(3, func(ctx context.Context, c *ccl.Comm) error {
+			child, err := c.Split(ctx, 0, 0)
+			if err != nil {
+				return err
+			}
+			if c.Rank() == 1 {
+				quit()
+			}
+			return child.Barrier(context.WithoutCancel(ctx))
+		})
+	}
+	require.PanicsWithValue(t, "boom", func() { _ = with(func() { panic("boom") }) })
+	require.ErrorContains(t, with(runtime.Goexit), "rank 1: communicator aborted: the rank's goroutine exited")
+}
+
+func TestShrink(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		require.NoError(t, p.run(4, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 2 {
+				return nil
+			}
+			kept, err := c.Alloc(1, ccl.Int32)
+			require.NoError(t, err)
+			require.ErrorIs(t, c.Barrier(ctx), ccl.ErrPeer)
+			ranks := []int32{int32(c.Rank())}
+			require.NoError(t, c.Copy(ctx, kept, ccl.Slice(ranks)))
+
+			next, old, err := c.Shrink(ctx)
+			require.NoError(t, err)
+			defer next.Close()
+			require.NoError(t, c.Close())
+			assert.Equal(t, []int{0, 1, 3}, old)
+			ranks = make([]int32, 3)
+			require.NoError(t, next.AllGather(ctx, ccl.Slice(ranks), kept))
+			assert.Equal(t, []int32{0, 1, 3}, ranks)
+			return nil
+		}))
+	})
+}

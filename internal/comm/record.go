@@ -1,0 +1,53 @@
+package comm
+
+import (
+	"errors"
+	"os"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/trace"
+)
+
+// Totals returns the sums for each kind of operation so far.
+func (c *Comm) Totals() map[hal.Kind]recorder.Total {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	totals := map[hal.Kind]recorder.Total{}
+	for _, kind := range hal.Kinds() {
+		totals[kind] = c.recorder.Total(kind)
+	}
+	return totals
+}
+
+// Trace returns the flight record as it stands.
+func (c *Comm) Trace() *trace.File {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.trace()
+}
+
+func (c *Comm) trace() *trace.File {
+	f := &trace.File{Comm: c.group.ID(), Rank: c.at.Rank, Size: c.at.Size, WorldRank: c.worldRank, Backend: c.Backend(), PID: os.Getpid()}
+	f.Host, _ = os.Hostname() // the record is of use without it
+	if cause := c.failure.cause; cause != nil && !errors.Is(cause, errClosed) {
+		f.Error = cause.Error()
+	}
+	f.Record(&c.recorder)
+	return f
+}
+
+// saveTrace writes the flight record to the folder for it, if one is set. It releases the mutex meanwhile.
+func (c *Comm) saveTrace() {
+	if c.settings.TraceDir == "" {
+		return
+	}
+	f := c.trace()
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	if path, err := f.Save(c.settings.TraceDir); err != nil {
+		c.settings.Logger.Warn("ccl: cannot write the flight record to GOCCL_TRACE_DIR", "rank", f.Rank, "error", err)
+	} else {
+		c.settings.Logger.Info("ccl: wrote the flight record; read it with ccl trace", "rank", f.Rank, "file", path)
+	}
+}

@@ -1,0 +1,291 @@
+package analysis
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/trace"
+)
+
+// Diagnosis is what a communicator's files show.
+type Diagnosis struct {
+	Comm    string `json:"comm"`
+	Size    int    `json:"size"`
+	Missing []int  `json:"missing"` // the ranks without a file
+	Finding string `json:"finding"`
+	Ranks   []int  `json:"ranks"` // those at fault
+	Summary string `json:"summary"`
+	Error   string `json:"error,omitempty"` // the first that a rank recorded
+}
+
+// The values of Diagnosis.Finding.
+const (
+	None       = "none"
+	Divergence = "divergence" // ranks made different calls
+	Straggler  = "straggler"  // ranks had not entered a call that others were in
+	Failure    = "failure"    // a call failed, or is stuck, for a reason that the entries do not show
+)
+
+// view is one rank's entries, indexed.
+type view struct {
+	*trace.File
+	collectives map[uint64]*trace.Entry
+	messages    map[message]*trace.Entry
+	reached     uint64             // the last collective that it entered
+	latest      map[message]uint64 // by peer and direction: the last message that it entered
+	last        *trace.Entry
+}
+
+type message struct {
+	kind hal.Kind
+	peer int
+	seq  uint64
+}
+
+func newView(f *trace.File) *view {
+	v := &view{File: f, collectives: map[uint64]*trace.Entry{}, messages: map[message]*trace.Entry{}, latest: map[message]uint64{}}
+	for i := range f.Entries {
+		e := &f.Entries[i]
+		if e.State == trace.Skipped {
+			continue
+		}
+		v.last = e
+		if kind := e.Operation().Kind; kind.PointToPoint() {
+			v.messages[message{kind, e.Peer, e.Seq}], v.latest[message{kind, e.Peer, 0}] = e, e.Seq
+		} else {
+			v.collectives[e.Seq], v.reached = e, max(v.reached, e.Seq)
+		}
+	}
+	return v
+}
+
+func unfinished(e *trace.Entry) bool { return e.State == trace.Running || e.State == trace.Failed }
+
+func describe(e *trace.Entry) string {
+	op := e.Operation()
+	if e.State == trace.Refused {
+		return "a refused " + call.Name(op.Kind)
+	}
+	return call.Describe(&op)
+}
+
+// doing words what the rank was last seen at.
+func (v *view) doing() string {
+	switch {
+	case v.last == nil:
+		return fmt.Sprintf("Rank %d had made no call.", v.Rank)
+	case unfinished(v.last):
+		return fmt.Sprintf("Rank %d was in %s.", v.Rank, describe(v.last))
+	}
+	return fmt.Sprintf("Rank %d last called %s, %v before its file was written.", v.Rank, describe(v.last),
+		time.Duration(v.Written-v.last.End).Round(time.Millisecond))
+}
+
+type inquest struct {
+	Diagnosis
+	views  []*view
+	byRank map[int]*view
+	seqs   []uint64 // of all the collectives on record
+}
+
+// Diagnose names the first divergence, or else the ranks that others were waiting for.
+func (c Communicator) Diagnose() Diagnosis {
+	q := inquest{Diagnosis: Diagnosis{Comm: c[0].Comm, Size: c[0].Size, Missing: []int{}, Ranks: []int{}}, byRank: map[int]*view{}}
+	seqs := map[uint64]bool{}
+	var failed *view
+	for _, f := range c {
+		v := newView(f)
+		q.views, q.byRank[f.Rank] = append(q.views, v), v
+		for seq := range v.collectives {
+			seqs[seq] = true
+		}
+		if f.Error != "" && (failed == nil || f.Written < failed.Written) {
+			failed = v
+		}
+	}
+	q.seqs = slices.Sorted(maps.Keys(seqs))
+	for rank := range q.Size {
+		if q.byRank[rank] == nil {
+			q.Missing = append(q.Missing, rank)
+		}
+	}
+	if failed != nil {
+		q.Error = fmt.Sprintf("rank %d: %s", failed.Rank, failed.Error)
+	}
+	if !q.divergence() && !q.messages() && !q.straggler() {
+		if failed != nil {
+			q.found(Failure, nil, "The ranks made the same calls and none was waiting for another, but the communicator broke.")
+		} else {
+			q.found(None, nil, "The ranks made the same calls, and none is waiting for another.%s", q.slowest())
+		}
+	}
+	return q.Diagnosis
+}
+
+func (q *inquest) found(finding string, ranks []int, format string, args ...any) bool {
+	q.Finding, q.Ranks, q.Summary = finding, append(q.Ranks, ranks...), fmt.Sprintf(format, args...)
+	return true
+}
+
+// divergence looks for the first collective that ranks made differently. The fewer are taken to be at fault.
+func (q *inquest) divergence() bool {
+	type side struct {
+		entry *trace.Entry
+		ranks []int
+	}
+	for _, seq := range q.seqs {
+		var sides []side
+		for _, v := range q.views {
+			e := v.collectives[seq]
+			if e == nil {
+				continue
+			}
+			i := slices.IndexFunc(sides, func(s side) bool { return alike(s.entry, e) })
+			if i < 0 {
+				i, sides = len(sides), append(sides, side{entry: e})
+			}
+			sides[i].ranks = append(sides[i].ranks, v.Rank)
+		}
+		if len(sides) < 2 {
+			continue
+		}
+		slices.SortStableFunc(sides, func(a, b side) int { return len(b.ranks) - len(a.ranks) })
+		var words []string
+		var odd []int
+		for i, s := range sides {
+			text := describe(s.entry)
+			if i > 0 {
+				odd = append(odd, s.ranks...)
+				if text == describe(sides[0].entry) {
+					text += " with other counts"
+				}
+			}
+			words = append(words, call.Ranks(s.ranks)+" called "+text)
+		}
+		slices.Sort(odd)
+		return q.found(Divergence, odd, "The ranks first differ at collective %d: %s.", seq, strings.Join(words, ", but "))
+	}
+	return false
+}
+
+func alike(a, b *trace.Entry) bool {
+	if a.State == trace.Refused || b.State == trace.Refused {
+		return a.State == b.State
+	}
+	return a.Op == b.Op && a.Reduce == b.Reduce && a.Peer == b.Peer && a.Counts == b.Counts && sameData(a, b)
+}
+
+func sameData(a, b *trace.Entry) bool {
+	return a.Count == b.Count && (a.DType == b.DType || a.DType == "" || b.DType == "")
+}
+
+// messages looks for a send or receive that differs from its counterpart, or has none. In a chain of ranks that
+// wait for each other, it names the one at the end.
+func (q *inquest) messages() bool {
+	var waiter *view
+	var waiting *trace.Entry
+	for _, v := range q.views {
+		for i := range v.Entries {
+			e := &v.Entries[i]
+			kind, peer := e.Operation().Kind, q.byRank[e.Peer]
+			if !kind.PointToPoint() || !unfinished(e) {
+				continue
+			}
+			if peer != nil {
+				wanted := hal.Send + hal.Recv - kind
+				if other := peer.messages[message{wanted, v.Rank, e.Seq}]; other != nil && !sameData(e, other) {
+					return q.found(Divergence, []int{v.Rank, e.Peer}, "A message differs at its two ends: rank %d called %s, but rank %d called %s.",
+						v.Rank, describe(e), e.Peer, describe(other))
+				}
+				if peer.latest[message{wanted, v.Rank, 0}] >= e.Seq {
+					continue
+				}
+			}
+			if waiter == nil || peer == nil || peer.last == nil || !unfinished(peer.last) {
+				waiter, waiting = v, e
+			}
+		}
+	}
+	if waiter == nil {
+		return false
+	}
+	return q.found(Straggler, []int{waiting.Peer}, "Rank %d was waiting in %s, which rank %d had not answered. %s",
+		waiter.Rank, describe(waiting), waiting.Peer, q.doing([]int{waiting.Peer}))
+}
+
+// straggler looks for the first collective that a rank did not finish, and for the ranks that had not entered it.
+func (q *inquest) straggler() bool {
+	for _, seq := range q.seqs {
+		var stuck *trace.Entry
+		var waiting, late []int
+		for _, v := range q.views {
+			if e := v.collectives[seq]; e != nil && unfinished(e) {
+				stuck, waiting = e, append(waiting, v.Rank)
+			} else if v.reached < seq && (v.reached > 0 || v.Dropped == 0) {
+				late = append(late, v.Rank)
+			}
+		}
+		if stuck == nil {
+			continue
+		}
+		what := fmt.Sprintf("Collective %d, %s, did not finish on %s", seq, describe(stuck), call.Ranks(waiting))
+		switch {
+		case late != nil:
+			return q.found(Straggler, late, "%s: %s had not entered it. %s", what, call.Ranks(late), q.doing(late))
+		case len(q.Missing) > 0:
+			return q.found(Straggler, q.Missing, "%s. Every rank with a file had entered it, which points at %s. %s",
+				what, call.Ranks(q.Missing), q.doing(q.Missing))
+		}
+		return q.found(Failure, nil, "%s, though every rank had entered it.", what)
+	}
+	return false
+}
+
+func (q *inquest) doing(ranks []int) string {
+	const shown = 4
+	var words []string
+	for _, rank := range ranks[:min(len(ranks), shown)] {
+		if v := q.byRank[rank]; v != nil {
+			words = append(words, v.doing())
+		} else {
+			words = append(words, fmt.Sprintf("Rank %d left no file, as happens when a process is killed or frozen.", rank))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// slowest names the rank that kept the others waiting longest. All leave a collective at about the same time,
+// so the one that spent least time in it came last; that needs no clocks to agree.
+func (q *inquest) slowest() string {
+	waited, count := map[int]time.Duration{}, map[int]int{}
+	for _, seq := range q.seqs {
+		var spent []int64
+		for _, v := range q.views {
+			if e := v.collectives[seq]; e != nil && e.State == trace.Done {
+				spent = append(spent, e.End-e.Start)
+			}
+		}
+		if len(spent) == len(q.views) && len(spent) > 1 {
+			last := q.views[slices.Index(spent, slices.Min(spent))].Rank
+			waited[last] += time.Duration(slices.Max(spent) - slices.Min(spent))
+			count[last]++
+		}
+	}
+	worst := q.views[0].Rank
+	for _, v := range q.views {
+		if waited[v.Rank] > waited[worst] {
+			worst = v.Rank
+		}
+	}
+	if waited[worst] < time.Millisecond {
+		return ""
+	}
+	q.Ranks = append(q.Ranks, worst)
+	return fmt.Sprintf(" The slowest is rank %d: it came last to %d of the collectives, and kept others waiting for %v.",
+		worst, count[worst], waited[worst].Round(time.Millisecond))
+}
