@@ -1,4 +1,4 @@
-//go:build nccl && cgo && !nonvml
+//go:build nccl && cgo
 
 package nccl
 

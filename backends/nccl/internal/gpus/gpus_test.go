@@ -1,9 +1,8 @@
-//go:build nccl && cgo && !nonvml
+//go:build nccl && cgo
 
 package gpus
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -28,15 +27,15 @@ type machine struct {
 	gpus   []*mock.Device
 	set    *mock.EventSet
 	events chan uint64
-	asked  []string // the symbols looked up
+	called []string
 }
 
 func newMachine(t *testing.T, missing string) *machine {
 	m := &machine{events: make(chan uint64, 16)}
-	// A real call of a missing function would end the process.
 	call := func(name string) nvml.Return {
-		assert.NotEqual(t, missing, name, "called although the driver lacks it")
-		assert.Contains(t, m.asked, name, "called without looking it up")
+		if m.called = append(m.called, name); name == missing {
+			return nvml.ERROR_FUNCTION_NOT_FOUND
+		}
 		return nvml.SUCCESS
 	}
 	pci := func(g int) nvml.PciInfo { return nvml.PciInfo{Bus: uint32(0x10 * (g + 1))} }
@@ -90,16 +89,8 @@ func newMachine(t *testing.T, missing string) *machine {
 			}
 		},
 	}
-	extensions := &mock.ExtendedInterface{LookupSymbolFunc: func(name string) error {
-		m.asked = append(m.asked, name)
-		if name == missing || name == missing+"_v2" || name == missing+"_v3" {
-			return errors.New("undefined symbol")
-		}
-		return nil
-	}}
 	m.Interface = &mock.Interface{
 		InitFunc:           func() nvml.Return { return nvml.SUCCESS },
-		ExtensionsFunc:     func() nvml.ExtendedInterface { return extensions },
 		DeviceGetCountFunc: func() (int, nvml.Return) { return 4, call("nvmlDeviceGetCount") },
 		DeviceGetHandleByIndexFunc: func(i int) (nvml.Device, nvml.Return) {
 			return m.gpus[3-i], call("nvmlDeviceGetHandleByIndex")
@@ -117,7 +108,7 @@ func newMachine(t *testing.T, missing string) *machine {
 
 const bus = "0000:20:00.0"
 
-func (m *machine) manager() *Manager { return newManager(m, func() error { return nil }) }
+func (m *machine) manager() *Manager { return newManager(m) }
 
 func TestTopology(t *testing.T) {
 	got, err := newMachine(t, "").manager().Topology()
@@ -146,39 +137,50 @@ func TestPartitionedSwitchAndLostGPU(t *testing.T) {
 }
 
 func TestEachFunctionMissingInTurn(t *testing.T) {
-	use := func(m *machine) error {
+	use := func(m *machine) int {
 		manager := m.manager()
 		defer manager.Watch(bus)()
-		manager.Explain(bus)
-		_, err := manager.Topology()
-		return err
+		assert.Empty(t, manager.Explain(bus))
+		if got, err := manager.Topology(); err == nil {
+			return len(got.Devices)
+		}
+		return 0
 	}
 	whole := newMachine(t, "")
-	require.NoError(t, use(whole))
-	functions := slices.Compact(slices.Sorted(slices.Values(whole.asked)))
+	require.Equal(t, 4, use(whole))
+	functions := slices.Compact(slices.Sorted(slices.Values(whole.called)))
 	require.Len(t, functions, 16)
 	for _, name := range functions {
 		needed := name == "nvmlDeviceGetCount" || name == "nvmlDeviceGetHandleByIndex" || name == "nvmlDeviceGetPciInfo"
-		assert.Equal(t, needed, use(newMachine(t, name)) != nil, name)
+		assert.Equal(t, !needed, use(newMachine(t, name)) == 4, name)
 	}
 }
 
 func TestNothingIsCalledAfterAFailedInit(t *testing.T) {
 	// Any other method of this mock panics.
-	m := newManager(&mock.Interface{InitFunc: func() nvml.Return { return nvml.ERROR_DRIVER_NOT_LOADED }}, func() error { return nil })
+	m := newManager(&mock.Interface{InitFunc: func() nvml.Return { return nvml.ERROR_DRIVER_NOT_LOADED }})
 	_, err := m.Topology()
 	assert.EqualError(t, err, "nvmlInit returned 9: the driver is not loaded")
 	defer m.Watch(bus)()
 	assert.Empty(t, m.Explain(bus))
 }
 
-// These go through go-nvml's own loader, where a mistake ends the test binary.
+// A driver with one GPU, and only some of the functions.
+const oldDriver = `
+int nvmlInit(void) { return 0; }
+int nvmlDeviceGetCount(unsigned *n) { return *n = 1, 0; }
+int nvmlDeviceGetHandleByIndex(unsigned i, void **d) { static int gpu; return *d = &gpu, i; }
+int nvmlDeviceGetPciInfo(void *d, unsigned *pci) { return pci[5] = 0x3b, 0; }
+int nvmlDeviceGetMemoryAffinity(void *d, unsigned n, unsigned long *mask, unsigned scope) { return *mask = 4, scope; }
+`
+
+// These go through go-nvml's own loader, where an undefined function would end the test binary.
 func TestBrokenDriversDoNotKill(t *testing.T) {
 	dir := t.TempDir()
 	for _, c := range []struct{ name, source, want string }{
-		{"absent", "", "cannot load NVML"},
-		{"empty", "int unrelated;", "nvmlInit_v2"},
-		{"bare", "int nvmlInit_v2(void) { return 0; }", "cannot list devices"},
+		{"absent", "", "nvmlInit returned 12"},
+		{"empty", "int unrelated;", "nvmlInit returned 13"},
+		{"old", oldDriver, "{NVIDIA GPU nccl 0000:3b:00.0 2 }"},
 	} {
 		path := filepath.Join(dir, c.name+".so")
 		if c.source != "" {
@@ -186,13 +188,20 @@ func TestBrokenDriversDoNotKill(t *testing.T) {
 			output, err := exec.Command("gcc", "-shared", "-fPIC", "-o", path, path+".c").CombinedOutput()
 			require.NoError(t, err, "%s", output)
 		}
-		m := forLibrary(path)
-		_, err := m.Topology()
-		assert.ErrorContains(t, err, c.want)
+		m := newManager(nvml.New(nvml.WithLibraryPath(path)))
+		assert.Contains(t, fmt.Sprint(m.Topology()), c.want)
 		stop := m.Watch(bus)
 		assert.Empty(t, m.Explain(bus))
 		stop()
 	}
+}
+
+// This fails if go-nvml has gained a function since symbols.h was generated.
+func TestStartsWithImmediateBinding(t *testing.T) {
+	cmd := exec.Command(os.Args[0], "-test.run=^$")
+	cmd.Env = append(os.Environ(), "LD_BIND_NOW=1")
+	output, err := cmd.CombinedOutput()
+	assert.NoError(t, err, "%s", output)
 }
 
 func TestExplainGivesRecentXids(t *testing.T) {

@@ -1,4 +1,4 @@
-//go:build nccl && cgo && !nonvml
+//go:build nccl && cgo
 
 package gpus
 
@@ -30,9 +30,6 @@ func (m *Manager) Topology() (*topo.Topology, error) {
 	if err := m.start(); err != nil {
 		return nil, err
 	}
-	if !m.has("nvmlDeviceGetCount", "nvmlDeviceGetHandleByIndex", "nvmlDeviceGetPciInfo") {
-		return nil, errTooOld
-	}
 	count, r := m.lib.DeviceGetCount()
 	if err := failure("nvmlDeviceGetCount", r); err != nil {
 		return nil, err
@@ -53,7 +50,7 @@ func (m *Manager) Topology() (*topo.Topology, error) {
 		row := make([]topo.Link, len(all))
 		for j, b := range all {
 			if row[j] = topo.Self; i != j {
-				row[j] = m.link(a, b)
+				row[j] = between(a, b)
 			}
 		}
 		t.Devices, t.Links = append(t.Devices, a.Device), append(t.Links, row)
@@ -71,45 +68,29 @@ func (m *Manager) describe(index int) (gpu, error) {
 		return gpu{}, err
 	}
 	g := gpu{Device: topo.Device{Name: "NVIDIA GPU", Backend: "nccl", BusID: busID(pci), NUMA: -1}, handle: d}
-	if m.has("nvmlDeviceGetName") {
-		if name, r := d.GetName(); r == nvml.SUCCESS {
-			g.Name = name
-		}
+	if name, r := d.GetName(); r == nvml.SUCCESS {
+		g.Name = name
 	}
-	if m.has("nvmlDeviceGetCpuAffinity") {
-		if mask, r := d.GetCpuAffinity(maxCPUs); r == nvml.SUCCESS {
-			g.CPUs = ranges(members(mask))
-		}
+	if mask, r := d.GetCpuAffinity(maxCPUs); r == nvml.SUCCESS {
+		g.CPUs = ranges(members(mask))
 	}
-	if m.has("nvmlDeviceGetMemoryAffinity") {
-		if mask, r := d.GetMemoryAffinity(maxNodes, nvml.AFFINITY_SCOPE_NODE); r == nvml.SUCCESS {
-			g.NUMA = append(members(mask), -1)[0]
-		}
+	if mask, r := d.GetMemoryAffinity(maxNodes, nvml.AFFINITY_SCOPE_NODE); r == nvml.SUCCESS {
+		g.NUMA = append(members(mask), -1)[0]
 	}
-	g.direct, g.switched = m.nvlinks(d)
+	g.direct, g.switched = nvlinks(d)
 	return g, nil
 }
 
-func (m *Manager) nvlinks(d nvml.Device) (direct map[string]int, switched int) {
-	if !m.has("nvmlDeviceGetNvLinkState") {
-		return nil, 0
-	}
-	typed, placed := m.has("nvmlDeviceGetNvLinkRemoteDeviceType"), m.has("nvmlDeviceGetNvLinkRemotePciInfo")
+func nvlinks(d nvml.Device) (direct map[string]int, switched int) {
 	direct = map[string]int{}
 	for link := range nvml.NVLINK_MAX_LINKS {
 		if state, r := d.GetNvLinkState(link); r != nvml.SUCCESS || state != nvml.FEATURE_ENABLED {
 			continue
 		}
-		if typed {
-			if remote, r := d.GetNvLinkRemoteDeviceType(link); r == nvml.SUCCESS && remote == nvml.NVLINK_DEVICE_TYPE_SWITCH {
-				switched++
-				continue
-			}
-		}
-		if placed {
-			if pci, r := d.GetNvLinkRemotePciInfo(link); r == nvml.SUCCESS {
-				direct[busID(pci)]++
-			}
+		if remote, r := d.GetNvLinkRemoteDeviceType(link); r == nvml.SUCCESS && remote == nvml.NVLINK_DEVICE_TYPE_SWITCH {
+			switched++
+		} else if pci, r := d.GetNvLinkRemotePciInfo(link); r == nvml.SUCCESS {
+			direct[busID(pci)]++
 		}
 	}
 	return direct, switched
@@ -120,9 +101,9 @@ var ancestors = map[nvml.GpuTopologyLevel]topo.Link{
 	nvml.TOPOLOGY_HOSTBRIDGE: topo.HostBridge, nvml.TOPOLOGY_NODE: topo.Node, nvml.TOPOLOGY_SYSTEM: topo.System,
 }
 
-func (m *Manager) link(a, b gpu) topo.Link {
+func between(a, b gpu) topo.Link {
 	switched := min(a.switched, b.switched)
-	if switched > 0 && m.has("nvmlDeviceGetP2PStatus") {
+	if switched > 0 {
 		// The switches may be partitioned.
 		if s, r := a.handle.GetP2PStatus(b.handle, nvml.P2P_CAPS_INDEX_NVLINK); r == nvml.SUCCESS && s != nvml.P2P_STATUS_OK {
 			switched = 0
@@ -131,10 +112,8 @@ func (m *Manager) link(a, b gpu) topo.Link {
 	if n := a.direct[b.BusID] + switched; n > 0 {
 		return topo.NVLink(n)
 	}
-	if m.has("nvmlDeviceGetTopologyCommonAncestor") {
-		if level, r := a.handle.GetTopologyCommonAncestor(b.handle); r == nvml.SUCCESS {
-			return cmp.Or(ancestors[level], topo.Unknown)
-		}
+	if level, r := a.handle.GetTopologyCommonAncestor(b.handle); r == nvml.SUCCESS {
+		return cmp.Or(ancestors[level], topo.Unknown)
 	}
 	return topo.Unknown
 }

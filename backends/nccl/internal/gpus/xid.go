@@ -1,4 +1,4 @@
-//go:build nccl && cgo && !nonvml
+//go:build nccl && cgo
 
 package gpus
 
@@ -75,8 +75,7 @@ func (m *Manager) Watch(busID string) (stop func()) {
 
 // subscribe finds the GPU by its address, since NVML and CUDA number GPUs differently. It returns nil if it cannot.
 func (m *Manager) subscribe(busID string) nvml.EventSet {
-	if busID == "" || m.start() != nil || !m.has("nvmlDeviceGetHandleByPciBusId",
-		"nvmlEventSetCreate", "nvmlDeviceRegisterEvents", "nvmlEventSetWait", "nvmlEventSetFree") {
+	if busID == "" || m.start() != nil {
 		return nil
 	}
 	device, r := m.lib.DeviceGetHandleByPciBusId(busID)
