@@ -152,6 +152,21 @@ func TestWatchWithoutAHub(t *testing.T) {
 	})
 }
 
+func TestALossThatOneRankFindsReachesAll(t *testing.T) {
+	everyWay(t, 4, func(t *testing.T, groups []*Group) {
+		logs := listen(groups)
+		groups[2].node.mu.Lock()
+		groups[2].node.shut() // its link to the hub stays
+		groups[2].node.mu.Unlock()
+		groups[1].Watch(2)
+		logs[1].expect(t, "lost 2: it no longer answers")
+		logs[0].expect(t, "lost 2: as rank 1 sees it")
+		logs[3].expect(t, "lost 2: as rank 1 sees it")
+		logs[2].expect(t, "lost 0: it gave this rank up")
+		requireShrinks(t, groups, []int{0, 1, 3}, func(int) context.Context { return t.Context() })
+	})
+}
+
 func TestWatchingARankThatIsLeavingDoesNotLoseIt(t *testing.T) {
 	everyWay(t, 16, func(t *testing.T, groups []*Group) {
 		l := listen(groups)[1]

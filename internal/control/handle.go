@@ -62,7 +62,7 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 	case kindStatus:
 		return ownOrRelayed && len(m.Ranks) == 1 && len(m.Data) <= MaxInfo
 	case kindLost:
-		return fromHub && m.Rank != 0
+		return (fromHub || toHub) && m.Rank != 0
 	case kindPong:
 		return fromHub
 	case kindSurvived:
@@ -106,11 +106,16 @@ func (g *Group) onFault(m wire.Message) {
 	g.emit(func(h Handler) { h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text}) })
 }
 
-// lose records this rank's own finding that a peer is dead.
+// lose records this rank's own finding that a peer is dead. The hub takes its word for it, so that a route that only
+// two ranks lack stops the others too, and Shrink leaves one of the two out.
 func (g *Group) lose(rank int, why string) {
-	if !g.closed {
-		g.onGone(nil, wire.Message{Kind: kindLost, Rank: rank, Text: why})
+	if g.closed {
+		return
 	}
+	if rank != 0 && !g.isGone(rank) {
+		g.routes[0].send(wire.Message{Kind: kindLost, Rank: rank, Text: fmt.Sprintf("as rank %d sees it, %s", g.rank, why)})
+	}
+	g.onGone(nil, wire.Message{Kind: kindLost, Rank: rank, Text: why})
 }
 
 // onGone takes a kindLeft or kindLost that came over l, or from this rank if l is nil.

@@ -73,7 +73,7 @@ func (g *Group) makeLink(peer int, w *watch) {
 	case isAbsence(err):
 		w.absent, w.failed = true, fmt.Sprintf("it no longer answers%s: it has exited or closed the communicator", g.at(peer))
 	default:
-		w.failed = fmt.Sprintf("rank %d cannot reach it%s (check the network, firewalls and GOCCL_SOCKET_IFNAME): %v", g.rank, g.at(peer), err)
+		w.failed = fmt.Sprintf("it cannot be reached%s (check the network, firewalls and GOCCL_SOCKET_IFNAME): %v", g.at(peer), err)
 	}
 	g.wake()
 	if w.needed {
