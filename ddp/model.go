@@ -1,0 +1,254 @@
+package ddp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/config"
+)
+
+// Param is one tensor of a model. Its buffers, in Go or device memory, are the framework's live ones.
+type Param struct {
+	// Name identifies the tensor in errors. It may be empty, but only names can show that two tensors of one
+	// length and type have changed places.
+	Name string
+	// Value holds the weights.
+	Value ccl.Buffer
+	// Grad holds their gradient: as many elements, of any floating-point type. It is the zero Buffer for state
+	// that is only broadcast, such as frozen weights, running statistics or an optimizer's moments.
+	Grad ccl.Buffer
+}
+
+func (p *Param) trained() bool { return p.Grad.Len() > 0 }
+
+// describe gives everything about p on which ranks must agree.
+func (p *Param) describe() string {
+	text := "empty"
+	if p.Value.Len() > 0 {
+		text = fmt.Sprintf("%d %v", p.Value.Len(), p.Value.DType())
+	}
+	switch {
+	case !p.trained():
+		text += ", no gradient"
+	case p.Grad.Len() != p.Value.Len() || p.Grad.DType() != p.Value.DType():
+		text += fmt.Sprintf(", gradient of %d %v", p.Grad.Len(), p.Grad.DType())
+	}
+	return fmt.Sprintf("%q (%s)", p.Name, text)
+}
+
+// Model is one rank's replica of a set of tensors. Its methods may be called from any goroutine, and run one at a time.
+type Model struct {
+	mu      sync.Mutex
+	comm    *ccl.Comm // nil once closed
+	params  []Param
+	id      int64 // tells models apart, alike on all ranks
+	buckets []*bucket
+	homes   []*bucket // by tensor; nil for one that never travels
+
+	given, training context.Context // the latest context, and the same marked as training
+
+	step     step
+	verified bool // a step has compared the weights
+	sums     []uint64
+	batch    ccl.Batch
+	scratch  scratch
+	hostSum  hostSum
+}
+
+// New makes the ranks' models one: it checks that all list the same tensors, and copies rank 0's values to the others.
+// List the tensors in the order of the forward pass, and call New after they have been initialised or loaded.
+//
+// If ranks differ in their options, or in the number, order, length or type of their tensors, all get
+// [ccl.ErrMismatch] naming the first difference. If one rank's arguments are bad, all get [ccl.ErrInvalid].
+// Nothing has been written then.
+func New(ctx context.Context, c *ccl.Comm, params []Param, opts ...Option) (*Model, error) {
+	ctx, err := enter(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	s := settings{bucketBytes: defaultBucketBytes}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&s)
+		}
+	}
+	m := &Model{comm: c, params: slices.Clone(params)}
+	if m.id, err = agree(ctx, c, m.params, s, m.flaw(s)); err != nil {
+		return nil, err
+	}
+	m.step.headers = make([]int64, c.Size()*headerLen)
+	m.step.ready = make([]bool, len(params))
+	if err = m.makeBuckets(ctx, s); err == nil {
+		err = m.broadcast(ctx, 0)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// flaw says what is wrong with New's arguments, if anything.
+func (m *Model) flaw(s settings) string {
+	switch {
+	case s.bucketBytes < 1:
+		return fmt.Sprintf("WithBucketBytes needs 1 or more, not %d", s.bucketBytes)
+	case len(m.params) == 0:
+		return "there are no tensors"
+	}
+	for i, p := range m.params {
+		if p.trained() && !p.Grad.DType().IsFloat() {
+			return fmt.Sprintf("%s has a gradient of %v, which is not a floating-point type; for halves, use ccl.SliceAs",
+				label(i, p.Name), p.Grad.DType())
+		}
+	}
+	if flaw := m.badMemory(m.params); flaw != "" {
+		return flaw
+	}
+	for i, p := range m.params {
+		if p.Grad.DType() != 0 && p.Grad.Len() != p.Value.Len() {
+			return fmt.Sprintf("%s has %d elements, but its gradient has %d", label(i, p.Name), p.Value.Len(), p.Grad.Len())
+		}
+	}
+	return ""
+}
+
+// badMemory finds the first tensor with a buffer that ccl would refuse, or with a gradient that overlaps another buffer.
+func (m *Model) badMemory(params []Param) string {
+	refusal := func(params []Param) error {
+		defer m.batch.Reset()
+		for _, p := range params {
+			m.batch.Broadcast(p.Value, m.comm.Rank())  // reads
+			m.batch.AllReduce(p.Grad, p.Grad, ccl.Sum) // writes
+		}
+		if _, err := m.comm.Check(&m.batch); errors.Is(err, ccl.ErrInvalid) {
+			return errors.Unwrap(err)
+		}
+		return nil
+	}
+	if refusal(params) == nil {
+		return ""
+	}
+	first := sort.Search(len(params), func(i int) bool { return refusal(params[:i+1]) != nil })
+	if err := refusal(params[first : first+1]); err != nil {
+		return fmt.Sprintf("the value or gradient of %s is unusable (%v)", label(first, params[first].Name), err)
+	}
+	return label(first, params[first].Name) + " overlaps an earlier one, and one of the two buffers is a gradient; list shared weights once"
+}
+
+// enter checks what every method needs. The mutex is held.
+func (m *Model) enter(ctx context.Context) (context.Context, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
+	if err := m.idle(); err != nil {
+		return nil, err
+	}
+	// Marking a context allocates, so the result is kept. Comparing some types of context would panic.
+	if ctx != m.given {
+		m.given, m.training = nil, config.AsTraining(ctx)
+		if reflect.ValueOf(ctx).Comparable() {
+			m.given = ctx
+		}
+	}
+	return m.training, nil
+}
+
+func (m *Model) idle() error {
+	switch {
+	case m.comm == nil:
+		return invalid("the model is closed, or does not come from New")
+	case m.step.ctx != nil:
+		return invalid("a step is open; call Wait after Begin")
+	}
+	return nil
+}
+
+// Broadcast copies root's values to every other rank, as New does: after root has loaded a checkpoint, say, or to
+// bring running statistics into line.
+func (m *Model) Broadcast(ctx context.Context, root int) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ctx, err := m.enter(ctx)
+	if err != nil {
+		return err
+	}
+	return m.broadcast(ctx, root)
+}
+
+// broadcast makes a call for each tensor, since those of one batch could not share memory.
+func (m *Model) broadcast(ctx context.Context, root int) error {
+	for _, p := range m.params {
+		if err := m.comm.Broadcast(ctx, bytesIfEmpty(p.Value), root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Rebind points the model at new memory, for a framework whose tensors move between steps. It is local.
+// params must have the names, lengths and types that New was given. If it fails, nothing has changed.
+func (m *Model) Rebind(params []Param) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.idle(); err != nil {
+		return err
+	}
+	for i := range min(len(params), len(m.params)) {
+		was, is := &m.params[i], &params[i]
+		if is.Name != was.Name || !alike(is.Value, was.Value) || !alike(is.Grad, was.Grad) {
+			return invalid("tensor %d was %s, but is now %s", i, was.describe(), is.describe())
+		}
+	}
+	if len(params) != len(m.params) {
+		return invalid("the number of tensors was %d, but is now %d", len(m.params), len(params))
+	}
+	if flaw := m.badMemory(params); flaw != "" {
+		return invalid("%s", flaw)
+	}
+	copy(m.params, params)
+	return nil
+}
+
+func alike(a, b ccl.Buffer) bool {
+	return a.Len() == b.Len() && (a.Len() == 0 || a.DType() == b.DType())
+}
+
+// bytesIfEmpty gives all empty buffers one type, as ranks need not agree on theirs.
+func bytesIfEmpty(b ccl.Buffer) ccl.Buffer {
+	if b.Len() == 0 {
+		return ccl.Slice[byte](nil)
+	}
+	return b
+}
+
+// Close releases the model's buckets, which otherwise last as long as the communicator's device memory. It is local,
+// safe to call twice, and leaves the communicator open. Between Begin and Wait it breaks the communicator.
+func (m *Model) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.comm == nil {
+		return nil
+	}
+	if m.step.ctx != nil {
+		release(m.comm)
+		m.endStep()
+	}
+	var failed error
+	for _, b := range m.buckets {
+		if b.fused.Addr() == 0 {
+			continue
+		}
+		if err := m.comm.Free(b.fused); !errors.Is(err, ccl.ErrAborted) { // a closed communicator has seen to it
+			failed = errors.Join(failed, err)
+		}
+	}
+	m.comm, m.params, m.buckets, m.homes = nil, nil, nil, nil
+	m.scratch, m.hostSum = scratch{}, hostSum{}
+	return failed
+}
