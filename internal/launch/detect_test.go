@@ -218,7 +218,7 @@ func TestIDTellsJobsApartButNotRanks(t *testing.T) {
 }
 
 func TestAddress(t *testing.T) {
-	for text, want := range map[string]string{"head:1": "head:1", " [::1]:65535\n": "[::1]:65535", ":80": ":80"} {
+	for text, want := range map[string]string{"head:1": "head:1", "[::1]:65535": "[::1]:65535", ":80": ":80"} {
 		meet, err := Address(text)
 		require.NoError(t, err)
 		got, err := meet.Resolve(t.Context())

@@ -15,7 +15,7 @@ const (
 	LocalBandwidth = 5e9     // at which a rank moves data within its host
 )
 
-// SlabBytes is the most that the executor passes through a plan at once.
+// SlabBytes is the most that the executor passes through a plan at once, counted as it travels (see Widening).
 const SlabBytes = 4 << 20
 
 const (
@@ -45,6 +45,9 @@ func (l *Layout) Choose(want Algo, k hal.Kind, t hal.DType, bytes int) Choice {
 		least = l.estimateDirect(k, size)
 	}
 	size *= float64(Widening(k, t))
+	if size > SlabBytes { // widened, the same data takes several slabs; compare by one of them
+		least, size = least*SlabBytes/size, SlabBytes
+	}
 	twoLevel := 1 < l.Hosts() && l.Hosts() < l.Size()
 	try := func(c Choice) {
 		for chunks := 1; chunks <= maxChunks; chunks *= 2 {

@@ -45,14 +45,13 @@ func (n Network) Predict(hosts []int, want schedule.Algo, k hal.Kind, t hal.DTyp
 
 // Time returns the time of a collective under the schedule c.
 func (n Network) Time(l *schedule.Layout, c schedule.Choice, k hal.Kind, t hal.DType, bytes int) time.Duration {
-	widening := schedule.Widening(k, t)
-	if c.Algo == schedule.Ordered && !c.TwoLevel {
-		widening = 1
+	if c != (schedule.Choice{Algo: schedule.Ordered}) {
+		bytes *= schedule.Widening(k, t)
 	}
 	ticks := loadOf(l, c, k)
-	seconds := float64(bytes/schedule.SlabBytes) * n.pass(ticks, schedule.SlabBytes*widening)
+	seconds := float64(bytes/schedule.SlabBytes) * n.pass(ticks, schedule.SlabBytes)
 	if rest := bytes % schedule.SlabBytes; rest > 0 {
-		seconds += n.pass(ticks, rest*widening)
+		seconds += n.pass(ticks, rest)
 	}
 	return time.Duration(seconds * float64(time.Second))
 }
