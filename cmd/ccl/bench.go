@@ -15,6 +15,7 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/matrix"
 	"github.com/ccl/ccl/internal/perf"
+	"github.com/ccl/ccl/internal/verify"
 )
 
 func init() { commands = append(commands, newBenchCommand) }
@@ -171,7 +172,12 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 			return false, err
 		}
 	}
-	title := perf.Describe(o.config, c.Backend(), c.Size())
+	backends, err := verify.Backends(ctx, c)
+	if err != nil {
+		return false, err
+	}
+	o.config.Backend = strings.Join(backends, "+")
+	title := perf.Describe(o.config, c.Size())
 	perf.WriteHeader(table, o.config, title)
 
 	results, refusals := []perf.Result{}, map[string]bool{}

@@ -238,3 +238,12 @@ func TestRunRefuses(t *testing.T) {
 		assert.Contains(t, got.stderr, tc.message)
 	}
 }
+
+func TestRunStartsAJobOfTwoBackends(t *testing.T) {
+	t.Parallel()
+	cmd := runScript(t, 2, `[ $RANK = 1 ] || export GOCCL_BACKEND=flaky; exec "$SELF" verify -e 0`)
+	cmd.Env = append(cmd.Env, "SELF="+cmd.Path)
+	got := finishProcess(t, cmd)
+	assert.Zero(t, got.status, got.stderr)
+	assert.Contains(t, got.stdout, "backend flaky+fake, ranks 2\n")
+}

@@ -91,7 +91,11 @@ func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io
 	if err != nil {
 		return true, err
 	}
-	summary := verifySummary{Backend: c.Backend(), Ranks: c.Size(), OK: true, Checks: report.Rows}
+	backends, err := verify.Backends(ctx, c)
+	if err != nil {
+		return true, err
+	}
+	summary := verifySummary{Backend: strings.Join(backends, "+"), Ranks: c.Size(), OK: true, Checks: report.Rows}
 	for i, count := range counts {
 		summary.Checks[i].Failed = count
 		summary.OK = summary.OK && count == 0

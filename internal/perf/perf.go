@@ -9,17 +9,19 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/verify"
 )
 
 // Config says what to time. It is the same on all ranks.
 type Config struct {
-	Kind   hal.Kind // Send stands for every rank sending to the next
-	DTypes []hal.DType
-	Ops    []hal.ReduceOp // ignored unless Kind.Reduces
-	Sizes  []int          // bytes in the larger buffer, ascending
-	Root   int
-	Alloc  bool // use memory from Alloc rather than Go slices
+	Kind    hal.Kind // Send stands for every rank sending to the next
+	DTypes  []hal.DType
+	Ops     []hal.ReduceOp // ignored unless Kind.Reduces
+	Sizes   []int          // bytes in the larger buffer, ascending
+	Root    int
+	Backend string // as results name it
+	Alloc   bool   // use memory from Alloc rather than Go slices
 
 	Warmups, Iterations, Checks int // calls of each sort per result
 }
@@ -54,19 +56,6 @@ func Name(k hal.Kind) string {
 		return "sendrecv"
 	}
 	return k.String()
-}
-
-// busFactor turns algorithm bandwidth into the load on the busiest link, so that it can be compared across rank counts.
-func busFactor(k hal.Kind, ranks int) float64 {
-	others := float64(ranks-1) / float64(ranks)
-	switch k {
-	case hal.AllReduce:
-		return 2 * others
-	case hal.Reduce, hal.Broadcast, hal.Send:
-		return 1
-	default:
-		return others
-	}
 }
 
 // cases lists one case per row. Sizes are rounded down to whole parts, but not to nothing, and repeats are dropped.
@@ -176,12 +165,12 @@ func measure(ctx context.Context, c *ccl.Comm, w *verify.Workspace, cfg Config, 
 	}
 
 	r := Result{
-		Collective: Name(cs.Kind), Backend: c.Backend(), Ranks: c.Size(), Memory: "slice", Root: -1, InPlace: cs.InPlace,
+		Collective: Name(cs.Kind), Backend: cfg.Backend, Ranks: c.Size(), Memory: "slice", Root: -1, InPlace: cs.InPlace,
 		Size: cs.Count * cs.DType.Size() * verify.Parts(cs.Kind, c.Size()), Count: cs.Count,
 		Time: float64(max(sums[0], 1)) / float64(ranks) / float64(cfg.Iterations) / 1e3,
 	}
 	r.AlgBW = float64(r.Size) / r.Time / 1e3
-	r.BusBW = r.AlgBW * busFactor(cs.Kind, c.Size())
+	r.BusBW = r.AlgBW * recorder.BusFactor(cs.Kind, c.Size())
 	if cfg.Alloc {
 		r.Memory = "alloc"
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/recorder"
 )
 
 func TestParseSize(t *testing.T) {
@@ -53,7 +54,7 @@ func TestBusFactorsOnFourRanks(t *testing.T) {
 		hal.AllReduce: 1.5, hal.Reduce: 1, hal.Broadcast: 1, hal.Send: 1,
 		hal.AllGather: 0.75, hal.ReduceScatter: 0.75, hal.AllToAll: 0.75, hal.Gather: 0.75, hal.Scatter: 0.75,
 	} {
-		assert.Equal(t, want, busFactor(kind, 4), kind)
+		assert.Equal(t, want, recorder.BusFactor(kind, 4), kind)
 	}
 }
 

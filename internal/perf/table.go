@@ -18,7 +18,7 @@ const (
 )
 
 // Describe says in one line what was run.
-func Describe(cfg Config, backend string, ranks int) string {
+func Describe(cfg Config, ranks int) string {
 	memory, noun := verify.Slices, "ranks"
 	if cfg.Alloc {
 		memory = verify.Allocated
@@ -26,7 +26,7 @@ func Describe(cfg Config, backend string, ranks int) string {
 	if ranks == 1 {
 		noun = "rank"
 	}
-	return fmt.Sprintf("%s on %d %s, backend %s, %v", Name(cfg.Kind), ranks, noun, backend, memory)
+	return fmt.Sprintf("%s on %d %s, backend %s, %v", Name(cfg.Kind), ranks, noun, cfg.Backend, memory)
 }
 
 // WriteHeader begins the table.

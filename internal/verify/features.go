@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
 	"github.com/ccl/ccl"
@@ -101,13 +100,6 @@ func (s *suite) starts(ctx context.Context) error {
 	return s.judge(ctx, trials, nil, outcome)
 }
 
-// mixed reports whether ranks have different backends.
-func (s *suite) mixed(ctx context.Context) (bool, error) {
-	own := int(crc32.ChecksumIEEE([]byte(s.comm.Backend())))
-	sums, ranks, err := Totals(ctx, s.comm, []int{own})
-	return err == nil && sums[0] != ranks*own, err
-}
-
 // enqueues puts each operation on the default stream. One that the library has itself may not be refused,
 // unless the host has to carry it between backends.
 func (s *suite) enqueues(ctx context.Context) error {
@@ -115,7 +107,7 @@ func (s *suite) enqueues(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	mixed, err := s.mixed(ctx)
+	backends, err := Backends(ctx, s.comm)
 	if err != nil {
 		return err
 	}
@@ -130,7 +122,7 @@ func (s *suite) enqueues(ctx context.Context) error {
 		w, outcome := s.comm.Enqueue(ctx, 0, b)
 		if outcome == nil {
 			outcome = w.Wait()
-		} else if verdict != caps.Native || mixed {
+		} else if verdict != caps.Native || len(backends) > 1 {
 			foretold = outcome // it may need the host, which Check does not tell
 		}
 		if err := s.judge(ctx, trials, foretold, outcome); err != nil {

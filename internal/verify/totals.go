@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/ccl/ccl"
 )
@@ -25,4 +26,22 @@ func Totals(ctx context.Context, c *ccl.Comm, counts []int) (sums []int, ranks i
 		}
 	}
 	return sums, c.Size(), nil
+}
+
+// Backends lists the ranks' distinct backends, in order of first appearance: only this rank's if c refuses to gather.
+func Backends(ctx context.Context, c *ccl.Comm) (names []string, err error) {
+	const width = 64
+	mine, all := make([]byte, width), make([]byte, width*c.Size())
+	copy(mine, c.Backend())
+	if err := c.AllGather(ctx, ccl.Slice(all), ccl.Slice(mine)); errors.Is(err, ccl.ErrUnsupported) {
+		return []string{c.Backend()}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for padded := range slices.Chunk(all, width) {
+		if name := strings.TrimRight(string(padded), "\x00"); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
 }
