@@ -122,6 +122,10 @@ func BenchmarkSubmit(b *testing.B) {
 		}
 	}
 	b.ReportMetric(float64(runtime.NumCgoCall()-before)/float64(b.N), "cgo-calls/op")
+	baseline := standin.Function(b, "hccl", "libbaseline.so", "baseline_all_reduce")
+	start := time.Now()
+	require.Zero(b, baseline(b.N))
+	b.ReportMetric(float64(b.Elapsed()-time.Since(start))/float64(b.N), "ns-over-C")
 }
 
 func TestCloseFailsUntilTheDeviceLetsGo(t *testing.T) {

@@ -8,6 +8,7 @@ model=$out/libstandin-ascend.so
 library libacl_rt.so -DRELEASE=902 acl.c "$model"
 library libhcomm.so -DRELEASE=902 comm.c "$model" "$out/libacl_rt.so"
 library libhccl.so -DRELEASE=902 ops.c "$model" "$out/libhcomm.so"
+library libbaseline.so baseline.c "$model" "$out/libhccl.so" "$out/libacl_rt.so"
 
 # 8.5, with no such links, so that each has to be found.
 library 8.5/libacl_rt.so -DRELEASE=805 acl.c "$model"

@@ -80,7 +80,9 @@ func newMachine(t *testing.T, missing string) *machine {
 	m.set = &mock.EventSet{
 		FreeFunc: func() nvml.Return { return call("nvmlEventSetFree") },
 		WaitFunc: func(uint32) (nvml.EventData, nvml.Return) {
-			call("nvmlEventSetWait")
+			if r := call("nvmlEventSetWait"); r != nvml.SUCCESS {
+				return nvml.EventData{}, r
+			}
 			select {
 			case code := <-m.events:
 				return nvml.EventData{EventType: 8, EventData: code}, nvml.SUCCESS
