@@ -1,0 +1,145 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ccl/ccl"
+)
+
+// way is who runs a collective, and how.
+type way string
+
+const (
+	onSlices     way = "ccl"
+	onAlloc      way = "ccl, Alloc memory"
+	onGoroutines way = "ccl, goroutines"
+	onTCP        way = "ccl, TCP"
+	openMPI      way = "Open MPI"
+	mpich        way = "MPICH"
+	openMPITCP   way = "Open MPI, TCP"
+	gloo         way = "Gloo, TCP"
+)
+
+// peerModes gives the first argument of peers/run.
+var peerModes = map[way]string{openMPI: "mpi-shm", mpich: "mpi-shm", openMPITCP: "mpi-tcp", gloo: "gloo"}
+
+// subject is one row of times.
+type subject struct {
+	Way        way
+	Collective string
+	Ranks      int
+	DType      ccl.DType
+}
+
+// assignment is what a child process is to time.
+type assignment struct {
+	Subject subject
+	Sizes   []int
+	Addr    string
+	Rank    int
+}
+
+// measure returns the microseconds per call at each size, from fresh processes.
+func measure(ctx context.Context, s subject, sizes []int, mpichHome string) ([]float64, error) {
+	var out bytes.Buffer
+	var err error
+	if mode, isPeer := peerModes[s.Way]; isPeer {
+		args := []string{mode, s.Collective, strconv.Itoa(s.Ranks)}
+		for _, size := range sizes {
+			args = append(args, strconv.Itoa(size))
+		}
+		var complaints bytes.Buffer
+		cmd := exec.CommandContext(ctx, "bench/peers/run", args...)
+		cmd.Stdout, cmd.Stderr, cmd.Env = &out, &complaints, append(os.Environ(), "MPI_HOME=")
+		if s.Way == mpich {
+			cmd.Env = append(cmd.Env, "MPI_HOME="+mpichHome)
+		}
+		if err = cmd.Run(); err != nil {
+			err = fmt.Errorf("%w: %s", err, complaints.Bytes())
+		}
+	} else {
+		err = startRanks(ctx, assignment{Subject: s, Sizes: sizes}, &out)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%v: %w", s, err)
+	}
+
+	var times []float64
+	for line := range strings.Lines(out.String()) {
+		line = strings.TrimSpace(line)
+		if micros, err := strconv.ParseFloat(line[strings.LastIndexByte(line, ' ')+1:], 64); err == nil {
+			times = append(times, micros)
+		}
+	}
+	if len(times) != len(sizes) {
+		return nil, fmt.Errorf("%v: expected %d times, but got %q", s, len(sizes), out.String())
+	}
+	return times, nil
+}
+
+func startRanks(ctx context.Context, a assignment, out *bytes.Buffer) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	a.Addr = free.Addr().String()
+	if err := free.Close(); err != nil {
+		return err
+	}
+	ranks, ctx := errgroup.WithContext(ctx)
+	for a.Rank = 0; a.Rank == 0 || a.Rank < a.Subject.Ranks && a.Subject.Way != onGoroutines; a.Rank++ {
+		text, _ := json.Marshal(a) // numbers and text always encode
+		cmd := exec.CommandContext(ctx, self, "-child", string(text))
+		if cmd.Stderr = os.Stderr; a.Rank == 0 {
+			cmd.Stdout = out
+		}
+		ranks.Go(cmd.Run)
+	}
+	return ranks.Wait()
+}
+
+// child carries out an assignment. Rank 0 prints one time per line.
+func child(ctx context.Context, text string) error {
+	var a assignment
+	if err := json.Unmarshal([]byte(text), &a); err != nil {
+		return err
+	}
+	rank := func(ctx context.Context, c *ccl.Comm) error {
+		for _, size := range a.Sizes {
+			micros, err := timeOurs(ctx, c, a.Subject, size)
+			if err != nil {
+				return err
+			}
+			if c.Rank() == 0 {
+				fmt.Println(micros)
+			}
+		}
+		return c.Close()
+	}
+	options := []ccl.Option{ccl.WithBackend("fake")}
+	if a.Subject.Way == onGoroutines {
+		return ccl.Run(ctx, a.Subject.Ranks, rank, options...)
+	}
+	if a.Subject.Way == onTCP {
+		options = append(options, ccl.WithTransport("tcp"))
+	}
+	c, err := ccl.Join(ctx, a.Addr, a.Rank, a.Subject.Ranks, options...)
+	if err != nil {
+		return err
+	}
+	return rank(ctx, c)
+}
