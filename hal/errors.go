@@ -1,8 +1,10 @@
 package hal
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // The kinds of failure. Package ccl exports the same values and documents what each means to a caller.
@@ -42,3 +44,21 @@ func (e *PeerError) Error() string { return e.Err.Error() + ": " + e.Text }
 
 // Unwrap returns e.Err.
 func (e *PeerError) Unwrap() error { return e.Err }
+
+// causeDelay is how long ccl gets to name the cause, when a peer stops taking part.
+const causeDelay = time.Second
+
+// Lost returns the error for a call that found its connection to peer broken. ctx is the call's.
+//
+// That peer may only be reacting to another rank's failure, so Lost first waits up to a second for ccl to learn the
+// true cause and end ctx. It then returns ctx's error, and otherwise a *PeerError that blames peer.
+func Lost(ctx context.Context, peer int, why error) error {
+	timer := time.NewTimer(causeDelay)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
+		return &PeerError{Err: ErrPeer, Peers: []int{peer}, Text: fmt.Sprintf("lost rank %d: %v", peer, why)}
+	}
+}

@@ -11,10 +11,8 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/control"
@@ -151,22 +149,6 @@ func (e *Engine) fail(err error) error {
 		l.pipe.interrupt()
 	}
 	return err
-}
-
-// causeDelay is how long the control plane gets to name the cause, when a peer stops taking part.
-const causeDelay = time.Second
-
-// lost reports that peer has stopped taking part. It may only be reacting to another rank's failure,
-// in which case ctx ends with the true cause.
-func lost(ctx context.Context, peer int, why error) error {
-	timer := time.NewTimer(causeDelay)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-timer.C:
-		return &hal.PeerError{Err: hal.ErrPeer, Peers: []int{peer}, Text: fmt.Sprintf("lost rank %d: %v", peer, why)}
-	}
 }
 
 // Close implements hal.Conn.

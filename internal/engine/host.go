@@ -164,7 +164,7 @@ func (h *host) endRead(ctx context.Context) error {
 func (h *host) intact(ctx context.Context) error {
 	if rank := h.header.withdrawn.Load(); rank != 0 {
 		h.states[h.me].reading.Store(0)
-		return lost(ctx, int(rank-1), errWithdrawn)
+		return hal.Lost(ctx, int(rank-1), errWithdrawn)
 	}
 	return nil
 }

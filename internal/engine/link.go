@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/kernel"
 )
 
@@ -158,7 +159,7 @@ func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err 
 		l := e.active[i]
 		progress, err := l.pump()
 		if err != nil {
-			return false, false, lost(ctx, l.peer, err)
+			return false, false, hal.Lost(ctx, l.peer, err)
 		}
 		moved = moved || progress
 		if next != nil && l.in.empty() {

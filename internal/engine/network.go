@@ -113,7 +113,7 @@ func (e *Engine) greet(ctx context.Context, l *link) (stop bool, err error) {
 	nw.from = nil
 	f := decodeFrame(&l.frame)
 	if f.purpose != frameEnter {
-		return false, lost(ctx, l.peer, errProtocol)
+		return false, hal.Lost(ctx, l.peer, errProtocol)
 	}
 	if !nw.sig.matches(&f.sig) {
 		return false, mismatch(l.peer, &nw.sig, &f.sig)

@@ -139,7 +139,7 @@ func (l *link) take(ctx context.Context, f frame) error {
 	t := &l.talk
 	switch {
 	case t.theirSends.len()+t.theirRecvs.len() >= maxAhead:
-		return lost(ctx, l.peer, fmt.Errorf("it is more than %d messages ahead", maxAhead))
+		return hal.Lost(ctx, l.peer, fmt.Errorf("it is more than %d messages ahead", maxAhead))
 	case f.purpose == frameEnter && f.sig.kind == hal.Send:
 		t.theirSends.push(f)
 	case f.purpose == frameEnter && f.sig.kind == hal.Recv:
@@ -155,7 +155,7 @@ func (l *link) take(ctx context.Context, f frame) error {
 	case f.purpose == frameTaken && t.lent > 0:
 		t.lent--
 	default:
-		return lost(ctx, l.peer, errProtocol)
+		return hal.Lost(ctx, l.peer, errProtocol)
 	}
 	return nil
 }
@@ -199,7 +199,7 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 // fetch copies a message from the sender's own buffer.
 func (e *Engine) fetch(ctx context.Context, l *link, dst []byte, f *frame) error {
 	if l.place < 0 {
-		return lost(ctx, l.peer, errProtocol)
+		return hal.Lost(ctx, l.peer, errProtocol)
 	}
 	for from := 0; from < len(dst); from += readChunk {
 		if err := e.host.beginRead(ctx); err != nil {
