@@ -52,6 +52,9 @@ func (g *Group) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
 	case e.ended == e.begun:
 		result := e.result
 		e.result = wire.Message{}
+		if g.rank == 0 && !g.InProcess() {
+			g.flush(lingerTimeout)
+		}
 		if result.Code == 1 {
 			return nil, invalid("the ranks' parts of an exchange exceed %d bytes together", wire.MaxFrame)
 		}

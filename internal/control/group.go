@@ -29,6 +29,7 @@ type Group struct {
 	closed  bool
 	changed chan struct{} // closed by wake; nil while nobody waits
 	links   map[*link]struct{}
+	writers int           // links that are writing
 	routes  map[int]*link // by peer: the star's links, and a direct one where there is any
 	gone    map[int]fate
 	failed  map[int]bool
@@ -169,11 +170,12 @@ func (g *Group) goneError(rank int) *hal.PeerError {
 
 func (g *Group) isPeer(rank int) bool { return rank >= 0 && rank < g.Size() && rank != g.rank }
 
-// Fail tells every other rank why this one gave up. Only the first call counts. It never blocks.
+// Fail tells every other rank why this one gave up. Only the first call counts. It waits for no peer.
 // Once the hub has gone, the news reaches the ranks that Watch this one, now or later.
 func (g *Group) Fail(f Fault) {
 	peers := slices.DeleteFunc(slices.Clone(f.Peers), func(rank int) bool { return rank < 0 || rank >= g.Size() })
 	peers = peers[:min(len(peers), MaxSize)]
+	defer g.flushNews()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed || g.fault != nil {
@@ -206,10 +208,11 @@ func (g *Group) Leave(farewell []byte) {
 	})
 }
 
-// drop closes the group without a word.
+// drop closes the group without a further word.
 func (g *Group) drop() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.flush(lingerTimeout)
 	for l := range g.links {
 		wire.Drop(l.conn)
 	}

@@ -94,6 +94,20 @@ func TestAnExchangeSurvivesRanksThatLeaveAfterIt(t *testing.T) {
 	})
 }
 
+func TestWhatARankSaidBeforeItDiedArrives(t *testing.T) {
+	everyWay(t, 8, func(t *testing.T, groups []*Group) {
+		all(t, 8, func(rank int) ([][]byte, error) {
+			parts, err := groups[rank].Exchange(within(t, patience), nil)
+			if rank == 0 {
+				groups[0].Fail(Fault{Text: "last words"})
+				groups[0].Kill()
+			}
+			return parts, err
+		})
+		listen(groups)[7].expect(t, "failed 0 .*last words", "lost 0")
+	})
+}
+
 func TestALateExchangeNamesTheMissing(t *testing.T) {
 	everyWay(t, 3, func(t *testing.T, groups []*Group) {
 		_, err := groups[0].Exchange(within(t, time.Millisecond), nil)

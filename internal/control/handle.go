@@ -103,7 +103,10 @@ func (g *Group) onFault(m wire.Message) {
 	}
 	g.failed[m.Rank] = true
 	g.relay(m)
-	g.emit(func(h Handler) { h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text}) })
+	g.emit(func(h Handler) {
+		g.flushNews()
+		h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text})
+	})
 }
 
 // lose records this rank's own finding that a peer is dead. The hub takes its word for it, so that a route that only
@@ -134,7 +137,10 @@ func (g *Group) onGone(l *link, m wire.Message) {
 	if !lost {
 		g.emit(func(h Handler) { h.Left(m.Rank, m.Data) })
 	} else {
-		g.emit(func(h Handler) { h.Lost(m.Rank, m.Text) })
+		g.emit(func(h Handler) {
+			g.flushNews()
+			h.Lost(m.Rank, m.Text)
+		})
 		for other := range g.links {
 			if other.peer == m.Rank && g.rank == 0 {
 				other.finish(m.Encode()) // should it wake up, it learns why it is alone

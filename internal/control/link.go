@@ -2,6 +2,7 @@ package control
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ const (
 	// lingerTimeout bounds the wait for the peer to close after them. Closing first, with a heartbeat unread, would
 	// send a reset that may destroy them.
 	lingerTimeout = time.Second
+	// newsTimeout bounds flushNews.
+	newsTimeout = 100 * time.Millisecond
 )
 
 // A link carries one group's control messages between two ranks. Sending never blocks. Only the reader decides that
@@ -83,6 +86,7 @@ func (l *link) sendFrame(frame []byte) {
 	l.queue = append(l.queue, frame)
 	if !l.writing {
 		l.writing = true
+		l.group.writers++
 		l.group.wg.Go(l.write)
 	}
 }
@@ -114,8 +118,30 @@ func (l *link) write() {
 		}
 	}
 	l.writing = false
+	if g.writers--; g.writers == 0 {
+		g.wake()
+	}
 	if l.finished && !g.InProcess() && (g.closed || g.isGone(l.peer)) {
 		_ = l.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
+	}
+}
+
+// flush waits until what is queued is with the kernel, which delivers it even if the process exits next.
+// That takes no time unless a peer has stopped reading.
+func (g *Group) flush(limit time.Duration) {
+	if g.writers > 0 {
+		ctx, cancel := context.WithTimeout(g.life, limit)
+		defer cancel()
+		_ = g.await(ctx, func() bool { return g.writers == 0 })
+	}
+}
+
+// flushNews is flush before a failure is reported, which a program may well answer by exiting.
+func (g *Group) flushNews() {
+	if !g.InProcess() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.flush(newsTimeout)
 	}
 }
 

@@ -157,6 +157,22 @@ func TestRankZeroMayCloseFirst(t *testing.T) {
 	})
 }
 
+func TestARankThatExitsAtOnceHasDoneItsPart(t *testing.T) {
+	onEachPath(t, func(t *testing.T, s spec) {
+		j := launch(t, s)
+		j[:1].send(order{Do: "init", Hosts: s.hosts, Exit: true})
+		j[1:].must(order{Do: "init", Hosts: s.hosts})
+
+		j = join(t, s)
+		j[:1].send(order{Do: "allreduce", N: 8, Exit: true})
+		j[1:3].send(order{Do: "allreduce", N: 8})
+		j[3:].send(order{Do: "allreduce", N: 9})
+		for _, r := range j[1:].wait() {
+			assert.Equal(t, "mismatch", r.Kind, r.Text)
+		}
+	}, "GOMAXPROCS=1")
+}
+
 func TestADeathIsFoundAfterRankZeroHasClosed(t *testing.T) {
 	onEachPath(t, func(t *testing.T, s spec) {
 		j := join(t, s)

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 	}()
 	w, out := new(worker), json.NewEncoder(os.Stdout)
 	for o := range orders {
-		if out.Encode(w.obey(o)) != nil {
+		if r := w.obey(o); o.Exit || out.Encode(r) != nil {
 			os.Exit(1)
 		}
 	}
@@ -50,6 +50,7 @@ type order struct {
 	N       int // steps, elements or ranks, as suits Do
 	Peer    int
 	Timeout time.Duration // of the context; none if 0
+	Exit    bool          // at once afterwards, with no Close and no reply
 	Hosts   []int         // for init: the host that each rank poses as being on
 	Fault   *scenario
 }
