@@ -257,3 +257,22 @@ func TestFailures(t *testing.T) {
 		})
 	}
 }
+
+func TestSurvivorsCarryOn(t *testing.T) {
+	const job, culprit = "nanac", 1
+	succeed(t, job, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == culprit {
+			return nil
+		}
+		x := []int32{int32(c.Rank())}
+		assert.ErrorIs(t, c.AllReduce(ctx, ccl.Slice(make([]int32, 1)), ccl.Slice(x), ccl.Sum), ccl.ErrPeer)
+		next, old, err := c.Shrink(ctx)
+		if err != nil {
+			return err
+		}
+		assert.Equal(t, []int{0, 2, 3, 4}, old)
+		err = next.AllReduce(ctx, ccl.Slice(x), ccl.Slice(x), ccl.Sum)
+		assert.Equal(t, []int32{9}, x)
+		return errors.Join(err, next.Close())
+	})
+}
