@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -310,5 +311,30 @@ func TestShrink(t *testing.T) {
 			assert.Equal(t, []int32{0, 1, 3}, ranks)
 			return nil
 		}))
+	})
+}
+
+func TestCloseEndsShrink(t *testing.T) {
+	errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == 0 {
+			return nil
+		}
+		time.AfterFunc(20*time.Millisecond, func() { _ = c.Close() })
+		_, _, err := c.Shrink(ctx)
+		return err
+	})
+	require.ErrorIs(t, errs[1], ccl.ErrAborted)
+}
+
+func TestTimeoutFollowsSynctest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				return nil
+			}
+			return c.Barrier(ctx)
+		}, ccl.WithTimeout(time.Hour))
+		require.ErrorIs(t, errs[0], context.DeadlineExceeded)
+		assert.Equal(t, []int{1}, peersOf(t, errs[0]))
 	})
 }

@@ -4,6 +4,13 @@ import "github.com/ccl/ccl/hal"
 
 // Fingerprint is a hash of the counts that all ranks of op must give alike, or 0 if it has none.
 func Fingerprint(op *hal.Op) uint32 {
+	if op.DstCounts == nil && op.SrcCounts == nil {
+		return 0
+	}
+	return fingerprint(op)
+}
+
+func fingerprint(op *hal.Op) uint32 {
 	switch op.Kind {
 	case hal.AllGatherV:
 		return hash(op.DstCounts)

@@ -16,9 +16,11 @@ type List struct {
 	spans  []span
 }
 
-// Build checks requests and replaces the list with them. An error wraps hal.ErrInvalid.
+// Build checks requests and fills the list, which is empty, with them. An error wraps hal.ErrInvalid.
 func (l *List) Build(requests []Request, at *Rank) error {
-	l.Forget()
+	if len(requests) == 1 && cap(l.Ops) > 0 && l.plainAllReduce(&requests[0]) {
+		return nil
+	}
 	l.Ops, l.counts = slices.Grow(l.Ops, len(requests))[:len(requests)], l.counts[:0]
 	l.Messages = len(requests) - Collectives(requests)
 	message, collective := 0, l.Messages
@@ -46,9 +48,29 @@ func (l *List) Build(requests []Request, at *Rank) error {
 	return nil
 }
 
+// plainAllReduce takes the commonest request by a short way: an all-reduce of Go slices with nothing wrong.
+func (l *List) plainAllReduce(r *Request) bool {
+	dst, src := &r.Dst, &r.Src
+	size := src.Len * src.DType.Size()
+	distance := max(uintptr(dst.Ptr), uintptr(src.Ptr)) - min(uintptr(dst.Ptr), uintptr(src.Ptr))
+	if r.Kind != hal.AllReduce || r.Reduce < hal.Sum || r.Reduce > hal.Avg || dst.Ptr == nil || src.Ptr == nil ||
+		dst.Len != src.Len || dst.DType != src.DType || distance != 0 && distance < uintptr(size) {
+		return false
+	}
+	l.Ops, l.Messages = l.Ops[:1], 0
+	op := &l.Ops[0]
+	op.Kind, op.DType, op.Reduce, op.Count = hal.AllReduce, src.DType, r.Reduce, src.Len
+	op.Dst.Ptr, op.Dst.Size, op.Src.Ptr, op.Src.Size = dst.Ptr, size, src.Ptr, size
+	return true
+}
+
 // Forget empties the list, dropping its references to the caller's memory.
 func (l *List) Forget() {
-	clear(l.Ops)
+	if len(l.Ops) == 1 {
+		l.Ops[0] = hal.Op{} // spares clear's two calls
+	} else {
+		clear(l.Ops)
+	}
 	l.Ops = l.Ops[:0]
 }
 

@@ -34,8 +34,10 @@ type Comm struct {
 	confirm   func() // runs checker.Confirm into confirmed; kept, so that starting it allocates nothing
 	confirmed chan error
 
-	life context.Context // ends when the communicator breaks
-	end  context.CancelFunc
+	life       context.Context // ends when the communicator breaks
+	end        context.CancelFunc
+	untilClose context.Context
+	onClose    context.CancelFunc
 
 	issued  uint64 // collectives so far, refused ones included
 	calling bool   // a goroutine is inside a blocking call
@@ -51,9 +53,9 @@ type Comm struct {
 	recorder recorder.Recorder
 
 	closed     bool
-	background sync.WaitGroup
-	settled    chan struct{} // closed when a broken communicator's work has been stopped
-	closing    sync.Mutex    // held by Close, and guards what follows
+	background sync.WaitGroup // the supervisor, and calls of Shrink
+	settled    chan struct{}  // closed when a broken communicator's work has been stopped
+	closing    sync.Mutex     // held by Close, and guards what follows
 	departed   bool
 	released   bool
 }
@@ -103,6 +105,7 @@ func (c *Comm) depart() {
 	c.closed = true
 	c.breakLocked(errClosed, toldByLeaving)
 	c.mu.Unlock()
+	c.onClose()
 	c.background.Wait()
 
 	c.failure.explaining.Lock()

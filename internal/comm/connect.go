@@ -16,6 +16,7 @@ import (
 	"github.com/ccl/ccl/internal/engine"
 	"github.com/ccl/ccl/internal/group"
 	"github.com/ccl/ccl/internal/lower"
+	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/schedule"
 )
 
@@ -56,6 +57,7 @@ func (p *Plan) ControlConfig(rank int, job string) control.Config {
 func (p *Plan) Connect(ctx context.Context, ctl *control.Group, localRank int) (*Comm, error) {
 	f := &family{settings: p.Settings, backend: p.Backend, worldRank: ctl.Rank(), ordinal: p.Settings.Device}
 	f.changed.L = &f.mu
+	recorder.Calibrate()
 	if f.ordinal < 0 {
 		f.ordinal = localRank
 	}
@@ -121,6 +123,7 @@ func (f *family) open(ctx context.Context, ctl *control.Group, connect opener) (
 		settled: make(chan struct{}),
 	}
 	c.life, c.end = context.WithCancel(context.Background())
+	c.untilClose, c.onClose = context.WithCancel(context.Background())
 	algo, _ := schedule.ParseAlgo(f.settings.Algo) // checked with the settings
 	c.group = group.New(ctl, engine.Config{
 		TCPOnly: f.settings.Transport == "tcp", Algo: algo, Heap: &f.heap, Logger: f.settings.Logger,

@@ -104,18 +104,16 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 		return nil, nil, errNilContext
 	}
 	c.mu.Lock()
-	err := c.use()
-	c.mu.Unlock()
-	if err != nil {
-		return nil, nil, err
+	if c.closed {
+		c.mu.Unlock()
+		return nil, nil, errClosed
 	}
-	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.done()
-	}()
+	c.background.Add(1)
+	c.mu.Unlock()
+	defer c.background.Done()
 	ctx, cancel := c.limit(ctx)
 	defer cancel()
+	defer context.AfterFunc(c.untilClose, cancel)()
 
 	impatient := time.AfterFunc(shrinkPatience, c.abandon)
 	ctl, survivors, err := c.group.Shrink(ctx)
@@ -125,7 +123,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 	}
 
 	// Waiting for a rank that never came may have used up the time, so connecting gets its own.
-	connecting, stop := Limit(context.WithoutCancel(ctx), c.settings.Timeout)
+	connecting, stop := Limit(c.untilClose, c.settings.Timeout)
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.Canceled) && !wasReleased(ctx) {
@@ -140,7 +138,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 	}
 	next, err := c.open(connecting, ctl, openAnew)
 	if err != nil {
-		return nil, nil, renumber(err, survivors)
+		return nil, nil, c.shrinkError(renumber(err, survivors))
 	}
 	return next, survivors, nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
+	"github.com/ccl/ccl/internal/recorder"
 )
 
 // failure is why a communicator is broken.
@@ -132,7 +133,7 @@ func (c *Comm) explain(ctx context.Context, j *job) error {
 	}
 	f.reported = true
 	if j != nil && errors.Is(f.cause, hal.ErrPeer) && f.dead == nil {
-		if err := c.overdue(ctx, j); err != nil {
+		if err := c.overdue(ctx, recorder.Now()-j.start); err != nil {
 			f.cause = err // ranks that share a deadline each report their own
 		}
 	}

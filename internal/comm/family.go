@@ -28,7 +28,7 @@ type family struct {
 	waiting jobList // for it
 	blocks  []*block
 	retired []*block // freed while a failed device might still be using them
-	copying int
+	copying int      // calls of Alloc, Free and Copy
 }
 
 // Backend returns the name of this rank's backend.

@@ -112,7 +112,9 @@ func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.R
 	}
 	c.requestTurn(j)
 	if !c.streams {
-		c.queue(j, work)
+		if c.queue(j, work); c.failure.cause != nil {
+			return work.await()
+		}
 		return nil
 	}
 	j.stream, j.state = stream, toSubmit

@@ -18,8 +18,8 @@ const (
 
 var errTimeout = fmt.Errorf("%w (GOCCL_TIMEOUT)", context.DeadlineExceeded)
 
-// overdue returns the error with which j has run out of time, or nil.
-func (c *Comm) overdue(ctx context.Context, j *job) error {
+// overdue returns the error with which a job of this age has run out of time, or nil.
+func (c *Comm) overdue(ctx context.Context, age time.Duration) error {
 	deadline, has := ctx.Deadline()
 	switch {
 	case wasReleased(ctx):
@@ -28,7 +28,7 @@ func (c *Comm) overdue(ctx context.Context, j *job) error {
 	case has && !time.Now().Before(deadline):
 		return context.DeadlineExceeded
 	}
-	if limit := c.settings.Timeout; !has && limit > 0 && recorder.Now()-j.start >= limit {
+	if limit := c.settings.Timeout; !has && limit > 0 && age >= limit {
 		return errTimeout
 	}
 	return nil
@@ -37,6 +37,7 @@ func (c *Comm) overdue(ctx context.Context, j *job) error {
 // vigil is what the supervisor has done about one job.
 type vigil struct {
 	start   time.Duration // the job's
+	seen    time.Time
 	logged  bool
 	nextAsk time.Duration // the age at which to look for a deadlock
 }
@@ -90,15 +91,15 @@ func (c *Comm) look(v *vigil) time.Duration {
 	if j == nil || c.failure.cause != nil {
 		return next
 	}
-	if err := c.overdue(j.ctx, j); err != nil {
+	if v.start != j.start {
+		*v = vigil{start: j.start, seen: time.Now(), nextAsk: tick}
+	}
+	// The recorder's clock is the more exact, but only the runtime's follows testing/synctest.
+	age, slow := max(recorder.Now()-j.start, time.Since(v.seen)), slowAfter
+	if err := c.overdue(j.ctx, age); err != nil {
 		c.breakLocked(err, untold)
 		return next
 	}
-	if v.start != j.start {
-		*v = vigil{start: j.start, nextAsk: tick}
-	}
-
-	age, slow := recorder.Now()-j.start, slowAfter
 	if deadline, has := j.ctx.Deadline(); has {
 		slow = min(slow, (age+time.Until(deadline))/2)
 	} else if limit := c.settings.Timeout; limit > 0 {

@@ -111,7 +111,8 @@ func PointToPoint(ops []hal.Op) int {
 }
 
 func (e *Engine) collective(ctx context.Context, op *hal.Op) error {
-	sig := signatureOf(op)
+	var sig signature
+	sig.set(op)
 	if op.Kind == hal.AllToAllV || op.Kind == hal.AllToAllVC {
 		if err := e.exchangeCounts(ctx, op, &sig); err != nil {
 			return err

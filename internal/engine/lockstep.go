@@ -85,8 +85,10 @@ func (l *lockstep) sync(ctx context.Context) error {
 	l.step++
 	slots := l.current()
 	slots[e.rank].post.step.Store(l.step)
-	for r := range e.host.bells {
-		e.host.bells[r].ring(e.rank)
+	for bells, r := e.host.bells, 0; r < len(bells); r++ {
+		if bells[r].awaits.Load() != 0 {
+			bells[r].ring(e.rank)
+		}
 	}
 	for r := range slots {
 		if r == e.rank {
@@ -105,19 +107,14 @@ func (l *lockstep) sync(ctx context.Context) error {
 type views struct{ missing, borrowed, inPlace bool }
 
 func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
+	if op.Kind == hal.AllReduce && op.Src.Size < refFrom && l.alone(op) {
+		return l.shortAllReduce(ctx, op, sig)
+	}
 	v, err := l.open(ctx, op, sig)
 	if err != nil || op.Kind == hal.Barrier {
 		return err
 	}
 	e := l.e
-	if op.Kind == hal.AllReduce && !v.borrowed && !v.missing && l.alone(op) {
-		if op.Dst.Size > 0 {
-			kernel.Reduce(op.DType, op.Reduce, op.Dst.Bytes(), l.sources, e.size)
-		}
-		l.sources[e.rank] = nil
-		return nil
-	}
-
 	e.parts.describe(op, e.rank, &e.counts)
 	switch {
 	case op.Kind == hal.AllReduce && (v.missing || v.inPlace || !l.alone(op)):
@@ -135,6 +132,35 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 		err = e.host.conceal()
 	}
 	return err
+}
+
+// shortAllReduce is the quick form of run for a source that every rank copies, so that no view needs looking at.
+func (l *lockstep) shortAllReduce(ctx context.Context, op *hal.Op, sig *signature) error {
+	src, mine := op.Src.Bytes(), l.next()
+	copy(mine.copyOf(len(src)), src)
+	mine.post.sig = *sig
+	if err := l.sync(ctx); err != nil {
+		return err
+	}
+	slots := l.current()
+	for r := range slots {
+		if theirs := &slots[r].post.sig; *theirs != *sig && !sig.matches(theirs) {
+			return mismatch(r, sig, theirs)
+		}
+		l.sources[r] = slots[r].copyOf(len(src))
+	}
+	if len(src) > 0 {
+		kernel.Reduce(op.DType, op.Reduce, op.Dst.Bytes(), l.sources, len(slots))
+	}
+	return nil
+}
+
+// copyOf returns where a copied source of n bytes is.
+func (s *slot) copyOf(n int) []byte {
+	if n <= inlineLimit {
+		return s.post.inline[:n]
+	}
+	return s.data[:n]
 }
 
 // alone reports whether an all-reduce is quickest if each rank computes all of it.
@@ -173,9 +199,9 @@ func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v view
 		}
 		switch theirs {
 		case viewInline:
-			l.sources[r] = s.post.inline[:min(inlineLimit, l.sourceSize(op))]
+			l.sources[r] = s.post.inline[:]
 		case viewSlot:
-			l.sources[r] = s.data[:min(len(s.data), l.sourceSize(op))]
+			l.sources[r] = s.data
 		case viewRef:
 			v.borrowed = true
 		case viewInPlace:
@@ -186,14 +212,6 @@ func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v view
 	}
 	l.sources[e.rank] = src
 	return v, nil
-}
-
-// sourceSize is the size of every rank's source where that is known, and otherwise no limit.
-func (l *lockstep) sourceSize(op *hal.Op) int {
-	if op.Kind == hal.AllReduce {
-		return op.Src.Size
-	}
-	return copyLimit
 }
 
 // show offers a source that does not fit the post.

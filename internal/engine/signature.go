@@ -19,11 +19,14 @@ type signature struct {
 	count  int64
 }
 
-func signatureOf(op *hal.Op) signature {
-	return signature{
-		seq: op.Seq, kind: op.Kind, dtype: op.DType, reduce: op.Reduce,
-		peer: int32(op.Peer), counts: call.Fingerprint(op), count: int64(op.Count),
-	}
+func signatureOf(op *hal.Op) (s signature) {
+	s.set(op)
+	return s
+}
+
+func (s *signature) set(op *hal.Op) {
+	s.seq, s.kind, s.dtype, s.reduce = op.Seq, op.Kind, op.DType, op.Reduce
+	s.peer, s.counts, s.count = int32(op.Peer), call.Fingerprint(op), int64(op.Count)
 }
 
 // matches reports whether two ranks entered the same collective.

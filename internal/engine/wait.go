@@ -47,6 +47,7 @@ func (b *bell) wakeIf(wanted bool) {
 const (
 	spinPolls  = 256                    // polls of a word before the first yield
 	awakeLimit = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
+	maxYields  = 4096                   // in case the clock stands still, as under testing/synctest
 	napLimit   = 500 * time.Millisecond // how long it sleeps before it doubts the route to its peers
 )
 
@@ -78,7 +79,7 @@ func (w *waiter) yield(p *patience) bool {
 	switch p.yields++; {
 	case p.yields == 2:
 		p.since = time.Since(epoch)
-	case p.yields > 4 && time.Since(epoch)-p.since > awakeLimit:
+	case p.yields > maxYields || p.yields > 4 && time.Since(epoch)-p.since > awakeLimit:
 		return false
 	}
 	if w.gosched {

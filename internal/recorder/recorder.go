@@ -11,12 +11,6 @@ import (
 // Capacity is how many operations a Recorder keeps.
 const Capacity = 512
 
-// Epoch is the moment from which Now counts.
-var Epoch = time.Now()
-
-// Now reads the monotonic clock.
-func Now() time.Duration { return time.Since(Epoch) }
-
 // State is how far an operation got.
 type State uint8
 
@@ -61,10 +55,10 @@ type Recorder struct {
 
 // Begin records that op started at now.
 func (r *Recorder) Begin(op *hal.Op, seq uint64, now time.Duration) {
-	r.ring[r.added%Capacity] = Entry{
-		Kind: op.Kind, DType: op.DType, Reduce: op.Reduce, Peer: int32(op.Peer),
-		Seq: seq, Count: op.Count, Counts: call.Fingerprint(op), Bytes: max(op.Dst.Size, op.Src.Size), Start: now,
-	}
+	e := &r.ring[r.added%Capacity] // set field by field, which is quicker than copying a literal
+	e.Kind, e.DType, e.Reduce, e.State, e.Peer = op.Kind, op.DType, op.Reduce, Running, int32(op.Peer)
+	e.Seq, e.Count, e.Counts, e.Bytes = seq, op.Count, call.Fingerprint(op), max(op.Dst.Size, op.Src.Size)
+	e.Start, e.End = now, 0
 	r.added++
 }
 

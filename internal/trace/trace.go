@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
@@ -78,8 +79,8 @@ const split = "split"
 
 // Record sets f's version, time and entries from r.
 func (f *File) Record(r *recorder.Recorder) {
-	epoch := recorder.Epoch.UnixNano()
-	f.Format, f.Version, f.Written, f.Entries = Format, Version, epoch+int64(recorder.Now()), []Entry{}
+	f.Format, f.Version, f.Written, f.Entries = Format, Version, time.Now().UnixNano(), []Entry{}
+	epoch := f.Written - int64(recorder.Now())
 	for _, e := range r.Entries() {
 		entry := Entry{
 			Seq: e.Seq, Op: e.Kind.String(), Peer: int(e.Peer), Count: e.Count, Counts: e.Counts, Bytes: e.Bytes,
