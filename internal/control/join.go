@@ -108,7 +108,8 @@ func (j *joiner) attend(ctx context.Context) (*Group, error) {
 			last = err
 		}
 		if !retry.sleep(ctx) {
-			return nil, blame(ctx.Err(), []int{0}, "rank 0 is missing: it has not started, has given up, or is not at this address (%v)", last)
+			return nil, blame(ctx.Err(), []int{0},
+				"rank 0 is missing: it has not started, has given up, is at another address, or took another process as this rank (%v)", last)
 		}
 		if time.Now().After(logAt) {
 			logAt = time.Now().Add(slowJoin)
