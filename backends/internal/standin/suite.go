@@ -155,8 +155,9 @@ func (v Vendor) WaitingSleeps(t *testing.T) {
 		time.Sleep(200 * time.Millisecond)
 		start, before := time.Now(), cpuTime(t)
 		time.Sleep(time.Second)
-		// Two ranks and the stand-in's own threads; spinning would be 2.
-		assert.Less(t, (cpuTime(t)-before).Seconds()/time.Since(start).Seconds(), 0.25, "cores in use")
+		cores := (cpuTime(t) - before).Seconds() / time.Since(start).Seconds()
+		t.Logf("two waiting ranks and the stand-in use %.1f%% of a core", 100*cores)
+		assert.Less(t, cores, 0.25) // spinning would be 2
 	})
 }
 

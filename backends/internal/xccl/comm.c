@@ -102,6 +102,11 @@ int xccl_poll(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f) {
   return xccl_enter(c->device, f) ? XCCL_FAILED : poll_batch(c, batch, f);
 }
 
+int xccl_wait(uintptr_t comm, uint64_t batch) {
+  struct xccl_comm *c = (struct xccl_comm *)comm;
+  return xccl_poll(c, batch, &c->failure);
+}
+
 // Finds the batch an event, and puts its stream behind the batch before it.
 static int begin(struct xccl_comm *c, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
@@ -167,7 +172,9 @@ static int issue_messages(struct xccl_comm *c, struct xccl_failure *f) {
 // Only the sends and receives share a group. The library reorders and fuses a group's collectives, which would break
 // the list's order, and hang ranks that divide the same calls into different batches.
 // The event is recorded once the last call has settled: until then its kernel may not be on the stream.
-int xccl_issue(struct xccl_comm *c, struct xccl_failure *f) {
+int xccl_issue(uintptr_t comm) {
+  struct xccl_comm *c = (struct xccl_comm *)comm;
+  struct xccl_failure *f = &c->failure;
   int outcome = xccl_enter(c->device, f);
   if (!outcome && !c->event) outcome = begin(c, f);
   if (!outcome && c->unsettled) outcome = xccl_settle(c, f);

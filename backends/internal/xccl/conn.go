@@ -2,13 +2,7 @@
 
 package xccl
 
-/*
-#cgo noescape xccl_issue
-#cgo nocallback xccl_issue
-#cgo noescape xccl_poll
-#cgo nocallback xccl_poll
-#include "xccl.h"
-*/
+// #include "xccl.h"
 import "C"
 
 import (
@@ -19,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/ccl/ccl/backends/internal/poll"
 	"github.com/ccl/ccl/hal"
@@ -56,49 +51,54 @@ func (c *conn) Submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal
 		return 0, err
 	}
 	c.device.launching.Lock()
-	defer c.device.launching.Unlock()
 	c.mu.Lock()
 	err := c.translate(stream, ops)
 	ticket := hal.Ticket(c.c.submitted + 1)
-	c.mu.Unlock()
 	switch {
 	case err != nil:
+		c.mu.Unlock()
 	case c.blocking:
+		c.mu.Unlock()
 		err = c.issueDetached(ctx)
 	default:
-		err = c.issue(ctx)
+		err = c.issueAndUnlock(ctx)
 	}
+	c.device.launching.Unlock()
 	if err != nil {
 		return 0, c.fail(ctx, err)
 	}
 	return ticket, nil
 }
 
-// issue hands the translated batch to the library: in one cgo call, unless the library stays "in progress" for long.
-func (c *conn) issue(ctx context.Context) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+func (c *conn) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(c.c))) }
+
+// issueAndUnlock hands the translated batch to the library, and releases mu.
+// That takes one cgo call, unless the library stays "in progress" for long.
+func (c *conn) issueAndUnlock(ctx context.Context) error {
+	threadBound := bool(c.c.thread_bound && c.c.non_blocking)
+	if threadBound {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+	}
 	var w poll.Waiter
-	var f failure
 	for {
-		c.mu.Lock()
-		outcome := C.xccl_issue(c.c, &f)
-		holdsThread := bool(c.c.unsettled && c.c.thread_bound && c.c.non_blocking)
+		outcome := C.xccl_issue(c.address())
+		err, unsettled := c.device.check(outcome, &c.c.failure), bool(c.c.unsettled)
 		c.mu.Unlock()
 		if outcome == done {
 			return nil
 		}
-		err := c.device.check(outcome, &f)
 		if err == nil {
 			err = w.Pause(ctx)
 		}
 		if err != nil {
-			if holdsThread { // only an abort on this very thread makes it fit for other goroutines
+			if threadBound && unsettled { // only an abort on this very thread makes it fit for other goroutines
 				c.breakWith(err)
 				c.abortHere()
 			}
 			return err
 		}
+		c.mu.Lock()
 	}
 }
 
@@ -106,7 +106,8 @@ func (c *conn) issueDetached(ctx context.Context) error {
 	c.calling.Lock()
 	return detach(ctx, func() error {
 		defer c.calling.Unlock()
-		return c.issue(ctx)
+		c.mu.Lock()
+		return c.issueAndUnlock(ctx)
 	}, func() {})
 }
 
@@ -141,9 +142,8 @@ func (c *conn) poll(t hal.Ticket) (bool, error) {
 	if t > hal.Ticket(c.c.submitted) {
 		return false, fmt.Errorf("%w: ticket %d was never issued", hal.ErrInvalid, t)
 	}
-	var f failure
-	outcome := C.xccl_poll(c.c, C.uint64_t(t), &f)
-	return outcome == done, c.device.check(outcome, &f)
+	outcome := C.xccl_wait(c.address(), C.uint64_t(t))
+	return outcome == done, c.device.check(outcome, &c.c.failure)
 }
 
 // busy reports whether the device may still have work of this conn.

@@ -63,7 +63,7 @@ func TestWarmBatchIsOneCgoCallAndNoAllocation(t *testing.T) {
 		assert.EqualValues(t, 100, runtime.NumCgoCall()-before)
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			submit()
-			err = errors.Join(err, conn.Wait(ctx, ticket))
+			err = errors.Join(err, conn.Wait(ctx, ticket), d.Copy(0, reduce.Dst.Slice(0, 8), reduce.Src.Slice(8, 16)), d.Sync(ctx, 0))
 		}))
 		assert.NoError(t, err)
 	})

@@ -82,6 +82,10 @@ func (d *device) check(outcome C.int, f *failure) error {
 	if outcome != failed {
 		return nil
 	}
+	return d.explained(f)
+}
+
+func (d *device) explained(f *failure) error {
 	err := d.lib.vendorError(f)
 	if explain := d.lib.vendor.Explain; explain != nil {
 		if more := explain(d.BusID); more != "" {

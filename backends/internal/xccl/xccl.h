@@ -90,6 +90,8 @@ struct xccl_comm {
   uint64_t submitted, retired;
   xccl_event_t in_flight[XCCL_MAX_IN_FLIGHT], spare[XCCL_MAX_IN_FLIGHT];
   int spares;
+
+  struct xccl_failure failure; // of xccl_issue or xccl_wait
 };
 
 int xccl_version(const struct xccl_api *api, int *version, struct xccl_failure *f);
@@ -99,8 +101,10 @@ int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xc
 int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_failure *f);
 int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f);
 int xccl_settle(struct xccl_comm *c, struct xccl_failure *f);
-int xccl_issue(struct xccl_comm *c, struct xccl_failure *f);
 int xccl_poll(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f);
+// These two run for every batch, so they take the comm as an integer, which spares cgo's checks of a pointer.
+int xccl_issue(uintptr_t comm);
+int xccl_wait(uintptr_t comm, uint64_t batch); // polls once
 int xccl_end(const struct xccl_device *d, xccl_comm_t handle, bool abort, struct xccl_failure *f);
 // Polls all work of a communicator that has ended, including a batch that was interrupted.
 int xccl_drain(struct xccl_comm *c, struct xccl_failure *f);
