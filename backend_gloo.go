@@ -1,0 +1,7 @@
+//go:build gloo
+
+package ccl
+
+import "github.com/ccl/ccl/backends/gloo"
+
+func init() { builtin(gloo.New()) }

@@ -1,0 +1,55 @@
+// Gloo's TCP transport, subclassed so that its waits can be ended and its I/O thread cannot end the process.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <gloo/context.h>
+
+#include "bridge.h"
+
+namespace cg {
+
+class Buffer;
+
+// Alarm holds a connection's first failure, and wakes whoever waits on its buffers.
+class Alarm {
+public:
+  struct Cause {
+    cg_status status = CG_OK;
+    int peer = -1;
+    std::exception_ptr exception; // null if interrupted
+  };
+
+  void raise(Cause cause) noexcept;
+  Cause cause() noexcept;
+  void check(); // throws if raised
+
+  void add(Buffer *buffer);
+  void remove(Buffer *buffer) noexcept;
+
+private:
+  const std::exception_ptr stopped_ = std::make_exception_ptr(std::exception());
+  std::mutex mutex_; // taken after a pair's and before a buffer's
+  Cause cause_;
+  std::vector<Buffer *> buffers_;
+};
+
+// Mesh is a Gloo context with a connection to every other rank. The methods are those of bridge.h.
+class Mesh final : public gloo::Context {
+public:
+  Mesh(const char *ip, int rank, int size);
+  ~Mesh() override;
+
+  uint16_t port(int peer);
+  void connect(int peer, const uint8_t *ip, uint16_t port);
+
+  // Raises the alarm for an exception that a call caught, and returns the first cause.
+  Alarm::Cause fail(std::exception_ptr exception) noexcept;
+
+  Alarm alarm;
+};
+
+} // namespace cg
