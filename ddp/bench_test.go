@@ -1,0 +1,153 @@
+package ddp_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/ccltest"
+	"github.com/ccl/ccl/ddp"
+)
+
+// twoHundred returns 200 float32 tensors with total elements, their lengths spread evenly over four decades.
+func twoHundred(total int) (params []ddp.Param) {
+	weight := func(i int) float64 { return math.Pow(1e4, float64(i*77%200)/199) }
+	var sum float64
+	for i := range 200 {
+		sum += weight(i)
+	}
+	left := total
+	for i := range 200 {
+		n := max(1, int(weight(i)/sum*float64(total)))
+		if i == 199 {
+			n = left
+		}
+		p, _, grad := floats(fmt.Sprint(i), n)
+		for j := range grad {
+			grad[j] = float32(1 + j%7)
+		}
+		params, left = append(params, p), left-n
+	}
+	return params
+}
+
+func overlapped(ctx context.Context, m *ddp.Model, samples int) error {
+	err := m.Begin(ctx, samples)
+	for i := 199; i >= 0 && err == nil; i-- {
+		err = m.Ready(i)
+	}
+	return errors.Join(err, m.Wait())
+}
+
+func TestWarmStepsAllocateNothing(t *testing.T) {
+	for _, product := range []string{"", "nvidia", "atlas-300i-duo"} {
+		for _, bfloat16 := range []bool{false, true} {
+			ccltest.Run(t, ccltest.Job{Ranks: 2, Product: product}, func(ctx context.Context, c *ccl.Comm) error {
+				params := twoHundred(50_000)
+				m, err := ddp.New(ctx, c, params, ddp.WithBucketBytes(64<<10), ddp.WithBFloat16(bfloat16))
+				if err != nil {
+					return err
+				}
+				steps := func() {
+					err = errors.Join(err, m.Average(ctx, 1), m.Average(ctx, 1+c.Rank()), m.Verify(ctx))
+					if !raceEnabled { // under the race detector, sync.Pool drops what it is given
+						err = errors.Join(err, overlapped(ctx, m, 1))
+					}
+				}
+				const runs = 20
+				steps()
+				if c.Rank() == 0 {
+					assert.Zero(t, testing.AllocsPerRun(runs, steps), "product %q, bfloat16 %t", product, bfloat16)
+					return err
+				}
+				for range 1 + runs {
+					steps()
+				}
+				return err
+			})
+		}
+	}
+}
+
+// BenchmarkAverage averages 200 tensors of 25 MB in all. It takes turns with the baseline, which copies them into one
+// buffer from Alloc, all-reduces that and copies them back, and reports the ratio of the two medians.
+func BenchmarkAverage(b *testing.B) {
+	for _, ranks := range []int{2, 4} {
+		for _, manner := range []string{"even", "uneven", "overlapped", "bfloat16"} {
+			b.Run(fmt.Sprintf("ranks=%d/%s", ranks, manner), func(b *testing.B) {
+				onRanks(b, ranks, func(ctx context.Context, c *ccl.Comm) error { return takeTurns(ctx, b, c, manner) })
+			})
+		}
+	}
+}
+
+func takeTurns(ctx context.Context, b *testing.B, c *ccl.Comm, manner string) error {
+	const total = 25_000_000 / 4
+	params := twoHundred(total)
+	m, err := ddp.New(ctx, c, params, ddp.WithBFloat16(manner == "bfloat16"))
+	if err != nil {
+		return err
+	}
+	flat, err := c.Alloc(total, ccl.Float32)
+	if err != nil {
+		return err
+	}
+	average := func() error {
+		switch manner {
+		case "uneven":
+			return m.Average(ctx, 32+c.Rank())
+		case "overlapped":
+			return overlapped(ctx, m, 32)
+		}
+		return m.Average(ctx, 32)
+	}
+	baseline := func() (err error) {
+		at := 0
+		for _, p := range params {
+			err = errors.Join(err, c.Copy(ctx, flat.Sub(at, at+p.Grad.Len()), p.Grad))
+			at += p.Grad.Len()
+		}
+		err, at = errors.Join(err, c.AllReduce(ctx, flat, flat, ccl.Avg)), 0
+		for _, p := range params {
+			err = errors.Join(err, c.Copy(ctx, p.Grad, flat.Sub(at, at+p.Grad.Len())))
+			at += p.Grad.Len()
+		}
+		return err
+	}
+	timed := func(f func() error) time.Duration {
+		err = errors.Join(err, c.Barrier(ctx))
+		start := time.Now()
+		err = errors.Join(err, f(), c.Barrier(ctx))
+		return time.Since(start)
+	}
+
+	ours, theirs := make([]time.Duration, b.N), make([]time.Duration, b.N)
+	for range 3 {
+		timed(average)
+		timed(baseline)
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for i := range b.N {
+		ours[i], theirs[i] = timed(average), timed(baseline)
+	}
+	runtime.ReadMemStats(&after)
+	err = errors.Join(err, c.Barrier(ctx))
+	if c.Rank() == 0 {
+		slices.Sort(ours)
+		slices.Sort(theirs)
+		b.ReportMetric(float64(ours[b.N/2]), "ns/op")
+		b.ReportMetric(float64(theirs[b.N/2]), "baseline-ns/op")
+		b.ReportMetric(float64(ours[b.N/2])/float64(theirs[b.N/2]), "x-baseline")
+		b.ReportMetric(float64((after.Mallocs-before.Mallocs)/uint64(b.N)), "warm-allocs/op")
+	}
+	return err
+}
