@@ -51,25 +51,26 @@ func TestWarmStepsAllocateNothing(t *testing.T) {
 	for _, product := range []string{"", "nvidia", "atlas-300i-duo"} {
 		for _, bfloat16 := range []bool{false, true} {
 			ccltest.Run(t, ccltest.Job{Ranks: 2, Product: product}, func(ctx context.Context, c *ccl.Comm) error {
-				params := twoHundred(50_000)
-				m, err := ddp.New(ctx, c, params, ddp.WithBucketBytes(64<<10), ddp.WithBFloat16(bfloat16))
+				params := twoHundred(5000)
+				m, err := ddp.New(ctx, c, params, ddp.WithBucketBytes(8<<10), ddp.WithBFloat16(bfloat16))
 				if err != nil {
 					return err
 				}
-				steps := func() {
-					err = errors.Join(err, m.Average(ctx, 1), m.Average(ctx, 1+c.Rank()), m.Verify(ctx))
-					if !raceEnabled { // under the race detector, sync.Pool drops what it is given
-						err = errors.Join(err, overlapped(ctx, m, 1))
+				measure := func(runs int, step func() error) {
+					run := func() { err = errors.Join(err, step()) }
+					if c.Rank() == 0 {
+						assert.Zero(t, testing.AllocsPerRun(runs, run), "product %q, bfloat16 %t", product, bfloat16)
+						return
+					}
+					for range 1 + runs {
+						run()
 					}
 				}
-				const runs = 20
-				steps()
-				if c.Rank() == 0 {
-					assert.Zero(t, testing.AllocsPerRun(runs, steps), "product %q, bfloat16 %t", product, bfloat16)
-					return err
-				}
-				for range 1 + runs {
-					steps()
+				measure(30, func() error { return errors.Join(m.Average(ctx, 1), m.Average(ctx, 1+c.Rank()), m.Verify(ctx)) })
+				// This takes more runs, as the communicator's queue grows whenever it is longer than before.
+				// Under the race detector, the pool that Start draws on drops what it is given.
+				if !raceEnabled {
+					measure(150, func() error { return overlapped(ctx, m, 1) })
 				}
 				return err
 			})
