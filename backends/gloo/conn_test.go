@@ -10,6 +10,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -174,7 +175,7 @@ func assertBlames(t *testing.T, err error, peer int) {
 	}
 }
 
-// Plain Gloo throws on its I/O thread at the first two, and so aborts.
+// Under plain Gloo the first two end the process, from its I/O thread.
 func TestFaultyPeer(t *testing.T) {
 	var unasked []byte // the header of a message that no receive is waiting for
 	for _, field := range []uint64{49, 1, 12345, 0, 1, 0} {
@@ -289,6 +290,28 @@ func TestContextOfAnEarlierCallIsIgnored(t *testing.T) {
 					return
 				}
 			}
+		})
+	}
+	ranks.Wait()
+}
+
+// A write to a dead peer raises SIGPIPE on the thread that made it. Go's threads ignore that; Gloo's must too.
+func TestSigpipeOnAnyThread(t *testing.T) {
+	conns := connect(t, 2)
+	threads, err := os.ReadDir("/proc/self/task")
+	require.NoError(t, err)
+	for _, thread := range threads {
+		id, err := strconv.Atoi(thread.Name())
+		require.NoError(t, err)
+		if err := unix.Tgkill(os.Getpid(), id, unix.SIGPIPE); !errors.Is(err, unix.ESRCH) {
+			require.NoError(t, err)
+		}
+	}
+	var ranks sync.WaitGroup
+	for _, conn := range conns {
+		ranks.Go(func() {
+			_, err := conn.Submit(t.Context(), 0, []hal.Op{{Kind: hal.Barrier}})
+			assert.NoError(t, err)
 		})
 	}
 	ranks.Wait()

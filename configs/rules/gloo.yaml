@@ -2,7 +2,7 @@ library: Gloo
 releases: [0.5.0]
 source: headers
 sources:
-  headers: pytorch/gloo, the headers of version 0.5.0
+  headers: pytorch/gloo, the headers of version 0.5.0 at commit 5b14351, which is Debian 12's
 
 accepts:
   - only: {calls: [allreduce, reduce, broadcast, allgather, allgatherv, gather, scatter, alltoall, alltoallv, send, recv, barrier]}
