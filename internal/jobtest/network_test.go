@@ -60,7 +60,7 @@ func TestNetworkWithDelay(t *testing.T) {
 	}
 }
 
-const networkHeartbeat = 4 * time.Second
+const networkHeartbeat = 4400 * time.Millisecond
 
 var withHeartbeat = fmt.Sprint("GOCCL_HEARTBEAT=", networkHeartbeat)
 
@@ -91,8 +91,8 @@ func TestNetworkALinkThatComesBack(t *testing.T) {
 		}
 		c.cut(host)
 		j.send(order{Do: "steps", N: 20})
-		// TCP retransmits after 3.0 s and then not before 6.2 s, which is later than a silent peer is given.
-		time.Sleep(networkHeartbeat * 17 / 20)
+		// TCP retransmits after about 3.4 s and then not before 6.6 s, which is later than a silent peer is given.
+		time.Sleep(networkHeartbeat * 9 / 10)
 		c.mend(host)
 		j.expect("ok")
 		time.Sleep(networkHeartbeat)
