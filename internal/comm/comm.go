@@ -86,15 +86,15 @@ func (c *Comm) Close() error {
 		}
 		c.conn = nil
 	}
+	var err error
 	if c.lowered != nil {
-		if err := c.lowered.Close(); err != nil {
+		if err = c.lowered.Close(); errors.Is(err, lower.ErrBusy) {
 			return err
 		}
 	}
 	c.released = true
-	var err error
 	if c.checker != nil {
-		err = c.checker.Close()
+		err = errors.Join(err, c.checker.Close())
 	}
 	return errors.Join(err, c.family.remove(c))
 }

@@ -9,13 +9,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ccl/ccl/backends/mixed"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
 	"github.com/ccl/ccl/internal/group"
 	"github.com/ccl/ccl/internal/lower"
+	"github.com/ccl/ccl/internal/mixed"
 	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/schedule"
 )

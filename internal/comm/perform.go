@@ -5,6 +5,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/engine"
 )
 
 // perform takes a job to the backend and waits for it. The mutex is not held.
@@ -16,7 +17,7 @@ func (c *Comm) perform(j *job) error {
 	case c.checker != nil:
 		err = c.compareAndMove(j)
 	case j.then == nil:
-		err = c.move(j, j.Ops)
+		err = c.move(j, j.Ops, engine.Accord{})
 	}
 	switch {
 	case err != nil:
@@ -30,11 +31,18 @@ func (c *Comm) perform(j *job) error {
 }
 
 // move has the backend do ops, unless they are on a stream already.
-func (c *Comm) move(j *job, ops []hal.Op) error {
+func (c *Comm) move(j *job, ops []hal.Op, accord engine.Accord) error {
 	if j.state == submitted {
 		return nil
 	}
-	return c.lowered.Do(c.life, ops, j.use)
+	use := j.use
+	use.AllStaged, use.Longest = accord.Unanimous, accord.Longest
+	return c.lowered.Do(c.life, ops, use)
+}
+
+// stages reports whether op reaches the device only through staging.
+func (c *Comm) stages(j *job, op *hal.Op) bool {
+	return c.streams && !j.use.Enqueue && op.Dst.Addr == 0 && op.Src.Addr == 0
 }
 
 // compareAndMove lets the backend see each operation only after the ranks have agreed on it. Collectives go one
@@ -42,21 +50,22 @@ func (c *Comm) move(j *job, ops []hal.Op) error {
 // already is still compared, as other ranks may be waiting for that.
 func (c *Comm) compareAndMove(j *job) error {
 	if messages := j.Ops[:j.Messages]; len(messages) > 0 {
-		more, err := c.checker.Announce(c.life, messages)
+		accord, more, err := c.checker.Announce(c.life, messages, c.stages(j, &messages[0]))
 		if err == nil && more {
 			err = c.confirmAndMove(j, messages)
 		} else if err == nil {
-			err = c.move(j, messages)
+			err = c.move(j, messages, accord)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	for i := j.Messages; i < len(j.Ops); i++ {
-		if err := c.checker.Agree(c.life, &j.Ops[i]); err != nil || j.then != nil {
+		accord, err := c.checker.Agree(c.life, &j.Ops[i], c.stages(j, &j.Ops[i]))
+		if err != nil || j.then != nil {
 			return err
 		}
-		if err := c.move(j, j.Ops[i:i+1]); err != nil {
+		if err := c.move(j, j.Ops[i:i+1], accord); err != nil {
 			return err
 		}
 	}
@@ -70,7 +79,7 @@ func (c *Comm) confirmAndMove(j *job, messages []hal.Op) error {
 		c.confirm = func() { c.confirmed <- c.fail(c.checker.Confirm(c.life)) }
 	}
 	go c.confirm()
-	err := c.fail(c.move(j, messages))
+	err := c.fail(c.move(j, messages, engine.Accord{}))
 	return errors.Join(<-c.confirmed, err)
 }
 

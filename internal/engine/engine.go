@@ -114,7 +114,7 @@ func (e *Engine) collective(ctx context.Context, op *hal.Op) error {
 	var sig signature
 	sig.set(op)
 	if op.Kind == hal.AllToAllV || op.Kind == hal.AllToAllVC {
-		if err := e.exchangeCounts(ctx, op, &sig); err != nil {
+		if err := e.exchangeCounts(ctx, op, &sig, false); err != nil {
 			return err
 		}
 	}
@@ -128,17 +128,6 @@ func (e *Engine) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	}
 	return e.runOverLinks(ctx, op, sig)
 }
-
-// Agree returns nil once all ranks have entered the same collective. It does not touch the buffers.
-func (e *Engine) Agree(ctx context.Context, op *hal.Op) error {
-	sig := signatureOf(op)
-	if op.Kind == hal.AllToAllV {
-		return e.fail(e.exchangeCounts(ctx, op, &sig))
-	}
-	return e.fail(e.run(ctx, &barrier, &sig))
-}
-
-var barrier = hal.Op{Kind: hal.Barrier}
 
 // fail makes sure that nothing touches the caller's memory after an error.
 func (e *Engine) fail(err error) error {

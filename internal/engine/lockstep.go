@@ -50,6 +50,7 @@ const (
 	viewSlot                    // copied into the slot
 	viewRef                     // in the caller's buffer
 	viewInPlace                 // in the caller's buffer, which an all-reduce is overwriting
+	viewVote                    // nowhere, as the message is only being compared, and its rank votes yes
 )
 
 const (

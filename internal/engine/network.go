@@ -63,7 +63,7 @@ func (e *Engine) isShort(op *hal.Op) bool {
 		if e.size == 2 && op.Kind == hal.AllReduce {
 			limit = shortPairLimit
 		}
-		return op.Src.Size <= limit/e.size && e.keepsOrder()
+		return op.Src.Size <= limit/e.size && (e.keepsOrder() || op == &e.counts.op)
 	}
 	return false // the ranks' sources differ in size
 }

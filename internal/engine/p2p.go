@@ -48,9 +48,10 @@ type talk struct {
 
 // batchState is what the links of one batch have in common.
 type batchState struct {
-	compareOnly bool // no data moves
-	matched     bool // some message has been
-	untilMatch  bool // flow is to stop then
+	compareOnly    bool // no data moves
+	vote, seconded bool // this rank's vote, and that of the peer of the last match
+	matched        bool // some message has been
+	untilMatch     bool // flow is to stop then
 }
 
 func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
@@ -63,22 +64,6 @@ func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
 	return e.host.conceal()
 }
 
-// Announce compares sends and receives with the peers' without touching the buffers. Waiting for all of them
-// could deadlock, as a peer may issue singly what this rank batches. So it returns once the first is matched,
-// and reports whether more remain, for which Confirm must run while the messages move.
-func (e *Engine) Announce(ctx context.Context, ops []hal.Op) (more bool, err error) {
-	e.batch = batchState{compareOnly: true, untilMatch: len(ops) > 1}
-	e.announce(ops)
-	err = e.flow(ctx, (*Engine).listen)
-	return len(e.active) > 0, e.fail(err)
-}
-
-// Confirm finishes Announce.
-func (e *Engine) Confirm(ctx context.Context) error {
-	e.batch.untilMatch = false
-	return e.fail(e.flow(ctx, (*Engine).listen))
-}
-
 func (e *Engine) announce(ops []hal.Op) {
 	for i := range ops {
 		op := &ops[i]
@@ -86,6 +71,9 @@ func (e *Engine) announce(ops []hal.Op) {
 			continue
 		}
 		l, f := e.link(op.Peer), frame{purpose: frameEnter, sig: signatureOf(op)}
+		if e.batch.vote {
+			f.sig.view = viewVote
+		}
 		if op.Kind == hal.Recv {
 			l.talk.recvOps.push(op)
 		} else {
@@ -165,7 +153,7 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 	t := &l.talk
 	for t.sends.len() > 0 && t.theirRecvs.len() > 0 {
 		op, mine, theirs := t.sendOps.pop(), t.sends.pop(), t.theirRecvs.pop()
-		e.batch.matched = true
+		e.batch.matched, e.batch.seconded = true, theirs.sig.view == viewVote
 		switch {
 		case !mine.sig.sameData(&theirs.sig):
 			return mismatch(l.peer, &mine.sig, &theirs.sig)
@@ -179,7 +167,7 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 	}
 	for t.recvOps.len() > 0 && t.theirSends.len() > 0 {
 		op, theirs := t.recvOps.pop(), t.theirSends.pop()
-		e.batch.matched = true
+		e.batch.matched, e.batch.seconded = true, theirs.sig.view == viewVote
 		switch mine := signatureOf(op); {
 		case !mine.sameData(&theirs.sig):
 			return mismatch(l.peer, &mine, &theirs.sig)

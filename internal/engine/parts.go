@@ -68,7 +68,7 @@ func (p *parts) describe(op *hal.Op, me int, x *countExchange) {
 		p.longest = cut(p.recvs, dst, op.DstCounts, width)
 	case hal.AllToAllV, hal.AllToAllVC:
 		cut(p.recvs, dst, op.DstCounts, width)
-		p.longest = int(x.longest)
+		p.longest = int(x.poll.longest)
 		for r := range p.starts {
 			p.starts[r] = int(x.offered[r].start) * width
 		}

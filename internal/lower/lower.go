@@ -5,7 +5,8 @@
 // (move.go, reduce.go).
 //
 // Ranks may differ in where their buffers live, in working in place, in using Do or Enqueue, and in how they
-// batch. None of that changes the calls that the library sees: those depend only on what all ranks share.
+// batch. None of that changes the calls that the library sees: those depend only on what all ranks share,
+// which includes Use.AllStaged.
 package lower
 
 import (
@@ -33,6 +34,10 @@ type Config struct {
 type Use struct {
 	Training bool // the workload is training, whatever the settings say
 	Enqueue  bool // the call is to be left on a stream
+
+	// For a single operation that the ranks have compared:
+	AllStaged bool // none of its ranks has a device buffer
+	Longest   int  // in an uneven all-to-all, the bytes of the longest part between any two ranks
 }
 
 // Delegate is a Conn that lowers calls itself. A Runner passes them on whole.
@@ -185,13 +190,13 @@ func (r *Runner) runAll(ops []hal.Op, use Use) {
 		r.rules.announce(r.logger, r.rank, &ops[messages], use)
 	}
 	// A peer may issue singly what is a batch here, and in any order, so all of these must be in flight at once.
-	if messages > 0 {
+	if messages > 0 && !r.runInRounds(ops[0], use) {
 		r.stage(ops[:messages])
 	}
 	for i := messages; i < len(ops); i++ {
 		if op := &ops[i]; r.rules.announce(r.logger, r.rank, op, use) && r.ready(op) {
 			r.pending = append(r.pending, *op)
-		} else {
+		} else if !r.runInRounds(*op, use) {
 			r.run(*op)
 		}
 	}
@@ -208,10 +213,7 @@ func (r *Runner) run(op hal.Op) {
 	if r.err != nil || empty(&op) {
 		return
 	}
-	if r.rules.asBytes(&op) {
-		op = r.convert(op, hal.Uint8)
-		op.Kind, op.Count, op.Matrix = hal.AllToAllV, 0, nil
-	}
+	op = r.onWire(op)
 	way := r.routeOf(&op)
 	switch {
 	case way == nil:
@@ -227,6 +229,15 @@ func (r *Runner) run(op hal.Op) {
 	default:
 		r.stage([]hal.Op{op})
 	}
+}
+
+// onWire restates an uneven all-to-all in bytes, where some rank may not know its type.
+func (r *Runner) onWire(op hal.Op) hal.Op {
+	if r.rules.asBytes(&op) {
+		op = r.convert(op, hal.Uint8)
+		op.Kind, op.Count, op.Matrix = hal.AllToAllV, 0, nil
+	}
+	return op
 }
 
 // runPieces cuts a call whose data is one run. Ranks that stage it overlap one piece's copies with the next

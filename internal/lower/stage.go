@@ -18,6 +18,7 @@ type flight struct {
 	open    bool
 	ticket  hal.Ticket
 	results []transfer
+	free    hal.Mem // the rest of its scratch
 }
 
 type transfer struct{ dst, src hal.Mem }
@@ -37,45 +38,59 @@ func (r *Runner) stage(ops []hal.Op) {
 		r.start(ops)
 		return
 	}
-	r.flush() // let earlier calls run during the copies
-	s := &r.staging
-	this, previous := &s.flights[s.turn], &s.flights[1-s.turn]
-	free := r.temp(stageEven+s.turn, need)
-	take := func(m hal.Mem) hal.Mem {
-		taken := free.Slice(0, m.Size)
-		free = free.Slice(stagedSize(m), free.Size)
-		return taken
-	}
-	s.turn = 1 - s.turn
+	s, this := &r.staging, r.board(need)
 	s.resident = append(s.resident[:0], ops...)
 	for i := range ops {
 		op, src, dst := &s.resident[i], ops[i].Src, ops[i].Dst
 		reads := op.Kind != hal.Broadcast || op.Peer == r.rank
 		writes := op.Kind != hal.Broadcast || op.Peer != r.rank
 		if src.Ptr != nil {
-			if op.Src = take(src); reads {
+			if op.Src = this.take(src.Size); reads {
 				r.transfer(op.Src, src)
 			}
 		}
 		if dst.Ptr != nil {
 			if op.Dst = op.Src; !same(dst, src) {
-				op.Dst = take(dst)
+				op.Dst = this.take(dst.Size)
 			}
 			if writes {
 				this.results = append(this.results, transfer{dst, op.Dst})
 			}
 		}
 	}
-	r.start(s.resident)
-	this.open, this.ticket = true, r.mark()
-	r.land(previous)
+	r.launch(this)
 }
+
+// board returns the next flight, with that much scratch.
+func (r *Runner) board(need int) *flight {
+	r.flush() // let earlier calls run during the copies
+	s := &r.staging
+	f := &s.flights[s.turn]
+	f.free = r.temp(stageEven+s.turn, need)
+	s.turn = 1 - s.turn
+	return f
+}
+
+func (f *flight) take(size int) hal.Mem {
+	taken := f.free.Slice(0, size)
+	f.free = f.free.Slice(padded(size), f.free.Size)
+	return taken
+}
+
+// launch starts the resident operations as f, and fetches the results of the flight before it.
+func (r *Runner) launch(f *flight) {
+	r.start(r.staging.resident)
+	f.open, f.ticket = true, r.mark()
+	r.land(&r.staging.flights[r.staging.turn])
+}
+
+func padded(size int) int { return (size + alignment - 1) &^ (alignment - 1) }
 
 func stagedSize(m hal.Mem) int {
 	if m.Ptr == nil {
 		return 0
 	}
-	return (m.Size + alignment - 1) &^ (alignment - 1)
+	return padded(m.Size)
 }
 
 func (r *Runner) start(ops []hal.Op) {

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/backends/mixed"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/mixed"
 	"github.com/ccl/ccl/internal/model"
 	"github.com/ccl/ccl/internal/verify"
 )

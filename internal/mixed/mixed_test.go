@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/backends/mixed"
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/mixed"
 	"github.com/ccl/ccl/internal/model"
 	"github.com/ccl/ccl/internal/verify"
 )
