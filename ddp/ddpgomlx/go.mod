@@ -1,0 +1,25 @@
+module github.com/ccl/ccl/ddp/ddpgomlx
+
+go 1.26.0
+
+require (
+	github.com/gomlx/gomlx v0.27.2
+	github.com/ccl/ccl v0.0.0-20261225121832-2ed45219cde3
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/NVIDIA/go-nvml v0.13.4-1 // indirect
+	github.com/dustin/go-humanize v1.0.1 // indirect
+	github.com/go-logr/logr v1.4.3 // indirect
+	github.com/google/uuid v1.6.0 // indirect
+	github.com/pkg/errors v0.9.1 // indirect
+	github.com/x448/float16 v0.8.4 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
+	golang.org/x/exp v0.0.0-20260218203240-3dfff04db8fa // indirect
+	golang.org/x/sync v0.25.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+	k8s.io/klog/v2 v2.140.0 // indirect
+)
+
+replace github.com/ccl/ccl => ../..
