@@ -46,6 +46,15 @@ func (s Set) Image(dst []float32, i int) {
 	}
 }
 
+// Images returns the first n images, one after another.
+func (s Set) Images(n int) []float32 {
+	all := make([]float32, n*Pixels)
+	for i := range n {
+		s.Image(all[i*Pixels:], i)
+	}
+	return all
+}
+
 // Load returns the 60,000 training and 10,000 test images.
 func Load(ctx context.Context) (train, test Set, err error) {
 	dir := os.Getenv("MNIST_DIR")
