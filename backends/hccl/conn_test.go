@@ -236,3 +236,15 @@ func TestStreamZeroFollowsTheDefaultStream(t *testing.T) {
 		return err
 	}, vendor.Options()...))
 }
+
+func TestAFailedSyncLeavesNothingRunning(t *testing.T) {
+	t.Setenv("STANDIN_LAG_US", "60000000")
+	m := standin.Open(t, "hccl")
+	d := vendor.OpenDevice(t, 0)
+	address, err := d.Alloc(2)
+	require.NoError(t, err)
+	require.NoError(t, d.Copy(0, hal.Mem{Addr: address, Size: 1}, hal.Mem{Addr: address + 1, Size: 1}))
+	m.Fail("aclrtStreamQuery", 1)
+	assert.ErrorContains(t, d.Sync(t.Context(), 0), "aclrtStreamQuery")
+	assert.NoError(t, d.Free(address))
+}

@@ -8,6 +8,7 @@ package hccl
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -105,14 +106,18 @@ func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 	return check(C.cann_copy(d.c, d.resolve(s), C.cann_address(to), C.cann_address(from), C.size_t(dst.Size), kind))
 }
 
+// Sync reports a failure only once the stream is idle or keeps failing, since its caller may then free what it used.
 func (d *device) Sync(ctx context.Context, s hal.Stream) error {
 	var waiter poll.Waiter
+	var failure error
 	for {
-		if idle, err := result(C.cann_poll_stream(d.c, d.resolve(s), 1)); idle != 0 || err != nil {
-			return err
+		idle, err := result(C.cann_poll_stream(d.c, d.resolve(s), 1))
+		if idle != 0 || err != nil && failure != nil {
+			return failure
 		}
+		failure = cmp.Or(failure, err)
 		if err := waiter.Pause(ctx); err != nil {
-			return err
+			return errors.Join(failure, err)
 		}
 	}
 }

@@ -34,10 +34,14 @@ func TestSuite(t *testing.T) { standin.Suite(t, vendor) }
 
 // The stand-in refuses what the chip lacks, and the portable policy leaves the suite no call to pass over.
 func TestChipsAndReleases(t *testing.T) {
-	for _, c := range []struct{ chip, folder string }{
-		{"Ascend310P3", "8.1"}, {"Ascend910B2", "8.1"}, {"Ascend910_9382", "8.5"}, {"Ascend950PR_9599", "."},
+	cases := []struct{ chip, folder string }{
+		{"Ascend950PR_9599", "."}, {"Ascend310P3", "8.1"}, {"Ascend910B2", "8.1"}, {"Ascend910_9382", "8.5"},
 		{"Ascend910ProB", "8.1"},
-	} {
+	}
+	if testing.Short() {
+		cases = cases[:1]
+	}
+	for _, c := range cases {
 		t.Run(c.chip, func(t *testing.T) {
 			t.Setenv("STANDIN_SOC", c.chip)
 			m := standin.Open(t, "hccl")

@@ -146,3 +146,20 @@ func TestOpenReturnsWhileInitBlocks(t *testing.T) {
 		m.CheckClean(t)
 	}
 }
+
+// While ranks compare calls, HCCL never sees the one that a lost rank misses, so there is nothing to abort.
+func TestShrinkAfterARankLeaves(t *testing.T) {
+	standin.Open(t, "hccl")
+	require.NoError(t, ccl.Run(t.Context(), 3, func(ctx context.Context, c *ccl.Comm) error {
+		if err := countRanks(ctx, c); err != nil || c.Rank() == 1 {
+			return errors.Join(err, c.Close())
+		}
+		assert.ErrorIs(t, countRanks(ctx, c), ccl.ErrPeer)
+		next, survivors, err := c.Shrink(ctx)
+		if err != nil {
+			return err
+		}
+		assert.Equal(t, []int{0, 2}, survivors)
+		return errors.Join(countRanks(ctx, next), next.Close())
+	}, vendor.Options()...))
+}
