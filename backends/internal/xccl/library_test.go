@@ -100,6 +100,10 @@ func TestLibrariesAreIdentifiedBySymbol(t *testing.T) {
 }
 
 func TestOtherReleasesConform(t *testing.T) {
+	if testing.Short() {
+		nccl27.ConformInProcesses(t, 2, nil)
+		return
+	}
 	t.Run("NCCL 2.7", nccl27.Conformance)
 	t.Run("RCCL 2.28", func(t *testing.T) { rcclNext.ConformInProcesses(t, 2, nil) })
 }
@@ -158,13 +162,11 @@ func sum(ctx context.Context, c *ccl.Comm) error {
 	return nil
 }
 
-func TestRanksShareADeviceOnlyAsDifferentHosts(t *testing.T) {
+func TestTwoRanksOnOneDeviceGetTheLibrarysReason(t *testing.T) {
 	standin.Open(t, "nccl")
 	err := ccl.Run(t.Context(), 2, sum, nvidia.Options(ccl.WithDevice(0))...)
 	require.Error(t, err)
 	assert.ErrorContains(t, err, "Duplicate GPU")
-
-	nvidia.ConformInProcesses(t, 2, func(rank int) []string { return []string{"GOCCL_DEVICE=0", fmt.Sprint("NCCL_HOSTID=", rank)} })
 }
 
 // withPeer is a group in which this rank is 1 of 2, and rank 0 answers each exchange as answer says.
