@@ -4,6 +4,7 @@ package jobtest
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -26,6 +27,8 @@ func BenchmarkShapedLink(b *testing.B) {
 	)
 	hosts := []int{0, 1, 2, 3}
 	network := model.Network{Latency: 2 * delay.Seconds(), Bandwidth: rate / 8 * payload}
+	// The model knows only the schedule. Before that the ranks compare their calls, in log₂ n steps.
+	comparison := math.Ceil(math.Log2(float64(len(hosts)))) * network.Latency
 	c := newCluster(b, len(hosts))
 	c.delay(delay)
 	c.shape(rate)
@@ -49,7 +52,8 @@ func BenchmarkShapedLink(b *testing.B) {
 					times = append(times, time.Since(began)/repeats)
 				}
 				slices.Sort(times)
-				measured, modelled := times[len(times)/2].Seconds(), network.Predict(hosts, algo, hal.AllReduce, hal.Int32, bytes).Seconds()
+				measured := times[len(times)/2].Seconds()
+				modelled := comparison + network.Predict(hosts, algo, hal.AllReduce, hal.Int32, bytes).Seconds()
 				b.ReportMetric(0, "ns/op")
 				b.ReportMetric(1000*measured, "measured-ms")
 				b.ReportMetric(1000*modelled, "modelled-ms")
