@@ -58,6 +58,7 @@ func TestWarmStepsAllocateNothing(t *testing.T) {
 				}
 				measure := func(runs int, step func() error) {
 					run := func() { err = errors.Join(err, step()) }
+					defer func() { err = errors.Join(err, c.Barrier(ctx)) }() // or rank 1's leaving would be counted
 					if c.Rank() == 0 {
 						assert.Zero(t, testing.AllocsPerRun(runs, run), "product %q, bfloat16 %t", product, bfloat16)
 						return

@@ -129,6 +129,27 @@ func TestVerifyNamesTensorAndRanks(t *testing.T) {
 	})
 }
 
+func TestVerifyReadsDeviceMemory(t *testing.T) {
+	onRanks(t, 3, func(ctx context.Context, c *ccl.Comm) (err error) {
+		p, value, _ := floats("w", 40_000)
+		value[39_999] = 1
+		if c.Rank() == 1 {
+			p.Value, err = c.Alloc(len(value), ccl.Float32)
+			assert.NoError(t, err)
+		}
+		m, err := ddp.New(ctx, c, []ddp.Param{p})
+		if err != nil {
+			return err
+		}
+		assert.NoError(t, m.Verify(ctx))
+		if c.Rank() == 1 {
+			err = c.Copy(ctx, p.Value.Sub(39_999, 40_000), ccl.Slice([]float32{2}))
+		}
+		assert.Equal(t, &ddp.DriftError{Name: "w", Ranks: []int{1}}, m.Verify(ctx))
+		return err
+	})
+}
+
 func TestFirstStepCatchesWeightsSetAfterNew(t *testing.T) {
 	onRanks(t, 3, func(ctx context.Context, c *ccl.Comm) error {
 		p, value, _ := floats("w", 3)

@@ -24,7 +24,7 @@ import (
 func TestAverage(t *testing.T) {
 	for _, ranks := range []int{1, 2, 3, 7} {
 		for name, tr := range map[string]trial{
-			"plain": {}, "overlapped": {overlap: true}, "device": {device: true, overlap: true}, "bfloat16": {bfloat16: true},
+			"plain": {}, "overlapped": {overlap: true}, "device": {device: true, overlap: true}, "bfloat16": {bfloat16: true, device: true},
 		} {
 			t.Run(fmt.Sprint(name, "/", ranks), func(t *testing.T) {
 				tr.shapes, tr.samples = mixedShapes, steps(ranks)
@@ -37,7 +37,8 @@ func TestAverage(t *testing.T) {
 // These lengths cross the chunks in which the host scales and sums.
 func TestLongTensors(t *testing.T) {
 	for _, bfloat16 := range []bool{false, true} {
-		tr := trial{shapes: []shape{{70_001, ccl.Float32}, {530_001, ccl.Float64}}, samples: [][]int{{2, 5}}, bfloat16: bfloat16}
+		tr := trial{shapes: []shape{{70_001, ccl.Float32}, {530_001, ccl.Float64}}, samples: [][]int{{2, 5}}}
+		tr.device, tr.bfloat16 = true, bfloat16
 		ccltest.Run(t, ccltest.Job{Ranks: 2, Product: "atlas-300i-duo"}, func(ctx context.Context, c *ccl.Comm) error {
 			return tr.run(ctx, t, c)
 		})

@@ -55,9 +55,8 @@ var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc
 func (m *Model) checksum(ctx context.Context, b ccl.Buffer) (uint64, error) {
 	var high, low uint32
 	for at := 0; at < b.Len(); at += chunkLen {
-		part := b.Sub(at, min(at+chunkLen, b.Len()))
-		data := m.scratch.chunk(part.Len(), b.DType())
-		if err := m.comm.Copy(ctx, ccl.SliceAs(data, b.DType()), part); err != nil {
+		data, err := m.scratch.read(ctx, m.comm, b.Sub(at, min(at+chunkLen, b.Len())))
+		if err != nil {
 			return 0, err
 		}
 		high, low = crc32.Update(high, castagnoli(), data), crc32.Update(low, crc32.IEEETable, data)

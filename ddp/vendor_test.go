@@ -1,0 +1,21 @@
+//go:build standin
+
+package ddp_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+)
+
+// ci/frameworks runs this with each vendor's tag and stand-in, where device memory faults if the host touches it.
+func TestOnVendor(t *testing.T) {
+	require.NoError(t, ccl.Run(t.Context(), 3, func(ctx context.Context, c *ccl.Comm) error {
+		assert.NotEqual(t, "fake", c.Backend())
+		return everything(ctx, t, c)
+	}))
+}
