@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gomlx/gomlx v0.27.2
-	github.com/ccl/ccl v0.0.0-20261225121917-86fbaa7bb5bf
+	github.com/ccl/ccl v0.0.0-20261225123103-7327dafb918e
 	github.com/stretchr/testify v1.12.1
 )
 
