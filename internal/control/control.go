@@ -61,6 +61,7 @@ type Fault struct {
 	Mismatch bool
 	Peers    []int
 	Text     string
+	Data     []byte // the caller's; cut to MaxPayload bytes
 }
 
 // Handler receives a group's events, one at a time, on a goroutine of this package. Its methods must not block, and

@@ -46,9 +46,14 @@ type visitor struct {
 	dropped bool
 }
 
-func openDoor(l net.Listener, cfg Config, size int, serve func(*wire.Caller, func() bool) bool) *door {
+func newDoor(l net.Listener, cfg Config, size int, serve func(*wire.Caller, func() bool) bool) *door {
+	return &door{listener: l, token: cfg.Token, capacity: size + spareVisitors, logger: cfg.Logger, serve: serve}
+}
+
+// open starts to accept, and returns d.
+func (d *door) open() *door {
 	ctx, cancel := context.WithCancel(context.Background())
-	d := &door{listener: l, token: cfg.Token, capacity: size + spareVisitors, logger: cfg.Logger, serve: serve, cancel: cancel}
+	d.cancel = cancel
 	d.wg.Go(func() { d.accept(ctx) })
 	return d
 }

@@ -181,7 +181,8 @@ func (g *Group) Fail(f Fault) {
 	if g.closed || g.fault != nil {
 		return
 	}
-	g.fault = wire.Message{Kind: kindFault, Code: code(f.Mismatch), Rank: g.rank, Ranks: peers, Text: f.Text}.Encode()
+	data := f.Data[:min(len(f.Data), MaxPayload)]
+	g.fault = wire.Message{Kind: kindFault, Code: code(f.Mismatch), Rank: g.rank, Ranks: peers, Text: f.Text, Data: data}.Encode()
 	for l := range g.links {
 		l.sendFrame(g.fault)
 	}

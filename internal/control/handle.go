@@ -105,7 +105,7 @@ func (g *Group) onFault(m wire.Message) {
 	g.relay(m)
 	g.emit(func(h Handler) {
 		g.flushNews()
-		h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text})
+		h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text, Data: m.Data})
 	})
 }
 

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net"
@@ -15,7 +16,13 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so unless -parallel is given more of them run at once than there may be cores.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // patience bounds waits that end at once unless something is broken.
 const patience = time.Minute

@@ -59,7 +59,8 @@ func (j *joiner) host(ctx context.Context) (g *Group, err error) {
 		joiner: j, news: make(chan news), over: make(chan struct{}),
 		guests: map[int]*guest{}, gaveUp: map[int]bool{}, arrived: 1, largest: j.size,
 	}
-	m.door = openDoor(l, j.cfg, j.size, m.serve)
+	m.door = newDoor(l, j.cfg, j.size, m.serve)
+	m.door.open()
 	defer func() {
 		close(m.over)
 		m.door.shut()

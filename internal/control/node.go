@@ -85,7 +85,7 @@ func (n *node) open() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, l := range n.listeners {
-		n.doors = append(n.doors, openDoor(l, n.cfg, n.worldSize, n.serve))
+		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve).open())
 	}
 }
 
@@ -102,7 +102,7 @@ func (n *node) listenOnDemand(ctx context.Context, network string) (string, erro
 		return "", err
 	}
 	if fresh {
-		n.doors = append(n.doors, openDoor(l, n.cfg, n.worldSize, n.serve))
+		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve).open())
 	}
 	return l.Addr().String(), nil
 }

@@ -27,7 +27,7 @@ const (
 
 	// On a link.
 	kindBeat
-	kindFault    // Rank, Code: 1 for a mismatch, Ranks, Text
+	kindFault    // Rank, Code: 1 for a mismatch, Ranks, Text, Data
 	kindLeft     // Rank, Data: farewell
 	kindLost     // to or from the hub; Rank, Text
 	kindAsk      // Rank: the asker, ID: the question, Ranks: whom to ask

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -25,6 +26,10 @@ const workerVariable = "JOBTEST_WORKER"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(workerVariable) == "" {
+		// These tests mostly wait, so unless -parallel is given more of them run at once than there may be cores.
+		if err := flag.Set("test.parallel", "6"); err != nil {
+			panic(err)
+		}
 		goleak.VerifyTestMain(m)
 	}
 	orders := make(chan order)
