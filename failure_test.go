@@ -250,6 +250,24 @@ func TestCloseFailsNothingThatWasCompleted(t *testing.T) {
 	})
 }
 
+// Rank 1 is done with the Split at once and finds rank 0 gone, while the others are still connecting.
+func TestCloseFailsNothingThroughAFasterRank(t *testing.T) {
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		for range 5 {
+			require.NoError(t, p.run(6, func(ctx context.Context, c *ccl.Comm) error {
+				child, err := c.Split(ctx, min(c.Rank()-2, 0), 0)
+				if err != nil || c.Rank() == 0 {
+					return err
+				}
+				if err := c.Barrier(ctx); assert.ErrorIs(t, err, ccl.ErrPeer) {
+					assert.Equal(t, []int{0}, peersOf(t, err))
+				}
+				return child.Close()
+			}))
+		}
+	})
+}
+
 func TestRunReturnsTheFirstCause(t *testing.T) {
 	cause := errors.New("the cause")
 	released := make(chan error, 1)

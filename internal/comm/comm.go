@@ -115,7 +115,7 @@ func (c *Comm) depart() {
 		w.stop()
 	}
 	c.failure.cancelGrace()
-	farewell := c.ledger.farewell()
+	farewell := c.ledger.farewell(true)
 	c.mu.Unlock()
 	c.group.Leave(farewell)
 }

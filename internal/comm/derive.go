@@ -149,7 +149,7 @@ func (c *Comm) abandon() {
 	if c.failure.cause == nil {
 		cause := &hal.PeerError{Err: hal.ErrPeer, Peers: []int{c.at.Rank}, Text: fmt.Sprintf("rank %d has left for Shrink", c.at.Rank)}
 		c.breakLocked(fmt.Errorf("%w: Shrink was called", hal.ErrAborted), told)
-		c.group.Fail(c.fault(cause))
+		c.tell(cause)
 	}
 }
 

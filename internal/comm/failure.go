@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,7 @@ type failure struct {
 
 	dead  *hal.PeerError // the ranks known to have died, which outweigh any that only react to that
 	grace *time.Timer
+	later *hal.PeerError // another rank's failure in a later call, which waits for the running job to end
 
 	explaining sync.Mutex // held while the first report is worked out; taken before the family's mutex
 }
@@ -147,10 +149,17 @@ func (c *Comm) explain(ctx context.Context, j *job) error {
 		f.cause = c.describeDelay(f.cause, j)
 	}
 	if f.news == untold {
-		c.group.Fail(c.fault(f.cause))
+		c.tell(f.cause)
 	}
 	c.saveTrace()
 	return f.cause
+}
+
+// tell lets the other ranks know of this one's failure, and how far it had got.
+func (c *Comm) tell(cause error) {
+	f := c.fault(cause)
+	f.Data = c.ledger.farewell(false)
+	c.group.Fail(f)
 }
 
 // fault words this rank's failure for the others.
@@ -190,15 +199,36 @@ func (c *Comm) describeMismatch(m *engine.Mismatch, j *job) error {
 // events receives what the control plane learns.
 type events struct{ *Comm }
 
-func (c events) Failed(_ int, f control.Fault) {
+func (c events) Failed(from int, f control.Fault) {
 	kind := hal.ErrPeer
 	if f.Mismatch {
 		kind = hal.ErrMismatch
 	}
 	peers := slices.DeleteFunc(slices.Sorted(slices.Values(f.Peers)), func(r int) bool { return r == c.at.Rank })
+	cause, theirs := &hal.PeerError{Err: kind, Peers: peers, Text: f.Text}, readFarewell(f.Data)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.breakLocked(&hal.PeerError{Err: kind, Peers: peers, Text: f.Text}, told)
+	switch j := c.running; {
+	case j == nil || len(j.Ops) == j.Messages || j.first() > theirs.Completed:
+		c.breakLocked(cause, told)
+	case j.last > theirs.Completed:
+		// A rank that issues these collectives singly may be letting one finish, and needs this one for that.
+		c.breakLocked(cause, untold)
+	default:
+		// The sender has completed this job, so every rank is in it or past it, and it can finish here too.
+		c.failure.later = cmp.Or(c.failure.later, cause)
+		if slices.Contains(f.Peers, from) {
+			c.breakSoon(cause) // what went wrong there may hold it up after all
+		}
+	}
+}
+
+// complete counts the running job as done.
+func (c *Comm) complete(j *job) {
+	c.ledger.complete(j)
+	if c.failure.later != nil {
+		c.breakLocked(c.failure.later, told)
+	}
 }
 
 func (c events) Lost(rank int, why string) {

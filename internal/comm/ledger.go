@@ -96,7 +96,7 @@ func (l *ledger) complete(j *job) {
 	}
 }
 
-// farewell is what a rank had done when it closed its communicator.
+// farewell is what a rank had done when it closed its communicator, or when it failed.
 type farewell struct {
 	Entered, Completed uint64
 	Messages           map[int]traffic `json:",omitempty"` // completed
@@ -106,10 +106,12 @@ type farewell struct {
 
 const maxFarewell = 64 << 10
 
-func (l *ledger) farewell() []byte {
+func (l *ledger) farewell(withMessages bool) []byte {
 	f := farewell{Entered: l.entered, Completed: l.completed, Messages: map[int]traffic{}, Late: l.late}
 	for peer, t := range l.messages {
-		f.Messages[peer] = t.completed
+		if withMessages {
+			f.Messages[peer] = t.completed
+		}
 	}
 	b, _ := json.Marshal(f) // numbers always encode
 	if len(b) > maxFarewell {
@@ -118,11 +120,16 @@ func (l *ledger) farewell() []byte {
 	return b
 }
 
-func (c events) Left(rank int, message []byte) {
-	f := new(farewell)
-	if json.Unmarshal(message, f) != nil {
-		f = new(farewell)
+// readFarewell takes an unreadable message to say that nothing was done.
+func readFarewell(message []byte) *farewell {
+	if f := new(farewell); json.Unmarshal(message, f) == nil {
+		return f
 	}
+	return new(farewell)
+}
+
+func (c events) Left(rank int, message []byte) {
+	f := readFarewell(message)
 	if mine, ok := f.Messages[c.at.Rank]; ok {
 		f.Messages = map[int]traffic{c.at.Rank: mine}
 	} else {
@@ -154,6 +161,9 @@ func (c *Comm) checkDepartures() {
 		c.breakLocked(&hal.PeerError{Err: hal.ErrPeer, Peers: gone, Text: text}, untold)
 	}
 }
+
+// first returns the number of the job's first collective.
+func (j *job) first() uint64 { return j.last + 1 - uint64(len(j.Ops)-j.Messages) }
 
 // describe words the job, as in "Barrier (collective 3)".
 func (j *job) describe() string {

@@ -294,7 +294,7 @@ func (c *Comm) run(j *job) error {
 	}
 	c.recorder.End(j.recorded, j.Ops, state, j.start, recorder.Now())
 	if state == recorder.Done {
-		c.ledger.complete(j)
+		c.complete(j)
 	} else {
 		c.failure.unfinished = c.failure.unfinished || begun || j.state == submitted
 		c.failLocked(err)
