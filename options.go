@@ -30,8 +30,8 @@ func WithDevice(ordinal int) Option { return override("GOCCL_DEVICE", strconv.It
 // The default is 10 minutes, and 0 is none.
 func WithTimeout(d time.Duration) Option { return override("GOCCL_TIMEOUT", d.String()) }
 
-// WithHeartbeat sets GOCCL_HEARTBEAT: the silence after which a frozen or unreachable rank counts as dead.
-// The default is 30 seconds.
+// WithHeartbeat sets GOCCL_HEARTBEAT: the longest silence of a frozen or unreachable rank that is forgiven.
+// One that stays silent counts as dead within 1.4 times that. All ranks need the same; the default is 30 seconds.
 func WithHeartbeat(d time.Duration) Option { return override("GOCCL_HEARTBEAT", d.String()) }
 
 // WithCheck sets GOCCL_CHECK: whether ranks compare each call before a vendor's library sees it, as they do by

@@ -29,13 +29,13 @@ variables:
     default: 10m
   - name: GOCCL_HEARTBEAT
     option: WithHeartbeat
-    about: The silence after which a peer counts as dead.
+    about: The longest silence of a frozen or unreachable rank that is forgiven. All ranks need the same.
     type: duration
     min: 1
     default: 30s
   - name: GOCCL_CHECK
     option: WithCheck
-    about: Whether ranks compare each call before a vendor library sees it. If not, a mismatch may hang. The fake always checks, and Enqueue on a vendor never does.
+    about: Whether ranks compare each call before a vendor library sees it. If not, a mismatch may hang. The fake always checks. Enqueue on a vendor checks only after the call is on the stream.
     type: toggle
     default: "on"
   - name: GOCCL_TRANSPORT
@@ -95,7 +95,7 @@ variables:
     unset: none; ccl run makes one
   - name: GOCCL_ENCRYPT
     option: WithEncrypt
-    about: Whether ccl's own connections are encrypted. It needs GOCCL_TOKEN.
+    about: Whether ccl's own connections between hosts are encrypted. It needs GOCCL_TOKEN.
     type: toggle
     default: "off"
   - name: GOCCL_TRACE_DIR
