@@ -26,6 +26,7 @@ type VendorError struct {
 	Text string // the vendor's explanation
 }
 
+// Error names the function and gives its result and the explanation.
 func (e *VendorError) Error() string {
 	return fmt.Sprintf("%s returned %d: %s", e.Call, e.Code, e.Text)
 }
@@ -35,11 +36,12 @@ func (e *VendorError) Unwrap() error { return ErrBackend }
 
 // PeerError is a failure that other ranks had a part in. It matches Err.
 type PeerError struct {
-	Err   error // ErrPeer, ErrMismatch or a context error
-	Peers []int // the ranks that caused it, in ascending order
-	Text  string
+	Err   error  // ErrPeer, ErrMismatch or a context error
+	Peers []int  // the ranks that caused it, in ascending order
+	Text  string // what those ranks did
 }
 
+// Error gives the kind of failure and then the text.
 func (e *PeerError) Error() string { return e.Err.Error() + ": " + e.Text }
 
 // Unwrap returns e.Err.
@@ -52,6 +54,7 @@ const causeDelay = time.Second
 //
 // That peer may only be reacting to another rank's failure, so Lost first waits up to a second for ccl to learn the
 // true cause and end ctx. It then returns ctx's error, and otherwise a *PeerError that blames peer.
+// For a library that does not say which rank it lost, peer is negative, and why takes that PeerError's place.
 func Lost(ctx context.Context, peer int, why error) error {
 	timer := time.NewTimer(causeDelay)
 	defer timer.Stop()
@@ -59,6 +62,9 @@ func Lost(ctx context.Context, peer int, why error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-timer.C:
+		if peer < 0 {
+			return why
+		}
 		return &PeerError{Err: ErrPeer, Peers: []int{peer}, Text: fmt.Sprintf("lost rank %d: %v", peer, why)}
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/ccl/ccl/backends/internal/poll"
@@ -165,17 +164,14 @@ func (c *conn) failure() error {
 
 func (c *conn) breakWith(err error) { c.broken.CompareAndSwap(nil, &err) }
 
-// peerNews is how long to hold back the library's report of a lost peer. It names no rank, and ccl's own will.
-const peerNews = time.Second
-
-// fail breaks the conn and returns err.
+// fail breaks the conn and returns err. The library's report of a lost peer names no rank, so it gives way to ccl's own.
 func (c *conn) fail(ctx context.Context, err error) error {
 	c.breakWith(err)
 	lostPeer := func(e *hal.VendorError) bool {
 		return e.Code == C.XCCL_REMOTE_ERROR && e.Call == c.device.lib.symbols["CommGetAsyncError"]
 	}
 	if vendor, ok := errors.AsType[*hal.VendorError](err); ok && lostPeer(vendor) {
-		closedWithin(ctx.Done(), peerNews)
+		return hal.Lost(ctx, -1, err)
 	}
 	return err
 }
