@@ -14,6 +14,8 @@ type Buffer struct {
 	b call.Buffer
 }
 
+func init() { call.SetUnwrapper(func(b Buffer) call.Buffer { return b.b }) }
+
 // Element is a Go type that has a [DType] of its own. Named types are left out,
 // so that a framework's half-precision type is never summed as the uint16 beneath it.
 type Element interface {

@@ -30,8 +30,7 @@ func view[To, From byte | float32 | float64](s []From) []To {
 // alignedBytes returns n bytes that can hold elements of any type.
 func alignedBytes(n int) []byte { return view[byte](make([]float64, (n+7)/8))[:n] }
 
-// A ccl.Buffer is a call.Buffer that hides its fields. This fails to compile if it ever holds more.
-var _ [unsafe.Sizeof(call.Buffer{})]byte = [unsafe.Sizeof(ccl.Buffer{})]byte{}
+var unwrap = call.Unwrapper[ccl.Buffer]()
 
 // onHost returns b's own memory if that is a Go slice, and otherwise as much of spare.
 func onHost(b ccl.Buffer, spare []byte) []byte {
@@ -39,7 +38,7 @@ func onHost(b ccl.Buffer, spare []byte) []byte {
 	if b.Addr() != 0 {
 		return spare[:size]
 	}
-	return unsafe.Slice((*byte)((*call.Buffer)(unsafe.Pointer(&b)).Ptr), size)
+	return unsafe.Slice((*byte)(unwrap(b).Ptr), size)
 }
 
 func (s *scratch) prepare() {
