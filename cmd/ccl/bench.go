@@ -200,7 +200,7 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 		fmt.Fprintln(stderr, "ccl: every call was refused")
 	}
 	if speaks && o.json {
-		err = writeIndented(stdout, results)
+		err = writeJSON(stdout, results)
 	}
 	if speaks && o.plot != "" && len(results) > 0 {
 		err = errors.Join(err, os.WriteFile(o.plot, perf.Plot(title, results), 0o666))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/bytesize"
 	"github.com/ccl/ccl/internal/matrix"
 )
 
@@ -134,7 +134,7 @@ func (o *capsOptions) calls() ([]matrix.Call, error) {
 	kind, err1 := parseIfGiven(o.collective, hal.ParseKind)
 	dtype, err2 := parseIfGiven(o.dtype, hal.ParseDType)
 	op, err3 := parseIfGiven(o.op, hal.ParseReduceOp)
-	bytes, err4 := parseIfGiven(o.bytes, matrix.ParseBytes)
+	bytes, err4 := parseIfGiven(o.bytes, bytesize.ParseExact)
 	if err := cmp.Or(err1, err2, err3, err4); err != nil {
 		return nil, err
 	}
@@ -178,7 +178,5 @@ func writeCapsJSON(out io.Writer, profile *matrix.Profile, calls []matrix.Call) 
 			rows[i].Op = call.Op.String()
 		}
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(rows)
+	return writeJSON(out, rows)
 }

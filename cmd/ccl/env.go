@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -91,9 +90,7 @@ func writeEnvFindings(out io.Writer, where string, findings []envcheck.Finding, 
 		text.WriteString("ok\n")
 	}
 	if asJSON {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		err = encoder.Encode(append([]envcheck.Finding{}, findings...))
+		err = writeJSON(out, append([]envcheck.Finding{}, findings...))
 	} else {
 		_, err = io.WriteString(out, text.String())
 	}

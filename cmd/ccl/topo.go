@@ -1,9 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-	"io"
-
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl/internal/topo"
@@ -32,14 +29,4 @@ A build with the tag nccl asks NVML, and so shows NVLink. Otherwise the PCIe tre
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
-}
-
-// writeReport prints what doctor or topo found.
-func writeReport(out io.Writer, report interface{ WriteText(io.Writer) error }, asJSON bool) error {
-	if !asJSON {
-		return report.WriteText(out)
-	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(report)
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -11,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/perf"
 	"github.com/ccl/ccl/internal/verify"
 )
 
@@ -107,7 +104,7 @@ func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io
 		fmt.Fprintln(stderr, "ccl: all-gather is refused, so these are rank 0's failures only; go by the exit status")
 	}
 	if o.json {
-		return !summary.OK, writeIndented(stdout, summary)
+		return !summary.OK, writeJSON(stdout, summary)
 	}
 	summary.write(stdout)
 	return !summary.OK, nil
@@ -127,34 +124,3 @@ func (s verifySummary) write(w io.Writer) {
 	}
 	fmt.Fprintf(w, "\n%s, %d passed, %d refused\n", verdict, sum.Passed, sum.Refused)
 }
-
-func writeIndented[T any](w io.Writer, v T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(v)
-}
-
-// checkMemory refuses buffers of a size that this host cannot hold.
-func checkMemory(job selfJob, size int) error {
-	local := job.ranks
-	if job.launched {
-		local = 1 // at least
-	}
-	if have := perf.HostMemory(); have > 0 && size > have/local/2 {
-		return errors.New("two buffers of " + perf.FormatSize(size) + " for each rank do not fit in this host's memory; lower --maxbytes")
-	}
-	return nil
-}
-
-// sizeFlag is a number of bytes.
-type sizeFlag int
-
-func (s *sizeFlag) Set(text string) error {
-	size, err := perf.ParseSize(text)
-	*s = sizeFlag(size)
-	return err
-}
-
-func (s *sizeFlag) String() string { return strings.ReplaceAll(perf.FormatSize(int(*s)), " ", "") }
-
-func (s *sizeFlag) Type() string { return "size" }

@@ -12,6 +12,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/bytesize"
 	"github.com/ccl/ccl/internal/perf"
 	"github.com/ccl/ccl/internal/registry"
 	"github.com/ccl/ccl/internal/spawn"
@@ -32,7 +33,7 @@ func main() {
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	largest, err := perf.ParseSize(*maxBytes)
+	largest, err := bytesize.Parse(*maxBytes, perf.MaxSize)
 	if err == nil && (flag.NArg() > 0 || *ranks < 0 || largest < smallest) {
 		err = fmt.Errorf("there are no arguments, -ranks is not negative, and -maxbytes is at least %d", smallest)
 	}

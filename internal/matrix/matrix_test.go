@@ -131,15 +131,3 @@ func TestVerdictsChangeOnlyAtSizeSteps(t *testing.T) {
 	}
 	assert.Positive(t, changes)
 }
-
-func TestParseBytes(t *testing.T) {
-	for text, want := range map[string]int{"0": 0, "4096": 4096, "512B": 512, "4k": 4096, "32M": 32 << 20, "1 GiB": 1 << 30, "2mb": 2 << 20} {
-		n, err := ParseBytes(text)
-		require.NoError(t, err)
-		assert.Equal(t, want, n)
-	}
-	for _, text := range []string{"-1", "1.5M", "M", "1X", "1iB", "9999999999T"} {
-		_, err := ParseBytes(text)
-		assert.ErrorIs(t, err, hal.ErrInvalid, text)
-	}
-}

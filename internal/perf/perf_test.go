@@ -2,7 +2,6 @@ package perf
 
 import (
 	"encoding/xml"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,23 +10,6 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/recorder"
 )
-
-func TestParseSize(t *testing.T) {
-	for text, want := range map[string]int{
-		"0": 0, "8": 8, "8B": 8, "1k": 1024, "128M": 128 << 20, "1.5G": 3 << 29, "2GiB": 2 << 30, "4 KB": 4096, "1T": MaxSize,
-	} {
-		got, err := ParseSize(text)
-		require.NoError(t, err)
-		assert.Equal(t, want, got, text)
-		again, err := ParseSize(FormatSize(got))
-		require.NoError(t, err)
-		assert.Equal(t, want, again)
-	}
-	for _, text := range []string{"", "-1", "M", "1X", "1e3", "NaN", "1iB", "1025G", strings.Repeat("9", 400)} {
-		_, err := ParseSize(text)
-		assert.Error(t, err, text)
-	}
-}
 
 func TestSweep(t *testing.T) {
 	for _, tc := range []struct {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/ccl/ccl/internal/bytesize"
 )
 
 // The plot is two panels side by side, over a legend. Lengths are pixels.
@@ -122,7 +124,7 @@ func panel(b *bytes.Buffer, left int, name string, across, up axis, lines []seri
 			}
 			fmt.Fprintf(&points, "%.1f,%.1f ", px, py)
 			fmt.Fprintf(&marks, `<circle cx="%.1f" cy="%.1f" r="2.5" fill="%s" stroke="%s"><title>%s, %s: %.2f µs, busbw %.2f GB/s</title></circle>`+"\n",
-				px, py, fill, s.colour, escape(s.name), FormatSize(r.Size), r.Time, r.BusBW)
+				px, py, fill, s.colour, escape(s.name), bytesize.Format(r.Size), r.Time, r.BusBW)
 		}
 		fmt.Fprintf(b, `<polyline points="%s" %s/>`+"\n%s", strings.TrimSpace(points.String()), s.style, marks.String())
 	}
@@ -147,7 +149,7 @@ func sizeAxis(low, high float64) axis {
 	for e := math.Ceil(a.low/step) * step; e <= a.high; e += step {
 		a.ticks = append(a.ticks, math.Exp2(e))
 	}
-	a.label = func(v float64) string { return FormatSize(int(v)) }
+	a.label = func(v float64) string { return bytesize.Format(int(v)) }
 	return a
 }
 

@@ -4,18 +4,10 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
-var kindTitles = map[hal.Kind]string{
-	hal.AllReduce: "AllReduce", hal.Reduce: "Reduce", hal.Broadcast: "Broadcast",
-	hal.AllGather: "AllGather", hal.AllGatherV: "AllGatherV",
-	hal.ReduceScatter: "ReduceScatter", hal.ReduceScatterV: "ReduceScatterV",
-	hal.Gather: "Gather", hal.Scatter: "Scatter",
-	hal.AllToAll: "AllToAll", hal.AllToAllV: "AllToAllV", hal.AllToAllVC: "AllToAllVC",
-	hal.Send: "Send", hal.Recv: "Recv", hal.Barrier: "Barrier",
-}
-
-func title(k hal.Kind) string { return kindTitles[k] }
+func title(k hal.Kind) string { return call.Name(k) }
 
 // titles writes a list as "A, B and C".
 func titles(kinds []hal.Kind) string {

@@ -73,11 +73,12 @@ func (f *File) Discard(offset int64, size int) error {
 // Close gives up the descriptor. Mappings stay valid.
 func (f *File) Close() error { return os.NewSyscallError("close", unix.Close(f.fd)) }
 
-// physicalMemory returns the bytes of RAM and swap.
-func physicalMemory() uint64 {
+// HostMemory returns the host's bytes of RAM and of swap, or zeros if they are not known.
+func HostMemory() (ram, swap uint64) {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
-		return assumedMemory
+		return 0, 0
 	}
-	return (uint64(info.Totalram) + uint64(info.Totalswap)) * uint64(info.Unit) //nolint:unconvert // 32 bits on some systems
+	unit := uint64(info.Unit)
+	return uint64(info.Totalram) * unit, uint64(info.Totalswap) * unit //nolint:unconvert // 32 bits on some systems
 }

@@ -72,7 +72,8 @@ func (h *Heap) Alloc(size int) ([]byte, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	// Mapping would succeed, and touching the pages would then get the process killed.
-	if limit := physicalMemory(); h.used+uint64(size) > limit {
+	ram, swap := HostMemory()
+	if limit := cmp.Or(ram+swap, assumedMemory); h.used+uint64(size) > limit {
 		return nil, fmt.Errorf("out of memory: %d bytes wanted, %d held, and the host has %d", size, h.used, limit)
 	}
 	var b block

@@ -40,7 +40,11 @@ func Wake(*atomic.Uint32) {}
 // Yield lets another goroutine run.
 func Yield() { runtime.Gosched() }
 
+// ChangeCore does nothing.
+func ChangeCore() {}
+
 // Cores returns nil: the cores are unknown.
 func Cores() []byte { return nil }
 
-func physicalMemory() uint64 { return assumedMemory }
+// HostMemory returns zeros: the sizes are unknown.
+func HostMemory() (ram, swap uint64) { return 0, 0 }
