@@ -16,7 +16,7 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/model"
+	"github.com/ccl/ccl/internal/simulator"
 	"github.com/ccl/ccl/internal/verify"
 )
 
@@ -37,10 +37,10 @@ var likeNCCL = only(hal.AllReduce, hal.Reduce, hal.Broadcast, hal.AllGather, hal
 type modelBackend interface {
 	hal.Backend
 	Fault() error
-	Usage() (live, peak model.Usage)
+	Usage() (live, peak simulator.Usage)
 }
 
-// try runs fn on n ranks of b, and checks that the model saw no breach and has nothing left allocated.
+// try runs fn on n ranks of b, and checks that the simulator saw no breach and has nothing left allocated.
 func try(t *testing.T, b modelBackend, n int, fn func(context.Context, *ccl.Comm) error, opts ...ccl.Option) error {
 	t.Helper()
 	err := ccl.Run(t.Context(), n, fn, append([]ccl.Option{
@@ -82,11 +82,11 @@ func TestEveryOperationOnEveryLibrary(t *testing.T) {
 		"AllToAll":       only(hal.AllToAll),
 		"AllToAllV only": only(hal.AllToAllV),
 	} {
-		lib := model.Library{Has: has}
+		lib := simulator.Library{Has: has}
 		for _, tc := range []struct {
 			b     modelBackend
 			ranks int
-		}{{model.New(lib), 3}, {model.NewHost(lib), 2}, {model.New(lib), 1}} {
+		}{{simulator.New(lib), 3}, {simulator.NewHost(lib), 2}, {simulator.New(lib), 1}} {
 			if testing.Short() && tc.ranks != 3 {
 				continue
 			}
@@ -110,7 +110,7 @@ func TestEveryOperationOnEveryLibrary(t *testing.T) {
 func TestLongCallsThatNeedTheHost(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
 	for _, has := range []hasFunc{only(hal.Kinds()...), likeNCCL, only(hal.AllReduce, hal.AllGather)} {
-		run(t, model.New(model.Library{Has: has}), 3, func(ctx context.Context, c *ccl.Comm) error {
+		run(t, simulator.New(simulator.Library{Has: has}), 3, func(ctx context.Context, c *ccl.Comm) error {
 			w := verify.NewWorkspace(c)
 			seed := 0
 			for _, k := range hal.Kinds()[:hal.AllToAllVC] {
@@ -140,7 +140,7 @@ func TestLongCallsThatNeedTheHost(t *testing.T) {
 
 func TestAverageFollowsTheContract(t *testing.T) {
 	const big = 0x7B53 // 60000 as float16; twice that is past the largest
-	run(t, model.New(model.Library{Has: likeNCCL}), 3, func(ctx context.Context, c *ccl.Comm) error {
+	run(t, simulator.New(simulator.Library{Has: likeNCCL}), 3, func(ctx context.Context, c *ccl.Comm) error {
 		halves, ints := []uint16{big}, []int8{100, -1 - int8(c.Rank()/2)}
 		var b ccl.Batch
 		b.AllReduce(ccl.SliceAs(halves, ccl.Float16), ccl.SliceAs(halves, ccl.Float16), ccl.Avg)
@@ -153,7 +153,7 @@ func TestAverageFollowsTheContract(t *testing.T) {
 }
 
 func TestHostReducesInRankOrder(t *testing.T) {
-	run(t, model.New(model.Library{Has: likeNCCL}), 4, func(ctx context.Context, c *ccl.Comm) error {
+	run(t, simulator.New(simulator.Library{Has: likeNCCL}), 4, func(ctx context.Context, c *ccl.Comm) error {
 		x := slices.Repeat([]float64{[]float64{1e17, 1, -1e17, 1}[c.Rank()]}, 9)
 		err := c.AllReduce(ctx, ccl.Slice(x), ccl.Slice(x), ccl.Sum)
 		assert.Equal(t, slices.Repeat([]float64{1}, 9), x)
@@ -163,7 +163,7 @@ func TestHostReducesInRankOrder(t *testing.T) {
 
 func TestARankWithoutDataNeedsNoType(t *testing.T) {
 	for _, has := range []hasFunc{nil, likeNCCL, only(hal.AllGather)} {
-		run(t, model.New(model.Library{Has: has}), 3, func(ctx context.Context, c *ccl.Comm) error {
+		run(t, simulator.New(simulator.Library{Has: has}), 3, func(ctx context.Context, c *ccl.Comm) error {
 			matrix := [][]int{{0, 2, 0}, {2, 0, 0}, {0, 0, 0}}
 			var none, src, dstV, dstVC ccl.Buffer
 			v, vc := make([]float64, 2), make([]float64, 2)
@@ -188,7 +188,7 @@ func TestARankWithoutDataNeedsNoType(t *testing.T) {
 func TestCountsAboveTheLibrarysLimit(t *testing.T) {
 	const limit = 100
 	lower.UseSmallLimits(t, limit)
-	b := model.NewHost(model.Library{Has: likeNCCL, Hook: func(_ int, _ string, ops []hal.Op) error {
+	b := simulator.NewHost(simulator.Library{Has: likeNCCL, Hook: func(_ int, _ string, ops []hal.Op) error {
 		for _, op := range ops {
 			assert.LessOrEqual(t, op.Count, limit)
 		}

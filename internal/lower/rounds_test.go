@@ -11,14 +11,14 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/model"
+	"github.com/ccl/ccl/internal/simulator"
 )
 
 func TestGoSlicesOnAllRanksAreStagedInBoundedRounds(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
 	const n = 5000
 	for _, has := range []hasFunc{nil, likeNCCL} {
-		b := model.New(model.Library{Has: has})
+		b := simulator.New(simulator.Library{Has: has})
 		run(t, b, 3, func(ctx context.Context, c *ccl.Comm) error {
 			me := c.Rank()
 			check := func(want []int32, call func(dst ccl.Buffer) error) {

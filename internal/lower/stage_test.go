@@ -14,7 +14,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/model"
+	"github.com/ccl/ccl/internal/simulator"
 )
 
 func ramp(n, first int) []int32 {
@@ -26,12 +26,12 @@ func ramp(n, first int) []int32 {
 }
 
 // Rank 0 stages one batch, rank 1 enqueues each call on device memory, and rank 2 makes blocking calls in place.
-// The model fails unless all three make the same calls.
+// The simulator fails unless all three make the same calls.
 func TestRanksMayDifferInEverythingLocal(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
 	const n = 3*lower.SmallPiece/4 + 5
 	for _, has := range []hasFunc{nil, likeNCCL, only(hal.AllReduce, hal.AllGather)} {
-		run(t, model.New(model.Library{Has: has}), 3, func(ctx context.Context, c *ccl.Comm) error {
+		run(t, simulator.New(simulator.Library{Has: has}), 3, func(ctx context.Context, c *ccl.Comm) error {
 			sum, all, part := make([]int32, n), make([]int32, 3*n), make([]int32, n)
 			host := []ccl.Buffer{ccl.Slice(sum), ccl.Slice(all), ccl.Slice(part), ccl.Slice(ramp(n, c.Rank()*n)), ccl.Slice(ramp(3*n, 0))}
 			bufs := slices.Clone(host)
@@ -83,7 +83,7 @@ func TestRanksMayDifferInEverythingLocal(t *testing.T) {
 func TestABatchOfMessagesMeetsSingleCallsInAnyOrder(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
 	const n = 2 * lower.SmallPiece
-	run(t, model.New(model.Library{Has: likeNCCL}), 2, func(ctx context.Context, c *ccl.Comm) error {
+	run(t, simulator.New(simulator.Library{Has: likeNCCL}), 2, func(ctx context.Context, c *ccl.Comm) error {
 		out, in := ccl.Slice(ramp(n, c.Rank())), make([]int32, n)
 		var err error
 		if c.Rank() == 0 {
@@ -100,8 +100,8 @@ func TestABatchOfMessagesMeetsSingleCallsInAnyOrder(t *testing.T) {
 }
 
 // recording returns an accelerator that notes the first letters of device 0's Copy, Submit and Wait calls.
-func recording(trace *strings.Builder) model.Accelerator {
-	return model.New(model.Library{Hook: func(device int, call string, _ []hal.Op) error {
+func recording(trace *strings.Builder) simulator.Accelerator {
+	return simulator.New(simulator.Library{Hook: func(device int, call string, _ []hal.Op) error {
 		if device == 0 && (call == "Copy" || call == "Submit" || call == "Wait") {
 			trace.WriteByte(call[0])
 		}
@@ -141,7 +141,7 @@ func TestCopiesOverlapCommunication(t *testing.T) {
 
 func TestMemoryIsBounded(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
-	b := model.New(model.Library{Has: likeNCCL})
+	b := simulator.New(simulator.Library{Has: likeNCCL})
 	run(t, b, 2, func(ctx context.Context, c *ccl.Comm) error {
 		const n = 64 << 10
 		x, y := ccl.Slice(make([]float32, n)), ccl.Slice(make([]float64, n))
@@ -156,7 +156,7 @@ func TestEachDeviceCallFailsInTurn(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
 	for nth := 1; ; nth++ {
 		seen, failed := 0, ""
-		b := model.New(model.Library{Has: likeNCCL, Hook: func(device int, call string, _ []hal.Op) error {
+		b := simulator.New(simulator.Library{Has: likeNCCL, Hook: func(device int, call string, _ []hal.Op) error {
 			if device != 1 || strings.HasPrefix(call, "Free") {
 				return nil
 			}
@@ -192,7 +192,7 @@ func TestEachDeviceCallFailsInTurn(t *testing.T) {
 func TestCopier(t *testing.T) {
 	lower.UseSmallLimits(t, noLimit)
 	const n = 3*lower.SmallPinned + 1
-	b := model.New(model.Library{})
+	b := simulator.New(simulator.Library{})
 	d, err := b.OpenDevice(hal.Settings{}, 0)
 	require.NoError(t, err)
 	addr, err := d.Alloc(2 * n)
@@ -219,7 +219,7 @@ func TestCopier(t *testing.T) {
 
 func TestAFailedCopyKeepsItsPinnedMemory(t *testing.T) {
 	stall := true
-	b := model.New(model.Library{Hook: func(_ int, call string, _ []hal.Op) error {
+	b := simulator.New(simulator.Library{Hook: func(_ int, call string, _ []hal.Op) error {
 		if call == "Sync" && stall {
 			return context.Canceled
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/mixed"
-	"github.com/ccl/ccl/internal/model"
+	"github.com/ccl/ccl/internal/simulator"
 	"github.com/ccl/ccl/internal/verify"
 )
 
@@ -22,12 +22,14 @@ import (
 type metered struct {
 	t       *testing.T
 	job     string
-	vendors map[byte]model.Accelerator
+	vendors map[byte]simulator.Accelerator
 	sent    []atomic.Int64
 }
 
-func (*metered) Name() string                             { return "metered" }
-func (m *metered) Probe(s hal.Settings) (hal.Info, error) { return model.New(model.Library{}).Probe(s) }
+func (*metered) Name() string { return "metered" }
+func (m *metered) Probe(s hal.Settings) (hal.Info, error) {
+	return simulator.New(simulator.Library{}).Probe(s)
+}
 
 func (m *metered) OpenDevice(s hal.Settings, rank int) (hal.Device, error) {
 	return m.vendors[m.job[rank]].OpenDevice(s, rank)

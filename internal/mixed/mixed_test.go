@@ -21,20 +21,20 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/mixed"
-	"github.com/ccl/ccl/internal/model"
+	"github.com/ccl/ccl/internal/simulator"
 	"github.com/ccl/ccl/internal/verify"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// vendors has a model for each letter of a job but 'c', which is a CPU rank.
-func vendors(t *testing.T) map[byte]model.Accelerator {
+// vendors has a simulator for each letter of a job but 'c', which is a CPU rank.
+func vendors(t *testing.T) map[byte]simulator.Accelerator {
 	t.Helper()
-	all := map[byte]model.Accelerator{
-		'n': model.New(model.Library{Name: "green", Product: "nvidia", Release: "2.28.9"}),
-		'm': model.New(model.Library{Name: "purple", Product: "metax"}),
-		'a': model.New(model.Library{Name: "red", Product: "atlas-a2"}),
-		'd': model.New(model.Library{Name: "small", Product: "atlas-300i-duo"}),
+	all := map[byte]simulator.Accelerator{
+		'n': simulator.New(simulator.Library{Name: "green", Product: "nvidia", Release: "2.28.9"}),
+		'm': simulator.New(simulator.Library{Name: "purple", Product: "metax"}),
+		'a': simulator.New(simulator.Library{Name: "red", Product: "atlas-a2"}),
+		'd': simulator.New(simulator.Library{Name: "small", Product: "atlas-300i-duo"}),
 	}
 	t.Cleanup(func() {
 		for _, b := range all {

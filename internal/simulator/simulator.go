@@ -1,8 +1,8 @@
-// Package model is a strict accelerator in pure Go, for testing what lies above the backends.
+// Package simulator is a strict accelerator in pure Go, for testing what lies above the backends.
 //
 // Work runs only when someone waits for it, so a missing wait gives a wrong answer. Device addresses point nowhere.
 // Copies take only device and pinned memory, and all ranks must make exactly the same calls.
-package model
+package simulator
 
 import (
 	"context"
@@ -52,10 +52,10 @@ type Accelerator struct{ *Host }
 // New returns an accelerator with the calls of lib.
 func New(lib Library) Accelerator { return Accelerator{NewHost(lib)} }
 
-// Name returns the library's name, which is "model" by default.
+// Name returns the library's name, which is "simulator" by default.
 func (h *Host) Name() string {
 	if h.lib.Name == "" {
-		return "model"
+		return "simulator"
 	}
 	return h.lib.Name
 }
@@ -79,7 +79,7 @@ func (h *Host) Usage() (live, peak Usage) {
 	return h.live, h.peak
 }
 
-// Fault returns the first breach of the model's rules, even if the caller ignored it.
+// Fault returns the first breach of the simulator's rules, even if the caller ignored it.
 func (h *Host) Fault() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -115,7 +115,7 @@ func (h *Host) next() uintptr {
 
 func (h *Host) breach(format string, args ...any) error {
 	if h.fault == nil {
-		h.fault = fmt.Errorf("model: "+format, args...)
+		h.fault = fmt.Errorf("simulator: "+format, args...)
 		h.wake()
 	}
 	return h.fault

@@ -1,4 +1,4 @@
-package model
+package simulator
 
 import "github.com/ccl/ccl/hal"
 
