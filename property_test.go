@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/verify"
 )
 
 // boundaries are the byte counts at which the engine changes its method or its chunk.
@@ -119,39 +120,10 @@ func (tr *trial) issue(ctx context.Context, c *ccl.Comm, dst, src ccl.Buffer) er
 		column = append(column, row[c.Rank()])
 	}
 	var b ccl.Batch
-	switch row := tr.Counts[c.Rank()]; tr.Kind {
-	case hal.AllReduce:
-		b.AllReduce(dst, src, ccl.Sum)
-	case hal.Reduce:
-		b.Reduce(dst, src, ccl.Sum, tr.Root)
-	case hal.Broadcast:
-		b.Broadcast(dst, tr.Root)
-	case hal.AllGather:
-		b.AllGather(dst, src)
-	case hal.AllGatherV:
-		b.AllGatherV(dst, src, column)
-	case hal.ReduceScatter:
-		b.ReduceScatter(dst, src, ccl.Sum)
-	case hal.ReduceScatterV:
-		b.ReduceScatterV(dst, src, row, ccl.Sum)
-	case hal.Gather:
-		b.Gather(dst, src, tr.Root)
-	case hal.Scatter:
-		b.Scatter(dst, src, tr.Root)
-	case hal.AllToAll:
-		b.AllToAll(dst, src)
-	case hal.AllToAllV:
-		b.AllToAllV(dst, src, column, row)
-	case hal.AllToAllVC:
-		b.AllToAllVC(dst, src, tr.Counts)
-	case hal.Send, hal.Recv:
-		for peer := range row {
-			b.Send(src.Sub(total(row[:peer]), total(row[:peer+1])), peer)
-			b.Recv(dst.Sub(total(column[:peer]), total(column[:peer+1])), peer)
-		}
-	case hal.Barrier:
-		b.Barrier()
-	}
+	verify.Call{
+		Kind: tr.Kind, Op: ccl.Sum, Root: tr.Root, Dst: dst, Src: src,
+		DstCounts: column, SrcCounts: tr.Counts[c.Rank()], Matrix: tr.Counts,
+	}.Add(&b)
 	return c.Do(ctx, &b)
 }
 

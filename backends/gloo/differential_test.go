@@ -18,6 +18,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/kernel"
+	"github.com/ccl/ccl/internal/verify"
 )
 
 var seed = flag.Uint64("seed", 1, "of the calls in TestDifferential")
@@ -180,40 +181,10 @@ func (cl call) add(b *ccl.Batch, rank int) []byte {
 		}
 	default:
 	}
-	dst, src := ccl.SliceAs(out, cl.dtype), ccl.SliceAs(in, cl.dtype)
-	switch cl.kind {
-	case hal.AllReduce:
-		b.AllReduce(dst, src, cl.op)
-	case hal.Reduce:
-		b.Reduce(dst, src, cl.op, cl.root)
-	case hal.Broadcast:
-		b.Broadcast(dst, cl.root)
-	case hal.AllGather:
-		b.AllGather(dst, src)
-	case hal.AllGatherV:
-		b.AllGatherV(dst, src, received)
-	case hal.ReduceScatter:
-		b.ReduceScatter(dst, src, cl.op)
-	case hal.ReduceScatterV:
-		b.ReduceScatterV(dst, src, sent, cl.op)
-	case hal.Gather:
-		b.Gather(dst, src, cl.root)
-	case hal.Scatter:
-		b.Scatter(dst, src, cl.root)
-	case hal.AllToAll:
-		b.AllToAll(dst, src)
-	case hal.AllToAllV:
-		b.AllToAllV(dst, src, received, sent)
-	case hal.AllToAllVC:
-		b.AllToAllVC(dst, src, cl.parts)
-	case hal.Send, hal.Recv:
-		for peer := range sent {
-			b.Send(src.Sub(sum(sent[:peer]), sum(sent[:peer+1])), peer)
-			b.Recv(dst.Sub(sum(received[:peer]), sum(received[:peer+1])), peer)
-		}
-	case hal.Barrier:
-		b.Barrier()
-	}
+	verify.Call{
+		Kind: cl.kind, Op: cl.op, Root: cl.root, Dst: ccl.SliceAs(out, cl.dtype), Src: ccl.SliceAs(in, cl.dtype),
+		DstCounts: received, SrcCounts: sent, Matrix: cl.parts,
+	}.Add(b)
 	return out
 }
 

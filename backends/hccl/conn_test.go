@@ -21,20 +21,12 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-// alone is a group of one rank.
-type alone struct{ hal.Group }
-
-func (alone) Rank() int { return 0 }
-func (alone) Size() int { return 1 }
-
-func (alone) Exchange(_ context.Context, mine []byte) ([][]byte, error) { return [][]byte{mine}, nil }
-
 // openAlone opens a Conn on device 0, and returns it with a stream and an all-reduce of two int32.
 func openAlone(tb testing.TB) (hal.Conn, hal.Stream, []hal.Op) {
 	tb.Helper()
 	d := vendor.OpenDevice(tb, 0)
 	conn, err := hccl.New().Open(tb.Context(),
-		hal.Config{Settings: hal.Settings{Logger: slog.Default()}, Group: alone{}, Device: d})
+		hal.Config{Settings: hal.Settings{Logger: slog.Default()}, Group: standin.Alone{}, Device: d})
 	require.NoError(tb, err)
 	stream, err := d.NewStream()
 	require.NoError(tb, err)

@@ -175,30 +175,6 @@ func (t *Trial) Do(ctx context.Context) error {
 func (t *Trial) Add(b *ccl.Batch) {
 	rank, n, s := t.comm.Rank(), t.comm.Size(), &t.shape
 	switch t.Kind {
-	case hal.AllReduce:
-		b.AllReduce(t.dst, t.src, t.Op)
-	case hal.Reduce:
-		b.Reduce(t.dst, t.src, t.Op, t.Root)
-	case hal.Broadcast:
-		b.Broadcast(t.dst, t.Root)
-	case hal.AllGather:
-		b.AllGather(t.dst, t.src)
-	case hal.AllGatherV:
-		b.AllGatherV(t.dst, t.src, s.dstCounts)
-	case hal.ReduceScatter:
-		b.ReduceScatter(t.dst, t.src, t.Op)
-	case hal.ReduceScatterV:
-		b.ReduceScatterV(t.dst, t.src, s.srcCounts, t.Op)
-	case hal.Gather:
-		b.Gather(t.dst, t.src, t.Root)
-	case hal.Scatter:
-		b.Scatter(t.dst, t.src, t.Root)
-	case hal.AllToAll:
-		b.AllToAll(t.dst, t.src)
-	case hal.AllToAllV:
-		b.AllToAllV(t.dst, t.src, s.dstCounts, s.srcCounts)
-	case hal.AllToAllVC:
-		b.AllToAllVC(t.dst, t.src, s.matrix)
 	case hal.Send:
 		b.Send(t.src, (rank+t.Root)%n)
 		b.Recv(t.dst, (rank+n-t.Root)%n)
@@ -210,6 +186,9 @@ func (t *Trial) Add(b *ccl.Batch) {
 			b.Recv(t.dst, t.Root)
 		}
 	default:
-		b.Barrier()
+		Call{
+			Kind: t.Kind, Op: t.Op, Root: t.Root, Dst: t.dst, Src: t.src,
+			DstCounts: s.dstCounts, SrcCounts: s.srcCounts, Matrix: s.matrix,
+		}.Add(b)
 	}
 }

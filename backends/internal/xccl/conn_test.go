@@ -21,7 +21,7 @@ import (
 func openAlone(tb testing.TB, v standin.Vendor) (hal.Device, hal.Conn) {
 	tb.Helper()
 	d := v.OpenDevice(tb, 0)
-	conn, err := v.New().Open(tb.Context(), hal.Config{Group: alone{}, Device: d})
+	conn, err := v.New().Open(tb.Context(), hal.Config{Group: standin.Alone{}, Device: d})
 	require.NoError(tb, err)
 	tb.Cleanup(func() { assert.NoError(tb, conn.Close()) })
 	return d, conn
@@ -156,7 +156,7 @@ func TestBlockedLibraryDoesNotBlockTheCaller(t *testing.T) {
 	t.Run("opening", func(t *testing.T) {
 		m := standin.Open(t, "nccl")
 		m.Stall("ncclCommInitRank")
-		_, err := nccl27.New().Open(briefly(t), hal.Config{Group: alone{}, Device: nccl27.OpenDevice(t, 0)})
+		_, err := nccl27.New().Open(briefly(t), hal.Config{Group: standin.Alone{}, Device: nccl27.OpenDevice(t, 0)})
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		m.Release()
 		assert.Eventually(t, func() bool { return m.Calls()["ncclCommAbort"] == 1 }, standin.Patience, time.Millisecond)

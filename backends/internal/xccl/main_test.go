@@ -3,7 +3,6 @@
 package xccl_test
 
 import (
-	"context"
 	"os"
 	"testing"
 
@@ -27,11 +26,3 @@ func backend(tb testing.TB, create func() hal.Backend) *xccl.Backend {
 	require.True(tb, ok)
 	return b
 }
-
-// alone is a group of one rank.
-type alone struct{ hal.Group }
-
-func (alone) Rank() int { return 0 }
-func (alone) Size() int { return 1 }
-
-func (alone) Exchange(_ context.Context, mine []byte) ([][]byte, error) { return [][]byte{mine}, nil }

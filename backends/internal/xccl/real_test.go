@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ccl/ccl/backends/internal/standin"
 	"github.com/ccl/ccl/backends/internal/xccl"
 	"github.com/ccl/ccl/backends/nccl"
 	"github.com/ccl/ccl/backends/rccl"
@@ -182,7 +183,7 @@ func TestRealNCCL(t *testing.T) {
 	assert.ErrorContains(t, err, "cuInit returned 34")
 	assert.Equal(t, variable(t, "CCL_REAL_NCCL_VERSION"), info.Version)
 
-	id, err := b.UniqueID(t.Context(), alone{})
+	id, err := b.UniqueID(t.Context(), standin.Alone{})
 	require.NoError(t, err)
 	assert.True(t, bytes.Contains(id, []byte{127, 0, 0, 1}), "the id holds the address to meet at: %v", id)
 
