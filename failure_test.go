@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -131,6 +132,46 @@ func TestTimeoutNamesTheLateRank(t *testing.T) {
 	})
 }
 
+// A rank that has given up and closed, by the time another asks where it is, was not late.
+func TestRanksThatGiveUpTogetherBlameOnlyTheLateOne(t *testing.T) {
+	onEach(t, paths, func(t *testing.T, p path) {
+		for round := range 16 {
+			const n = 6
+			late, ready := round%2*2, newMeeting(n)
+			var waiting sync.WaitGroup
+			waiting.Add(n - 1)
+			shared, cancel := context.WithCancel(t.Context())
+			require.NoError(t, p.run(n, func(_ context.Context, c *ccl.Comm) error {
+				if c.Rank() == late {
+					ready.attend()
+					cancel()
+					waiting.Wait()
+					return nil
+				}
+				defer waiting.Done()
+				var b ccl.Batch
+				b.Barrier()
+				work := c.Start(shared, &b)
+				assert.Eventually(t, func() bool { return strings.Contains(traceOf(c), "running") }, time.Minute, time.Millisecond)
+				ready.attend()
+				if err := work.Wait(); errors.Is(err, context.Canceled) {
+					assert.Equal(t, []int{late}, peersOf(t, err), err)
+				} else {
+					assert.ErrorIs(t, err, ccl.ErrPeer)
+				}
+				return c.Close()
+			}))
+			cancel()
+		}
+	})
+}
+
+func traceOf(c *ccl.Comm) string {
+	var text strings.Builder
+	_ = c.WriteTrace(&text) // a Builder does not fail
+	return text.String()
+}
+
 type lockedBuffer struct {
 	sync.Mutex
 	bytes.Buffer
@@ -228,7 +269,8 @@ func TestCloseEndsOutstandingWork(t *testing.T) {
 			}
 			return nil
 		})
-		require.ErrorIs(t, errs[1], ccl.ErrPeer)
+		// Rank 0's Barrier may arrive before its farewell.
+		require.True(t, errors.Is(errs[1], ccl.ErrPeer) || errors.Is(errs[1], ccl.ErrMismatch), "%v", errs[1])
 		assert.Equal(t, []int{0}, peersOf(t, errs[1]))
 	})
 }

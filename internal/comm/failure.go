@@ -208,6 +208,9 @@ func (c events) Failed(from int, f control.Fault) {
 	cause, theirs := &hal.PeerError{Err: kind, Peers: peers, Text: f.Text}, readFarewell(f.Data)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.ledger.witness == nil && theirs.Late != nil {
+		c.ledger.witness = theirs
+	}
 	switch j := c.running; {
 	case j == nil || len(j.Ops) == j.Messages || j.first() > theirs.Completed:
 		c.breakLocked(cause, told)

@@ -104,11 +104,11 @@ func (c *Comm) stragglers(j *job) (late []int, text string) {
 	return late, fmt.Sprintf("%s had not entered %s: %s", call.Ranks(late), what, strings.Join(doing, "; "))
 }
 
-// vouchedFor reports whether a rank that gave up on the same collective, and has left, saw rank enter it.
+// vouchedFor reports whether a rank that gave up on the same collective saw rank enter it.
 // That is all there is to go by once rank 0 has gone.
 func (c *Comm) vouchedFor(rank int, collective uint64) bool {
-	for _, f := range c.ledger.departed {
-		if f.Entered == collective && f.Late != nil {
+	for _, f := range slices.AppendSeq([]*farewell{c.ledger.witness}, maps.Values(c.ledger.departed)) {
+		if f != nil && f.Entered == collective && f.Late != nil {
 			return !slices.Contains(f.Late, rank)
 		}
 	}

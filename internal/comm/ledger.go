@@ -16,7 +16,8 @@ type ledger struct {
 	entered, completed uint64         // collectives
 	messages           map[int]*tally // by peer
 	departed           map[int]*farewell
-	late               []int // the ranks that this one gave up on
+	witness            *farewell // of the first rank to tell this one whom it gave up on
+	late               []int     // the ranks that this one gave up on
 }
 
 type tally struct{ entered, completed traffic }

@@ -31,6 +31,7 @@ func (g *Group) newQuestion() (uint64, *question) {
 
 // Ask returns each listed rank's Handler.Status. A rank that has left answers with nothing. One that is lost, or has
 // not answered when ctx ends, is absent from the result. Ask works after Fail, and without a hub.
+// Unless ctx has ended, the handler has by then been given the farewells that have arrived.
 func (g *Group) Ask(ctx context.Context, ranks []int) map[int][]byte {
 	ranks = slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return rank < 0 || rank >= g.Size() })
 	slices.Sort(ranks)
@@ -82,7 +83,22 @@ func (g *Group) Ask(ctx context.Context, ranks []int) map[int][]byte {
 			answers[rank] = status
 		}
 	}
+	g.awaitHandler(ctx)
 	return answers
+}
+
+// awaitHandler waits until the handler has heard all that has happened so far.
+func (g *Group) awaitHandler(ctx context.Context) {
+	heard := !g.dispatching
+	if !heard {
+		g.emit(func(Handler) {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			heard = true
+			g.wake()
+		})
+	}
+	_ = g.await(ctx, func() bool { return heard })
 }
 
 // settle reports whether nothing more is to be heard from rank, and enters the empty answer of one that has left.
