@@ -104,6 +104,27 @@ func TestEveryRankLearnsOfAMismatch(t *testing.T) {
 	}
 }
 
+// Two goroutines that collide on one rank may well take turns on another.
+func TestCollidingCallCountsInTheSequence(t *testing.T) {
+	collided := make(chan struct{})
+	for _, err := range goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == 1 {
+			<-collided
+			require.NoError(t, c.Barrier(ctx))
+			return c.Barrier(ctx)
+		}
+		first := make(chan error)
+		go func() { first <- c.Barrier(ctx) }()
+		awaitRunning(t, c)
+		require.ErrorIs(t, c.Barrier(ctx), ccl.ErrInvalid)
+		close(collided)
+		require.NoError(t, <-first)
+		return c.Barrier(ctx)
+	}) {
+		require.ErrorIs(t, err, ccl.ErrMismatch)
+	}
+}
+
 func TestTimeoutNamesTheLateRank(t *testing.T) {
 	onEach(t, everywhere, func(t *testing.T, p path) {
 		gaveUp := make(chan struct{})
@@ -152,7 +173,7 @@ func TestRanksThatGiveUpTogetherBlameOnlyTheLateOne(t *testing.T) {
 				var b ccl.Batch
 				b.Barrier()
 				work := c.Start(shared, &b)
-				assert.Eventually(t, func() bool { return strings.Contains(traceOf(c), "running") }, time.Minute, time.Millisecond)
+				awaitRunning(t, c)
 				ready.attend()
 				if err := work.Wait(); errors.Is(err, context.Canceled) {
 					assert.Equal(t, []int{late}, peersOf(t, err), err)
@@ -166,10 +187,13 @@ func TestRanksThatGiveUpTogetherBlameOnlyTheLateOne(t *testing.T) {
 	})
 }
 
-func traceOf(c *ccl.Comm) string {
-	var text strings.Builder
-	_ = c.WriteTrace(&text) // a Builder does not fail
-	return text.String()
+// awaitRunning returns once a call has begun on c.
+func awaitRunning(t *testing.T, c *ccl.Comm) {
+	t.Helper()
+	assert.Eventually(t, func() bool {
+		var text strings.Builder
+		return c.WriteTrace(&text) == nil && strings.Contains(text.String(), `"running"`)
+	}, time.Minute, time.Millisecond)
 }
 
 type lockedBuffer struct {

@@ -58,6 +58,8 @@ func (c *Comm) block(ctx context.Context, requests []call.Request, then func(con
 		err := errConcurrent
 		if c.failure.cause != nil {
 			err = c.explain(ctx, nil)
+		} else {
+			c.refuse(requests)
 		}
 		c.mu.Unlock()
 		return err
@@ -169,13 +171,7 @@ func (c *Comm) admit(ctx context.Context, j *job, requests []call.Request, enque
 	}
 	if err := c.accept(ctx, j, requests, enqueue); err != nil {
 		j.Forget()
-		// A refused collective keeps its number, so that the next cannot pair with the one that others are in.
-		for i := range requests {
-			if kind := requests[i].Kind; !kind.PointToPoint() {
-				c.issued++
-				c.recorder.Refuse(kind, c.issued, recorder.Now())
-			}
-		}
+		c.refuse(requests)
 		return err
 	}
 	if done := ctx.Done(); done != nil {
@@ -190,6 +186,16 @@ func (c *Comm) admit(ctx context.Context, j *job, requests []call.Request, enque
 	}
 	j.ctx, j.last = ctx, c.issued
 	return nil
+}
+
+// refuse gives refused collectives their numbers, so that the next cannot pair with one that others are in.
+func (c *Comm) refuse(requests []call.Request) {
+	for i := range requests {
+		if kind := requests[i].Kind; !kind.PointToPoint() {
+			c.issued++
+			c.recorder.Refuse(kind, c.issued, recorder.Now())
+		}
+	}
 }
 
 func (c *Comm) accept(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
