@@ -48,7 +48,8 @@ var goals = []goal{
 	{title: "The same between goroutines", sizes: allSizes, target: 2, contests: inSharedMemory(onGoroutines, 2, "allreduce")},
 	{title: "Four other collectives, 2 processes", sizes: allSizes, target: 1.2,
 		contests: inSharedMemory(onSlices, 2, "allgather", "reducescatter", "broadcast", "alltoall")},
-	{title: "All-reduce, 4 processes on 2 cores", sizes: allSizes, target: 1.4, contests: inSharedMemory(onSlices, 4, "allreduce")},
+	// MPICH keeps polling when ranks outnumber cores, and would take many minutes to come last.
+	{title: "All-reduce, 4 processes on 2 cores", sizes: allSizes, target: 1.4, contests: []contest{against(onSlices, "allreduce", 4, openMPI)}},
 	{title: "All-reduce over loopback TCP", sizes: allSizes, target: 1.1, contests: []contest{against(onTCP, "allreduce", 2, openMPITCP, gloo)}},
 	{title: "64 MiB all-reduce, against a copy", sizes: []int{64 << 20}, target: 1.3, within: true,
 		contests: []contest{{plain, []subject{{onSlices, "copy", 2, ccl.Float32}}}}},

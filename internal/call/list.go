@@ -18,7 +18,7 @@ type List struct {
 
 // Build checks requests and fills the list, which is empty, with them. An error wraps hal.ErrInvalid.
 func (l *List) Build(requests []Request, at *Rank) error {
-	if len(requests) == 1 && cap(l.Ops) > 0 && l.plainAllReduce(&requests[0]) {
+	if len(requests) == 1 && cap(l.Ops) > 0 && l.plain(&requests[0], at) {
 		return nil
 	}
 	l.Ops, l.counts = slices.Grow(l.Ops, len(requests))[:len(requests)], l.counts[:0]
@@ -48,19 +48,48 @@ func (l *List) Build(requests []Request, at *Rank) error {
 	return nil
 }
 
-// plainAllReduce takes the commonest request by a short way: an all-reduce of Go slices with nothing wrong.
-func (l *List) plainAllReduce(r *Request) bool {
+// plain takes the commonest requests by a short way: those without counts that have nothing wrong, and whose
+// buffers are apart, or the same for an all-reduce. For all others it returns false.
+func (l *List) plain(r *Request, at *Rank) bool {
 	dst, src := &r.Dst, &r.Src
-	size := src.Len * src.DType.Size()
-	distance := max(uintptr(dst.Ptr), uintptr(src.Ptr)) - min(uintptr(dst.Ptr), uintptr(src.Ptr))
-	if r.Kind != hal.AllReduce || r.Reduce < hal.Sum || r.Reduce > hal.Avg || dst.Ptr == nil || src.Ptr == nil ||
-		dst.Len != src.Len || dst.DType != src.DType || distance != 0 && distance < uintptr(size) {
+	count, fits := src.Len, dst.Len == src.Len
+	switch r.Kind {
+	case hal.AllReduce:
+	case hal.AllGather:
+		fits = dst.Len/at.Size == count && dst.Len%at.Size == 0
+	case hal.ReduceScatter:
+		count, fits = dst.Len, src.Len/at.Size == dst.Len && src.Len%at.Size == 0
+	case hal.AllToAll:
+		count, fits = src.Len/at.Size, fits && src.Len%at.Size == 0
+	case hal.Broadcast:
+		src, count, fits = dst, dst.Len, r.Peer >= 0 && r.Peer < at.Size
+	default:
 		return false
+	}
+	if !fits || count == 0 || dst.DType != src.DType || (dst.Addr == 0) != (src.Addr == 0) ||
+		r.Kind.Reduces() && (r.Reduce < hal.Sum || r.Reduce > hal.Avg) {
+		return false
+	}
+	width := src.DType.Size()
+	dstPtr, dstAt, dstSize := dst.Ptr, uintptr(dst.Ptr)|dst.Addr, dst.Len*width
+	srcPtr, srcAt, srcSize := src.Ptr, uintptr(src.Ptr)|src.Addr, src.Len*width
+	if dstAt < srcAt+uintptr(srcSize) && srcAt < dstAt+uintptr(dstSize) &&
+		(dstAt != srcAt || r.Kind != hal.AllReduce && r.Kind != hal.Broadcast) {
+		return false
+	}
+	if dst.Addr != 0 {
+		var dstErr, srcErr error
+		dstPtr, dstErr = at.Memory.Resolve(dstAt, dstSize)
+		srcPtr, srcErr = at.Memory.Resolve(srcAt, srcSize)
+		if dstErr != nil || srcErr != nil {
+			return false
+		}
 	}
 	l.Ops, l.Messages = l.Ops[:1], 0
 	op := &l.Ops[0]
-	op.Kind, op.DType, op.Reduce, op.Count = hal.AllReduce, src.DType, r.Reduce, src.Len
-	op.Dst.Ptr, op.Dst.Size, op.Src.Ptr, op.Src.Size = dst.Ptr, size, src.Ptr, size
+	op.Kind, op.DType, op.Reduce, op.Peer, op.Count = r.Kind, src.DType, r.Reduce, r.Peer, count
+	op.Dst.Ptr, op.Dst.Addr, op.Dst.Size = dstPtr, dst.Addr, dstSize
+	op.Src.Ptr, op.Src.Addr, op.Src.Size = srcPtr, src.Addr, srcSize
 	return true
 }
 

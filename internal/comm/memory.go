@@ -20,11 +20,15 @@ type block struct {
 
 // find returns the index of the block that holds addr, or -1.
 func (f *family) find(addr uintptr) int {
-	i, found := slices.BinarySearchFunc(f.blocks, addr, compareBlock)
-	if !found {
-		i--
+	i, end := 0, len(f.blocks) // searched by hand, as every call with device buffers comes here
+	for i < end {
+		if middle := (i + end) / 2; f.blocks[middle].Addr <= addr {
+			i = middle + 1
+		} else {
+			end = middle
+		}
 	}
-	if i < 0 || addr-f.blocks[i].Addr >= uintptr(f.blocks[i].Size) {
+	if i--; i < 0 || addr-f.blocks[i].Addr >= uintptr(f.blocks[i].Size) {
 		return -1
 	}
 	return i
@@ -46,7 +50,10 @@ func (f *family) Resolve(addr uintptr, size int) (unsafe.Pointer, error) {
 	if size > b.Size-offset {
 		return nil, fmt.Errorf("runs %d bytes past the end of its allocation", size-(b.Size-offset))
 	}
-	return b.Slice(offset, offset+size).Ptr, nil
+	if b.Ptr == nil {
+		return nil, nil
+	}
+	return unsafe.Add(b.Ptr, offset), nil
 }
 
 // use keeps the family's memory and device from being released until done is called. The mutex is held.

@@ -84,7 +84,7 @@ func (e *Engine) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
 
 // Submit implements hal.Conn. It returns when the operations are complete.
 func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
-	n := PointToPoint(ops)
+	n := pointToPoint(ops)
 	if n > 0 {
 		if err := e.exchange(ctx, ops[:n]); err != nil {
 			return 0, e.fail(err)
@@ -101,8 +101,8 @@ func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ti
 // Wait implements hal.Conn. Submit left nothing to wait for.
 func (e *Engine) Wait(context.Context, hal.Ticket) error { return nil }
 
-// PointToPoint returns how many sends and receives the batch begins with.
-func PointToPoint(ops []hal.Op) int {
+// pointToPoint returns how many sends and receives the batch begins with.
+func pointToPoint(ops []hal.Op) int {
 	n := 0
 	for n < len(ops) && ops[n].Kind.PointToPoint() {
 		n++

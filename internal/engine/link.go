@@ -148,7 +148,7 @@ func (e *Engine) flow(ctx context.Context, next reader) error {
 // spinSweeps is how many sweeps come before the first yield. One that makes system calls is slow.
 func (e *Engine) spinSweeps() int {
 	if len(e.host.ranks) < e.size {
-		return spinPolls / 16
+		return spinPolls / 8
 	}
 	return spinPolls
 }

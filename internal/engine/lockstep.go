@@ -22,7 +22,7 @@ import (
 type lockstep struct {
 	e       *Engine
 	step    uint32
-	slots   [2][]slot // by the step's parity, then rank
+	slots   [4][]slot // by the step's last bits, then rank
 	sources [][]byte  // each rank's whole source, in the current operation
 }
 
@@ -55,7 +55,7 @@ const (
 
 const (
 	inlineLimit = 32
-	refFrom     = 512       // from here, a reference and its closing step are cheaper than a copy
+	refFrom     = 4 << 10   // from here, a reference and its closing step are cheaper than a copy
 	copyLimit   = 8 << 10   // the longest source that is copied whole
 	wholeLimit  = 32 << 10  // the most that a rank reads to do all of an all-reduce alone, with three ranks or more
 	readChunk   = 256 << 10 // how much of each source is read between looks at the context
@@ -65,20 +65,25 @@ const (
 func newLockstep(e *Engine) *lockstep {
 	// The count starts just short of wrapping, so that every run exercises that.
 	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size)}
-	for parity := range l.slots {
+	for phase := range l.slots {
 		for r := range e.size {
-			b := e.host.slot(r, parity)
-			l.slots[parity] = append(l.slots[parity], slot{(*post)(unsafe.Pointer(&b[0])), b[line:]})
+			b := e.host.slot(r, phase&1)
+			l.slots[phase] = append(l.slots[phase], slot{(*post)(unsafe.Pointer(&b[0])), b[line:]})
+		}
+		// A pair of ranks trade their slots' data every other time, so that each writes to the lines that it has
+		// just read. Those are in its own cache, which halves the traffic between the cores.
+		if s := l.slots[phase]; e.size == 2 && phase >= 2 {
+			s[0].data, s[1].data = s[1].data, s[0].data
 		}
 	}
 	return l
 }
 
 // next returns the slot that this rank fills for its next step.
-func (l *lockstep) next() *slot { return &l.slots[(l.step+1)&1][l.e.rank] }
+func (l *lockstep) next() *slot { return &l.slots[(l.step+1)&3][l.e.rank] }
 
 // current returns the ranks' slots of the latest step.
-func (l *lockstep) current() []slot { return l.slots[l.step&1] }
+func (l *lockstep) current() []slot { return l.slots[l.step&3] }
 
 // sync takes a step.
 func (l *lockstep) sync(ctx context.Context) error {
@@ -101,6 +106,7 @@ func (l *lockstep) sync(ctx context.Context) error {
 			}
 		}
 	}
+	kernel.Claim(unsafe.Pointer(l.next().post)) // everyone has finished with it, and it arrives while this rank works
 	return nil
 }
 
@@ -108,11 +114,11 @@ func (l *lockstep) sync(ctx context.Context) error {
 type views struct{ missing, borrowed, inPlace bool }
 
 func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
-	if op.Kind == hal.AllReduce && op.Src.Size < refFrom && l.alone(op) {
-		return l.shortAllReduce(ctx, op, sig)
+	if l.isShort(op) {
+		return l.short(ctx, op, sig)
 	}
 	v, err := l.open(ctx, op, sig)
-	if err != nil || op.Kind == hal.Barrier {
+	if err != nil {
 		return err
 	}
 	e := l.e
@@ -133,35 +139,6 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 		err = e.host.conceal()
 	}
 	return err
-}
-
-// shortAllReduce is the quick form of run for a source that every rank copies, so that no view needs looking at.
-func (l *lockstep) shortAllReduce(ctx context.Context, op *hal.Op, sig *signature) error {
-	src, mine := op.Src.Bytes(), l.next()
-	copy(mine.copyOf(len(src)), src)
-	mine.post.sig = *sig
-	if err := l.sync(ctx); err != nil {
-		return err
-	}
-	slots := l.current()
-	for r := range slots {
-		if theirs := &slots[r].post.sig; *theirs != *sig && !sig.matches(theirs) {
-			return mismatch(r, sig, theirs)
-		}
-		l.sources[r] = slots[r].copyOf(len(src))
-	}
-	if len(src) > 0 {
-		kernel.Reduce(op.DType, op.Reduce, op.Dst.Bytes(), l.sources, len(slots))
-	}
-	return nil
-}
-
-// copyOf returns where a copied source of n bytes is.
-func (s *slot) copyOf(n int) []byte {
-	if n <= inlineLimit {
-		return s.post.inline[:n]
-	}
-	return s.data[:n]
 }
 
 // alone reports whether an all-reduce is quickest if each rank computes all of it.
@@ -238,7 +215,7 @@ func (l *lockstep) show(op *hal.Op, src []byte, mine *slot) viewKind {
 // follow finds the sources that were shown by reference. It is called while reading, before the second step.
 func (l *lockstep) follow() (err error) {
 	for r, s := range l.current() {
-		if view := s.post.sig.view; r != l.e.rank && (view == viewRef || view == viewInPlace) {
+		if r != l.e.rank && (s.post.sig.view == viewRef || s.post.sig.view == viewInPlace) {
 			if l.sources[r], err = l.e.host.view(r, *s.post.ref()); err != nil {
 				return err
 			}

@@ -158,6 +158,7 @@ func (e *Engine) newWaiter(neighbours []int, greetings [][]byte) waiter {
 	}
 	return waiter{
 		crowded: len(neighbours) > cores || goroutines > min(runtime.GOMAXPROCS(0), runtime.NumCPU()),
+		elbow:   newElbow(e.rank),
 		gosched: goroutines > 1,
 		threads: goroutines < e.size,
 	}

@@ -123,7 +123,7 @@ func (s *socket) read(b []byte) (n int, err error) {
 		case s.fd.usable():
 			n, err = s.fd.read(s.target(b))
 		default:
-			s.e.waiter.gosched = true
+			s.e.waiter.relyOnGoroutines()
 			s.arm(b, nil)
 		}
 		if err != nil || len(b) >= readAhead {
@@ -147,7 +147,7 @@ func (s *socket) write(queue [][]byte) (int, error) {
 	case s.fd.usable():
 		return s.fd.write(queue)
 	}
-	s.e.waiter.gosched = true
+	s.e.waiter.relyOnGoroutines()
 	s.arm(nil, queue[0])
 	return 0, nil
 }

@@ -18,33 +18,46 @@ func (l *lockstep) chunkSize(size, cells int) int {
 	return chunk &^ (line - 1)
 }
 
+// cell returns the part of a slot that its owner fills for reader. Cell 0 is the owner's own.
+func (l *lockstep) cell(s *slot, owner, reader, chunk int) []byte {
+	i := reader - owner
+	if i < 0 {
+		i += l.e.size
+	}
+	return s.data[i*chunk:][:chunk]
+}
+
 // stage moves every part through the slots: each step has one cell per reader, or one for all.
 func (l *lockstep) stage(ctx context.Context, op *hal.Op) error {
 	e, p := l.e, &l.e.parts
-	cells, myCell := 1, 0
+	cells := 1
 	if p.split {
-		cells, myCell = e.size, e.rank
+		cells = e.size
 	}
 	chunk := l.chunkSize(p.longest, cells)
 	for from := 0; from < p.longest; from += chunk {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		out := l.next().data
+		out := l.next()
 		if p.split {
 			for r, send := range p.sends {
 				if r != e.rank {
-					copy(out[r*chunk:], window(send, from, chunk))
+					copy(l.cell(out, e.rank, r, chunk), window(send, from, chunk))
 				}
 			}
 		} else if op.Kind != hal.Reduce && op.Kind != hal.Gather || op.Peer != e.rank {
-			copy(out, window(p.common, from, chunk))
+			copy(out.data, window(p.common, from, chunk))
 		}
 		if err := l.sync(ctx); err != nil {
 			return err
 		}
 		for r, s := range l.current() {
-			p.inputs[r] = s.data[myCell*chunk:][:len(window(p.recvs[r], from, chunk))]
+			data := s.data
+			if p.split {
+				data = l.cell(&s, r, e.rank, chunk)
+			}
+			p.inputs[r] = data[:len(window(p.recvs[r], from, chunk))]
 		}
 		p.inputs[e.rank] = window(p.sends[e.rank], from, chunk)
 		p.deliver(op, from)
@@ -54,15 +67,15 @@ func (l *lockstep) stage(ctx context.Context, op *hal.Op) error {
 
 // allReduce has each rank reduce its share of every stripe of the vector and pass the result on, so that it
 // reads each input once. One step carries the inputs of a stripe, where they need staging, and the results
-// of the stripe before: cell r of a slot is input for rank r, and its owner's own cell is its result.
+// of the stripe before: a slot has a cell of input for each other rank, and its owner's own cell is its result.
 func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
 	e, inputs := l.e, l.e.parts.inputs
 	dst, src := op.Dst.Bytes(), op.Src.Bytes()
 	stream := len(dst) >= streamFrom && !same(dst, src)
 	share := (len(src) + e.size*line - 1) / (e.size * line) * line
-	cells, myCell := 1, 0
+	cells := 1
 	if v.missing {
-		cells, myCell = e.size, 1
+		cells = e.size
 	}
 	chunk := min(share, l.chunkSize(len(src), cells))
 	stripe := chunk * e.size
@@ -71,7 +84,7 @@ func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
 	stageInputs := func(from int) {
 		for r := range e.size {
 			if r != e.rank {
-				copy(l.next().data[r*chunk:], window(src, from+r*chunk, chunk))
+				copy(l.cell(l.next(), e.rank, r, chunk), window(src, from+r*chunk, chunk))
 			}
 		}
 	}
@@ -89,14 +102,14 @@ func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
 		}
 		for r, s := range l.current() {
 			if v.missing {
-				inputs[r] = s.data[e.rank*chunk:][:len(own)]
+				inputs[r] = l.cell(&s, r, e.rank, chunk)[:len(own)]
 			} else {
 				inputs[r] = window(l.sources[r], mine, len(own))
 			}
 		}
 		inputs[e.rank] = own
 		if len(own) > 0 {
-			result := l.next().data[myCell*e.rank*chunk:][:len(own)]
+			result := l.next().data[:len(own)]
 			kernel.Reduce(op.DType, op.Reduce, result, inputs, e.size)
 			move(dst[mine:mine+len(own)], result, stream)
 		}
@@ -112,7 +125,7 @@ func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
 		}
 		for r, s := range l.current() {
 			if to := window(dst, from+r*chunk, chunk); r != e.rank && len(to) > 0 {
-				move(to, s.data[myCell*r*chunk:][:len(to)], stream)
+				move(to, s.data[:len(to)], stream)
 			}
 		}
 	}

@@ -45,10 +45,11 @@ func (b *bell) wakeIf(wanted bool) {
 }
 
 const (
-	spinPolls  = 256                    // polls of a word before the first yield
-	awakeLimit = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
-	maxYields  = 4096                   // in case the clock stands still, as under testing/synctest
-	napLimit   = 500 * time.Millisecond // how long it sleeps before it doubts the route to its peers
+	goschedEvery = 32
+	spinPolls    = 64                     // polls of a word before the first yield
+	awakeLimit   = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
+	maxYields    = 4096                   // in case the clock stands still, as under testing/synctest
+	napLimit     = 500 * time.Millisecond // how long it sleeps before it doubts the route to its peers
 )
 
 // waiter is how a rank passes the time: it spins, then yields its core, then sleeps.
@@ -57,6 +58,7 @@ type waiter struct {
 	crowded bool // the host has more ranks than cores, so spinning only delays the awaited one
 	gosched bool // what is awaited may come from a goroutine of this process
 	threads bool // or from another process
+	elbow   elbow
 	timer   *time.Timer
 
 	// A futex cannot wait for a context too, so the latest context is set up to ring the bell.
@@ -82,14 +84,20 @@ func (w *waiter) yield(p *patience) bool {
 	case p.yields > maxYields || p.yields > 4 && time.Since(epoch)-p.since > awakeLimit:
 		return false
 	}
-	if w.gosched {
+	// A goroutine that yields tends to wake on another core, so it does so seldom while there are enough.
+	if w.gosched && (w.crowded || p.yields%goschedEvery == 0) {
 		runtime.Gosched()
 	}
-	if w.threads {
+	if !w.crowded {
+		w.elbow.yield()
+	} else if w.threads {
 		shm.Yield()
 	}
 	return true
 }
+
+// relyOnGoroutines makes the rank give way at once, since helper goroutines do its I/O and need the core.
+func (w *waiter) relyOnGoroutines() { w.gosched, w.crowded = true, true }
 
 // until waits for the rank at place from on the host to store want in word.
 func (w *waiter) until(ctx context.Context, word *atomic.Uint32, want uint32, from int) error {

@@ -10,3 +10,8 @@ TEXT ·call(SB), NOSPLIT, $0-57
 TEXT ·pause(SB), NOSPLIT, $0-0
 	ISB $15
 	RET
+
+TEXT ·claim(SB), NOSPLIT, $0-8
+	MOVD line+0(FP), R0
+	PRFM (R0), PSTL1KEEP
+	RET

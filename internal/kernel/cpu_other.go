@@ -2,6 +2,8 @@
 
 package kernel
 
+import "unsafe"
+
 const canStream = false
 
 func vectorImplementations() []implementation { return nil }
@@ -11,3 +13,5 @@ func call(uintptr, *byte, *[]byte, int, int, int, int, bool) {
 }
 
 func pause() {}
+
+func claim(unsafe.Pointer) {}

@@ -51,6 +51,9 @@ func Stream(dst, src []byte) { best.stream(dst, src) }
 // Pause tells the CPU that the caller is in a spin loop.
 func Pause() { pause() }
 
+// Claim hints that the cache line at that address is about to be written.
+func Claim(line unsafe.Pointer) { claim(line) }
+
 // Name returns the implementation in use: "avx512", "avx2", "neon" or "portable".
 func Name() string { return best.name }
 

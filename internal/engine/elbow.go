@@ -1,0 +1,44 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/ccl/ccl/internal/shm"
+)
+
+// elbow finds a rank a core of its own. Linux tends to wake a process on the core of its waker, and two ranks that
+// keep yielding to each other can then stay on one core for seconds while another is idle, at ten times the latency.
+type elbow struct {
+	tolerance int // differs between neighbouring ranks, or both would move
+	contended int // yields in a row during which something else ran
+	notBefore time.Duration
+	pause     time.Duration
+}
+
+const (
+	contendedYield = 1500 * time.Nanosecond // a yield that finds nothing else to run is quicker
+	leastPause     = time.Millisecond
+	longestPause   = time.Second // between moves, when moving does not help
+)
+
+func newElbow(rank int) elbow { return elbow{tolerance: 4 + 4*(rank%4)} }
+
+// yield gives up the core for a moment, and leaves it if it is always wanted by something else.
+func (e *elbow) yield() {
+	before := time.Since(epoch)
+	shm.Yield()
+	now := time.Since(epoch)
+	if now-before < contendedYield {
+		e.contended = 0
+		return
+	}
+	if e.contended++; e.contended < e.tolerance || now < e.notBefore {
+		return
+	}
+	if now > e.notBefore+e.pause {
+		e.pause = 0 // the last move helped for a good while
+	}
+	e.pause = min(max(2*e.pause, leastPause), longestPause)
+	e.contended, e.notBefore = 0, now+e.pause
+	shm.ChangeCore()
+}

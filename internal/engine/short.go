@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/kernel"
+)
+
+// isShort reports whether every rank copies a source of one size, and computes its result from those copies.
+func (l *lockstep) isShort(op *hal.Op) bool {
+	switch op.Kind {
+	case hal.AllReduce:
+		return op.Src.Size < refFrom && l.alone(op)
+	case hal.AllGather, hal.ReduceScatter, hal.AllToAll, hal.Broadcast, hal.Barrier:
+		return op.Src.Size < refFrom
+	}
+	return false
+}
+
+// short is the quick form of run for such a call: one step, and no view to look at.
+func (l *lockstep) short(ctx context.Context, op *hal.Op, sig *signature) error {
+	me, dst, src, mine := l.e.rank, op.Dst.Bytes(), op.Src.Bytes(), l.next()
+	if op.Kind != hal.Broadcast || op.Peer == me {
+		copy(mine.copyOf(len(src)), src)
+	}
+	mine.post.sig = *sig
+	if err := l.sync(ctx); err != nil {
+		return err
+	}
+
+	from, part := 0, len(src) // what this rank takes of each source
+	if op.Kind == hal.ReduceScatter || op.Kind == hal.AllToAll {
+		part = op.Count * op.DType.Size()
+		from = me * part
+	}
+	slots, parts := l.current(), l.sources
+	for r := range slots {
+		if r == me { // its own slot may be in another core's cache by now
+			continue
+		}
+		if theirs := &slots[r].post.sig; *theirs != *sig && !sig.matches(theirs) {
+			return mismatch(r, sig, theirs)
+		}
+		parts[r] = slots[r].copyOf(len(src))[from : from+part]
+	}
+	if part == 0 {
+		return nil
+	}
+
+	parts[me] = src[from : from+part]
+	switch op.Kind {
+	case hal.AllReduce, hal.ReduceScatter:
+		kernel.Reduce(op.DType, op.Reduce, dst, parts, len(parts))
+	case hal.Broadcast:
+		copy(dst, parts[op.Peer])
+	default:
+		for r := range parts {
+			copy(dst[r*part:], parts[r])
+		}
+	}
+	parts[me] = nil
+	return nil
+}
+
+// copyOf returns where a copied source of n bytes is.
+func (s *slot) copyOf(n int) []byte {
+	if n <= inlineLimit {
+		return s.post.inline[:n]
+	}
+	return s.data[:n]
+}
