@@ -104,6 +104,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 // Rank 0 decides who survives, so it must be alive, and two groups never form. It waits for the ranks that it
 // knows to be alive until ctx or the timeout ends; a latecomer gets [ErrPeer]. If c is not broken and a rank
 // keeps the others waiting for a second, c is broken then, which releases that rank from any other call.
+// It is also broken if a rank is left out while c has work outstanding.
 func (c *Comm) Shrink(ctx context.Context) (next *Comm, oldRanks []int, err error) {
 	if c.absent() {
 		return nil, nil, errAbsent("Shrink")

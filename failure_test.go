@@ -398,6 +398,47 @@ func TestShrink(t *testing.T) {
 	})
 }
 
+func TestShrinkEndsWorkThatAwaitsALeftOutRank(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				return nil
+			}
+			var b ccl.Batch
+			b.Barrier()
+			stuck := c.Start(ctx, &b)
+			brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+			defer cancel()
+			next, _, err := c.Shrink(brief)
+			require.NoError(t, err)
+			require.NoError(t, next.Barrier(ctx))
+			assert.ErrorIs(t, stuck.Wait(), ccl.ErrAborted)
+			return nil
+		})
+	})
+}
+
+func TestOneShrinkAtATime(t *testing.T) {
+	refused := make(chan struct{})
+	require.NoError(t, goroutines.run(2, func(ctx context.Context, c *ccl.Comm) error {
+		calls := make(chan error, 2)
+		shrink := func() {
+			_, _, err := c.Shrink(ctx)
+			calls <- err
+		}
+		if c.Rank() == 0 {
+			go shrink()
+			go shrink()
+			assert.ErrorContains(t, <-calls, "another goroutine")
+			close(refused)
+		} else {
+			<-refused
+			shrink()
+		}
+		return <-calls
+	}))
+}
+
 func TestCloseEndsShrink(t *testing.T) {
 	errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
 		if c.Rank() == 0 {

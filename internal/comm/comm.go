@@ -53,6 +53,7 @@ type Comm struct {
 	recorder recorder.Recorder
 
 	closed     bool
+	shrinking  bool
 	background sync.WaitGroup // the supervisor, and calls of Shrink
 	settled    chan struct{}  // closed when a broken communicator's work has been stopped
 	closing    sync.Mutex     // held by Close, and guards what follows

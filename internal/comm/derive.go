@@ -108,9 +108,19 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 		c.mu.Unlock()
 		return nil, nil, errClosed
 	}
+	if c.shrinking {
+		c.mu.Unlock()
+		return nil, nil, errConcurrent
+	}
+	c.shrinking = true
 	c.background.Add(1)
 	c.mu.Unlock()
-	defer c.background.Done()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.shrinking = false
+		c.background.Done()
+	}()
 	ctx, cancel := c.limit(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.untilClose, cancel)()
@@ -120,6 +130,9 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 	impatient.Stop()
 	if err != nil {
 		return nil, nil, c.shrinkError(err)
+	}
+	if len(survivors) < c.at.Size && c.working() {
+		c.abandon() // the work may be waiting for a rank that was left out, and the new communicator's would queue behind it
 	}
 
 	// Waiting for a rank that never came may have used up the time, so connecting gets its own.
@@ -141,6 +154,12 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 		return nil, nil, c.shrinkError(renumber(err, survivors))
 	}
 	return next, survivors, nil
+}
+
+func (c *Comm) working() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.running != nil || !c.jobs.empty()
 }
 
 func (c *Comm) abandon() {
