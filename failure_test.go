@@ -356,6 +356,18 @@ func TestRunReturnsTheFirstCause(t *testing.T) {
 	assert.Equal(t, []int{1}, peersOf(t, <-released))
 }
 
+func TestRunSeesThroughARewordedEcho(t *testing.T) {
+	cause := errors.New("the cause")
+	require.Same(t, cause, goroutines.run(3, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() != 1 {
+			return errors.New("step 1: " + c.Barrier(ctx).Error())
+		}
+		require.NoError(t, c.Close())
+		<-ctx.Done() // an echo comes first
+		return cause
+	}))
+}
+
 func TestRunSurvivesPanicAndGoexit(t *testing.T) {
 	with := func(quit func()) error {
 		return goroutines.run(3, func(ctx context.Context, c *ccl.Comm) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 
 	"github.com/ccl/ccl/internal/comm"
@@ -66,7 +67,8 @@ type run struct {
 
 	mu       sync.Mutex
 	err      error
-	echo     bool // err may only be a reaction to another rank's failure
+	echo     bool  // err may only be a reaction to another rank's failure
+	blamed   []int // the ranks whose failure err's rank had heard of
 	panicked any
 }
 
@@ -76,7 +78,7 @@ func (r *run) rank(ctl *control.Group) {
 	c, err := r.plan.Connect(joining, ctl, rank)
 	cancel()
 	if err != nil {
-		r.report(newError("Run", backend, rank, err))
+		r.report(rank, newError("Run", backend, rank, err), nil)
 		r.release(&comm.Release{Rank: rank})
 		return
 	}
@@ -86,9 +88,9 @@ func (r *run) rank(ctl *control.Group) {
 		if value := recover(); value != nil {
 			r.notePanic(rank, value)
 		}
-		r.report(err)
+		r.report(rank, err, c.Blamed())
 		if closing := c.CloseAll(); closing != nil && err == nil {
-			r.report(newError("Close", backend, rank, closing))
+			r.report(rank, newError("Close", backend, rank, closing), nil)
 		}
 		if err != nil {
 			r.release(&comm.Release{Rank: rank})
@@ -97,7 +99,9 @@ func (r *run) rank(ctl *control.Group) {
 	err = r.fn(r.ctx, &Comm{c})
 }
 
-func (r *run) report(err error) {
+// report keeps err if it is the best cause so far. An error that has lost its chain, as with %v, still gives way to
+// that of a rank which its own rank had blamed.
+func (r *run) report(rank int, err error, blamed []int) {
 	if err == nil {
 		return
 	}
@@ -106,8 +110,8 @@ func (r *run) report(err error) {
 		errors.Is(err, context.Canceled) && errors.As(context.Cause(r.ctx), &release) && !errors.As(err, new(*Error))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.err == nil || r.echo && !echo {
-		r.err, r.echo = err, echo
+	if r.err == nil || !echo && (r.echo || slices.Contains(r.blamed, rank)) {
+		r.err, r.echo, r.blamed = err, echo, blamed
 	}
 }
 

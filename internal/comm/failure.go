@@ -148,11 +148,24 @@ func (c *Comm) explain(ctx context.Context, j *job) error {
 	case gaveUp(f.cause) && j != nil && !errors.As(f.cause, &peers):
 		f.cause = c.describeDelay(f.cause, j)
 	}
+	if errors.Is(f.cause, hal.ErrPeer) && errors.As(f.cause, &peers) {
+		c.blame(peers.Peers)
+	}
 	if f.news == untold {
 		c.tell(f.cause)
 	}
 	c.saveTrace()
 	return f.cause
+}
+
+// blame notes ranks for Blamed.
+func (c *Comm) blame(ranks []int) {
+	c.blamed = nil
+	for rank, id := range c.identities {
+		if slices.Contains(ranks, rank) {
+			c.blamed = append(c.blamed, id.WorldRank)
+		}
+	}
 }
 
 // tell lets the other ranks know of this one's failure, and how far it had got.

@@ -29,6 +29,14 @@ type family struct {
 	blocks  []*block
 	retired []*block // freed while a failed device might still be using them
 	copying int      // calls of Alloc, Free and Copy
+	blamed  []int    // the ranks of the first communicator that the latest ErrPeer named
+}
+
+// Blamed returns the ranks, numbered as in the first communicator, that this rank's latest ErrPeer named.
+func (f *family) Blamed() []int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.blamed
 }
 
 // Backend returns the name of this rank's backend.
