@@ -72,13 +72,13 @@ func TestAKilledRankReachesEverySurvivor(t *testing.T) {
 
 func TestAFaultComesBeforeTheFarewell(t *testing.T) {
 	everyWay(t, 4, func(t *testing.T, groups []*Group) {
-		groups[2].Fail(Fault{Mismatch: true, Peers: []int{1, 3}, Text: "why"})
+		groups[2].Fail(Fault{Mismatch: true, Peers: []int{1, 3}, Text: "why", Data: []byte{7}})
 		groups[2].Fail(Fault{Text: "an echo"})
 		groups[2].Leave(bytes.Repeat([]byte("x"), MaxPayload))
 		groups[0].Leave([]byte("bye")) // passes on what it knows
 		logs := listen(groups)
 		for _, rank := range []int{1, 3} {
-			logs[rank].expect(t, `failed 2 \{true \[1 3\] why\}`, "left 2 x+$", "left 0 bye$")
+			logs[rank].expect(t, `failed 2 \{true \[1 3\] why \[7\]\}`, "left 2 x+$", "left 0 bye$")
 		}
 		assert.Empty(t, logs[0].events, "events after Leave")
 	})
