@@ -7,7 +7,7 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-// SplitMark, as the Peer of a Barrier, makes it the opening of a Split, which pairs only with another.
+// SplitMark as the Peer of a Barrier makes it the opening of a Split, which pairs only with another.
 const SplitMark = -1
 
 var methodNames = [...]string{
