@@ -193,21 +193,24 @@ func TestEveryOperationAtEveryBoundary(t *testing.T) {
 
 // Past 4 MiB a schedule runs in slabs, and past 8 MiB results are written around the cache.
 func TestLargeBuffers(t *testing.T) {
-	const n = 3
 	size := 9<<18 + 5
 	if testing.Short() {
 		size /= 2
 	}
-	onEach(t, paths, func(t *testing.T, p path) {
+	onEach(t, append([]path{{name: "pair", joined: true}}, paths...), func(t *testing.T, p path) {
+		n := 3
+		if p.name == "pair" {
+			n = 2
+		}
 		require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
-			for i, kind := range []hal.Kind{hal.AllReduce, hal.AllReduce, hal.Reduce, hal.Broadcast, hal.AllGather, hal.ReduceScatter, hal.Send} {
+			for i, kind := range []hal.Kind{hal.AllReduce, hal.AllReduce, hal.AllReduce, hal.Reduce, hal.Broadcast, hal.AllGather, hal.ReduceScatter, hal.Send} {
 				count := size
-				if i > 3 {
+				if i > 4 {
 					count /= n
 				}
 				tr := trial{
 					Kind: kind, Root: 1, Skew: 1, Counts: slices.Repeat([][]int{slices.Repeat([]int{count}, n)}, n),
-					InPlace: []bool{i == 1, false, false}, Device: slices.Repeat([]bool{i%2 == 1}, n),
+					InPlace: []bool{i == 1 || i == 2, false, false}, Device: slices.Repeat([]bool{i%2 == 1}, n),
 				}
 				if err := tr.check(ctx, c); err != nil {
 					return err

@@ -1,4 +1,4 @@
-//go:build !linux && !darwin
+//go:build !linux
 
 package engine
 
@@ -8,9 +8,14 @@ import (
 )
 
 // descriptor is never usable on this system.
-type descriptor struct{}
+type (
+	descriptor struct{}
+	poller     struct{}
+)
 
-func descriptorOf(net.Conn) descriptor         { return descriptor{} }
+func (*Engine) adopt(net.Conn) descriptor      { return descriptor{} }
 func (descriptor) usable() bool                { return false }
 func (descriptor) read([]byte) (int, error)    { return 0, errors.ErrUnsupported }
 func (descriptor) write([][]byte) (int, error) { return 0, errors.ErrUnsupported }
+func (descriptor) arm(_, _ bool)               {}
+func (descriptor) close()                      {}

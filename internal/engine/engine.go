@@ -50,6 +50,7 @@ type Engine struct {
 	background context.Context
 	stop       context.CancelFunc
 	workers    sync.WaitGroup
+	poller     poller
 }
 
 // New connects the ranks of group, which all call it.

@@ -17,19 +17,23 @@ var processes sync.Map
 
 // greeting is what a rank tells the others when an engine is set up.
 type greeting struct {
-	shares bool   // it can use shared memory
-	offset int64  // where the host's segment is, if this rank turns out to be the first that can
-	cores  []byte // the cores that it may run on
+	shares  bool   // it can use shared memory
+	crowded bool   // it has to take turns for a core
+	offset  int64  // where the host's segment is, if this rank turns out to be the first that can
+	cores   []byte // the cores that it may run on
 }
 
-const greetingFixed = 9
+const greetingFixed = 10
 
 func (g greeting) encode() []byte {
 	b := make([]byte, greetingFixed)
 	if g.shares {
 		b[0] = 1
 	}
-	binary.LittleEndian.PutUint64(b[1:], uint64(g.offset))
+	if g.crowded {
+		b[1] = 1
+	}
+	binary.LittleEndian.PutUint64(b[2:], uint64(g.offset))
 	return append(b, g.cores...)
 }
 
@@ -37,7 +41,7 @@ func decodeGreeting(b []byte) greeting {
 	if len(b) < greetingFixed {
 		return greeting{}
 	}
-	return greeting{b[0] == 1, int64(binary.LittleEndian.Uint64(b[1:])), b[greetingFixed:]}
+	return greeting{b[0] == 1, b[1] == 1, int64(binary.LittleEndian.Uint64(b[2:])), b[greetingFixed:]}
 }
 
 // joinHost sets up e.host and e.waiter. It returns a number for each rank, equal for those that share memory.
@@ -89,7 +93,7 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	h.attach()
 
 	// This second exchange also keeps the segment's maker from leaving before the others have found it.
-	greetings, err = e.group.Exchange(ctx, greeting{shares: mine.shares}.encode())
+	greetings, err = e.group.Exchange(ctx, greeting{shares: mine.shares, crowded: e.waiter.crowded}.encode())
 	if err != nil {
 		_ = h.close() // err is the one to report
 		return nil, err
@@ -108,6 +112,8 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	for r, number := range hosts {
 		if number == hosts[e.rank] {
 			h.ranks = append(h.ranks, r)
+			// The size of a chunk depends on this, so the host's ranks must agree on it.
+			e.waiter.crowded = e.waiter.crowded || decodeGreeting(greetings[r]).crowded
 		}
 	}
 	h.me = slices.Index(h.ranks, e.rank)

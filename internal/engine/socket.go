@@ -16,9 +16,8 @@ const readAhead = 4 << 10
 
 // socket is the pipe to a rank on another host.
 //
-// While the rank is awake it reads and writes the descriptor itself, which spares a trip through the scheduler.
-// To sleep, it hands the buffer to a goroutine that blocks on it and rings the bell. An encrypted connection,
-// or one on a system without plain descriptors, always goes through those goroutines.
+// The rank reads and writes the descriptor itself, which spares a trip through the scheduler. For an encrypted
+// connection, and on systems other than Linux, it hands each buffer to a goroutine that blocks and rings the bell.
 type socket struct {
 	e *Engine
 
@@ -50,13 +49,17 @@ func (e *Engine) newSocket(peer int) *socket {
 	}
 	e.workers.Go(func() {
 		if s.conn, s.err = connect(e.background, peer, e.cfg.Channel); s.err == nil {
-			s.fd = descriptorOf(s.conn)
+			s.fd = e.adopt(s.conn)
 		}
 		s.connected.Store(true)
 		e.waiter.bell.wake()
 		if s.err == nil {
 			<-e.background.Done()
-			wire.Drop(s.conn) // what was written is still delivered
+			if s.fd.usable() { // either way, what was written is still delivered
+				s.fd.close()
+			} else {
+				wire.Drop(s.conn)
+			}
 		}
 	})
 	return s
@@ -156,6 +159,10 @@ func (s *socket) arm(in, out []byte) {
 	if !s.connected.Load() || s.err != nil {
 		return
 	}
+	if s.fd.usable() {
+		s.fd.arm(in != nil, out != nil)
+		return
+	}
 	if in != nil {
 		s.start(&s.reader, s.target(in), net.Conn.Read)
 	}
@@ -165,7 +172,7 @@ func (s *socket) arm(in, out []byte) {
 }
 
 func (s *socket) interrupt() {
-	if s.connected.Load() && s.err == nil {
+	if s.connected.Load() && s.err == nil && !s.fd.usable() {
 		_ = s.conn.SetDeadline(time.Unix(1, 0)) // fails only if it is closed, which has the same effect
 		s.reader.running.Wait()
 		s.writer.running.Wait()

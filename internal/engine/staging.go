@@ -131,3 +131,30 @@ func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
 	}
 	return nil
 }
+
+// pairAllReduce is for two ranks and a vector that is too large for the cache. Each rank stages all of its
+// source and reduces everything, which costs no more traffic than sharing the work. It can then read the next
+// chunk from memory while it writes this one, and so keeps up with a plain copy.
+func (l *lockstep) pairAllReduce(ctx context.Context, op *hal.Op) error {
+	const chunk = 64 << 10
+	me, inputs := l.e.rank, l.e.parts.inputs
+	dst, src := op.Dst.Bytes(), op.Src.Bytes()
+	copy(l.next().data, src[:chunk])
+	for from := 0; from < len(src); from += chunk {
+		if err := l.sync(ctx); err != nil {
+			return err
+		}
+		own, ahead := window(src, from, chunk), window(src, from+chunk, chunk)
+		inputs[me], inputs[1-me] = own, l.current()[1-me].data[:len(own)]
+		if same(dst, src) { // its lines are in the cache already
+			kernel.Reduce(op.DType, op.Reduce, own, inputs, 2)
+			copy(l.next().data, ahead)
+		} else {
+			kernel.ReduceBeside(op.DType, op.Reduce, dst[from:from+len(own)], inputs, 2, l.next().data, ahead)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

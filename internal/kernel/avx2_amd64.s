@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 // func avx2SumInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2SumInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -107,11 +107,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -199,7 +194,7 @@ done20:
 	RET
 
 // func avx2MaxInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -261,11 +256,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -353,7 +343,7 @@ done16:
 	RET
 
 // func avx2MinInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -415,11 +405,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -507,7 +492,7 @@ done16:
 	RET
 
 // func avx2SumInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2SumInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -609,11 +594,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -701,7 +681,7 @@ done20:
 	RET
 
 // func avx2ProdInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2ProdInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -763,11 +743,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -855,7 +830,7 @@ done16:
 	RET
 
 // func avx2MaxInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -917,11 +892,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -1009,7 +979,7 @@ done16:
 	RET
 
 // func avx2MinInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1071,11 +1041,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -1163,7 +1128,7 @@ done16:
 	RET
 
 // func avx2SumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2SumInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1265,11 +1230,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -1355,7 +1315,7 @@ done20:
 	RET
 
 // func avx2ProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2ProdInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1417,11 +1377,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -1507,7 +1462,7 @@ done16:
 	RET
 
 // func avx2MaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1569,11 +1524,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -1659,7 +1609,7 @@ done16:
 	RET
 
 // func avx2MinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1721,11 +1671,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -1811,7 +1756,7 @@ done16:
 	RET
 
 // func avx2AvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2AvgInt32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -1981,11 +1926,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -2095,7 +2035,7 @@ done20:
 	RET
 
 // func avx2SumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2SumInt64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2197,11 +2137,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 4 elements at a time.
 	LEAQ 4(BX), R8
 	CMPQ R8, SI
@@ -2260,7 +2195,7 @@ done16:
 	RET
 
 // func avx2MaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2322,11 +2257,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -2414,7 +2344,7 @@ done16:
 	RET
 
 // func avx2MinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2476,11 +2406,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -2568,7 +2493,7 @@ done16:
 	RET
 
 // func avx2MaxUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2630,11 +2555,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -2722,7 +2642,7 @@ done16:
 	RET
 
 // func avx2MinUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2784,11 +2704,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -2876,7 +2791,7 @@ done16:
 	RET
 
 // func avx2MaxUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2938,11 +2853,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -3028,7 +2938,7 @@ done16:
 	RET
 
 // func avx2MinUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3090,11 +3000,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -3180,7 +3085,7 @@ done16:
 	RET
 
 // func avx2SumFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2SumFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3330,11 +3235,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -3442,7 +3342,7 @@ DATA splat7fc000007fc00000<>+24(SB)/8, $0x7fc000007fc00000
 GLOBL splat7fc000007fc00000<>(SB), RODATA|NOPTR, $32
 
 // func avx2ProdFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2ProdFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3528,11 +3428,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -3634,7 +3529,7 @@ done17:
 	RET
 
 // func avx2MaxFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2MaxFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3740,11 +3635,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -3867,7 +3757,7 @@ DATA splat8000000080000000<>+24(SB)/8, $0x8000000080000000
 GLOBL splat8000000080000000<>(SB), RODATA|NOPTR, $32
 
 // func avx2MinFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2MinFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3961,11 +3851,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -4073,7 +3958,7 @@ done17:
 	RET
 
 // func avx2AvgFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2AvgFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -4235,11 +4120,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -4344,7 +4224,7 @@ done22:
 	RET
 
 // func avx2WidenFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2WidenFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -4407,11 +4287,6 @@ stored5:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -4468,7 +4343,7 @@ done11:
 	RET
 
 // func avx2NarrowFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2NarrowFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -4535,11 +4410,6 @@ stored5:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -4596,7 +4466,7 @@ done11:
 	RET
 
 // func avx2SumBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2SumBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -4866,11 +4736,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -5022,7 +4887,7 @@ DATA splat0001000100010001<>+24(SB)/8, $0x0001000100010001
 GLOBL splat0001000100010001<>(SB), RODATA|NOPTR, $32
 
 // func avx2ProdBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2ProdBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -5168,11 +5033,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -5312,7 +5172,7 @@ done17:
 	RET
 
 // func avx2MaxBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MaxBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -5498,11 +5358,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -5672,7 +5527,7 @@ done17:
 	RET
 
 // func avx2MinBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2MinBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -5834,11 +5689,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -5990,7 +5840,7 @@ done17:
 	RET
 
 // func avx2AvgBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2AvgBFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -6280,11 +6130,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -6430,7 +6275,7 @@ done22:
 	RET
 
 // func avx2WidenBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2WidenBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6497,11 +6342,6 @@ stored5:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -6561,7 +6401,7 @@ done11:
 	RET
 
 // func avx2NarrowBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2NarrowBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6652,11 +6492,6 @@ stored5:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -6743,7 +6578,7 @@ DATA splat00007fff00007fff<>+24(SB)/8, $0x00007fff00007fff
 GLOBL splat00007fff00007fff<>(SB), RODATA|NOPTR, $32
 
 // func avx2SumFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2SumFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6877,11 +6712,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -6973,7 +6803,7 @@ done22:
 	RET
 
 // func avx2ProdFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2ProdFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7051,11 +6881,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -7147,7 +6972,7 @@ done17:
 	RET
 
 // func avx2MaxFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2MaxFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7249,11 +7074,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -7361,7 +7181,7 @@ done17:
 	RET
 
 // func avx2MinFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2MinFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7451,11 +7271,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -7554,7 +7369,7 @@ done17:
 	RET
 
 // func avx2AvgFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2AvgFloat32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -7700,11 +7515,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -7799,7 +7609,7 @@ done22:
 	RET
 
 // func avx2SumFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2SumFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7933,11 +7743,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 4 elements at a time.
 	LEAQ 4(BX), R8
 	CMPQ R8, SI
@@ -8006,7 +7811,7 @@ DATA splat7ff8000000000000<>+24(SB)/8, $0x7ff8000000000000
 GLOBL splat7ff8000000000000<>(SB), RODATA|NOPTR, $32
 
 // func avx2ProdFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2ProdFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8084,11 +7889,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 4 elements at a time.
 	LEAQ 4(BX), R8
 	CMPQ R8, SI
@@ -8151,7 +7951,7 @@ done13:
 	RET
 
 // func avx2MaxFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2MaxFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8253,11 +8053,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 4 elements at a time.
 	LEAQ 4(BX), R8
 	CMPQ R8, SI
@@ -8337,7 +8132,7 @@ DATA splat8000000000000000<>+24(SB)/8, $0x8000000000000000
 GLOBL splat8000000000000000<>(SB), RODATA|NOPTR, $32
 
 // func avx2MinFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·avx2MinFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8427,11 +8222,6 @@ stored7:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 4 elements at a time.
 	LEAQ 4(BX), R8
 	CMPQ R8, SI
@@ -8499,7 +8289,7 @@ done13:
 	RET
 
 // func avx2AvgFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2AvgFloat64(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -8645,11 +8435,6 @@ stored12:
 	JLE  loop6
 
 done7:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 4 elements at a time.
 	LEAQ 4(BX), R8
 	CMPQ R8, SI
@@ -8714,7 +8499,7 @@ done18:
 	RET
 
 // func avx2SumFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2SumFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8731,12 +8516,12 @@ TEXT ·avx2SumFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// Two sources, with both pointers in registers.
-	LEAQ 24(CX), R9
-	CMPQ R9, DX
+	LEAQ 24(CX), R8
+	CMPQ R8, DX
 	JNE  any
-	MOVQ (CX), R9
-	LEAQ 32(BX), R10
-	CMPQ R10, SI
+	MOVQ (CX), R8
+	LEAQ 32(BX), R9
+	CMPQ R9, SI
 	JGT  done2
 
 loop1:
@@ -8772,7 +8557,7 @@ loop1:
 	VORPS     X4, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat4380000043800000<>+0(SB), Y3, Y3
-	VPMOVSXBW (R9)(BX*1), X4
+	VPMOVSXBW (R8)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8781,7 +8566,7 @@ loop1:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y0, Y0
-	VPMOVSXBW 8(R9)(BX*1), X4
+	VPMOVSXBW 8(R8)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8790,7 +8575,7 @@ loop1:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y1, Y1
-	VPMOVSXBW 16(R9)(BX*1), X4
+	VPMOVSXBW 16(R8)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8799,7 +8584,7 @@ loop1:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y2, Y2
-	VPMOVSXBW 24(R9)(BX*1), X4
+	VPMOVSXBW 24(R8)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8827,8 +8612,8 @@ loop1:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R10
-	TESTL     R10, R10
+	VMOVMSKPS Y4, R9
+	TESTL     R9, R9
 	JZ        numbers3
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat43f0000043f00000<>+0(SB), Y0, Y0
@@ -8905,15 +8690,15 @@ numbers3:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R10
-	CMPQ         R10, SI
+	LEAQ         32(BX), R9
+	CMPQ         R9, SI
 	JLE          loop1
 
 done2:
 any:
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done5
 
 loop4:
@@ -8949,13 +8734,13 @@ loop4:
 	VORPS     X4, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat4380000043800000<>+0(SB), Y3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded7
 
 source6:
-	MOVQ      (R9), R10
-	VPMOVSXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVSXBW (R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8964,7 +8749,7 @@ source6:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y0, Y0
-	VPMOVSXBW 8(R10)(BX*1), X4
+	VPMOVSXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8973,7 +8758,7 @@ source6:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y1, Y1
-	VPMOVSXBW 16(R10)(BX*1), X4
+	VPMOVSXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8982,7 +8767,7 @@ source6:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y2, Y2
-	VPMOVSXBW 24(R10)(BX*1), X4
+	VPMOVSXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -8991,8 +8776,8 @@ source6:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VADDPS    Y4, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source6
 
 folded7:
@@ -9015,8 +8800,8 @@ folded7:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers8
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat43f0000043f00000<>+0(SB), Y0, Y0
@@ -9093,16 +8878,11 @@ numbers8:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop4
 
 done5:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -9358,7 +9138,7 @@ DATA splat0a0000000a000000<>+24(SB)/8, $0x0a0000000a000000
 GLOBL splat0a0000000a000000<>(SB), RODATA|NOPTR, $32
 
 // func avx2ProdFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2ProdFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -9375,8 +9155,8 @@ TEXT ·avx2ProdFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done2
 
 loop1:
@@ -9412,13 +9192,13 @@ loop1:
 	VORPS     X4, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat4380000043800000<>+0(SB), Y3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded4
 
 source3:
-	MOVQ      (R9), R10
-	VPMOVSXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVSXBW (R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9427,7 +9207,7 @@ source3:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VMULPS    Y4, Y0, Y0
-	VPMOVSXBW 8(R10)(BX*1), X4
+	VPMOVSXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9436,7 +9216,7 @@ source3:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VMULPS    Y4, Y1, Y1
-	VPMOVSXBW 16(R10)(BX*1), X4
+	VPMOVSXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9445,7 +9225,7 @@ source3:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VMULPS    Y4, Y2, Y2
-	VPMOVSXBW 24(R10)(BX*1), X4
+	VPMOVSXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9454,8 +9234,8 @@ source3:
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
 	VMULPS    Y4, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source3
 
 folded4:
@@ -9478,8 +9258,8 @@ folded4:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers5
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat43f0000043f00000<>+0(SB), Y0, Y0
@@ -9556,16 +9336,11 @@ numbers5:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -9761,7 +9536,7 @@ done15:
 	RET
 
 // func avx2MaxFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2MaxFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -9778,8 +9553,8 @@ TEXT ·avx2MaxFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done2
 
 loop1:
@@ -9819,13 +9594,13 @@ loop1:
 	VCVTPH2PS X3, Y3
 	VMULPS    splat4380000043800000<>+0(SB), Y3, Y3
 	VXORPS    splat8000000080000000<>+0(SB), Y3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded4
 
 source3:
-	MOVQ      (R9), R10
-	VPMOVSXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVSXBW (R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9837,7 +9612,7 @@ source3:
 	VMINPS    Y0, Y4, Y5
 	VMINPS    Y4, Y0, Y0
 	VORPS     Y5, Y0, Y0
-	VPMOVSXBW 8(R10)(BX*1), X4
+	VPMOVSXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9849,7 +9624,7 @@ source3:
 	VMINPS    Y1, Y4, Y5
 	VMINPS    Y4, Y1, Y1
 	VORPS     Y5, Y1, Y1
-	VPMOVSXBW 16(R10)(BX*1), X4
+	VPMOVSXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9861,7 +9636,7 @@ source3:
 	VMINPS    Y2, Y4, Y5
 	VMINPS    Y4, Y2, Y2
 	VORPS     Y5, Y2, Y2
-	VPMOVSXBW 24(R10)(BX*1), X4
+	VPMOVSXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -9873,8 +9648,8 @@ source3:
 	VMINPS    Y3, Y4, Y5
 	VMINPS    Y4, Y3, Y3
 	VORPS     Y5, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source3
 
 folded4:
@@ -9901,8 +9676,8 @@ folded4:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers5
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat43f0000043f00000<>+0(SB), Y0, Y0
@@ -9979,16 +9754,11 @@ numbers5:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -10199,7 +9969,7 @@ done15:
 	RET
 
 // func avx2MinFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2MinFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -10216,8 +9986,8 @@ TEXT ·avx2MinFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done2
 
 loop1:
@@ -10253,13 +10023,13 @@ loop1:
 	VORPS     X4, X3, X3
 	VCVTPH2PS X3, Y3
 	VMULPS    splat4380000043800000<>+0(SB), Y3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded4
 
 source3:
-	MOVQ      (R9), R10
-	VPMOVSXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVSXBW (R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -10270,7 +10040,7 @@ source3:
 	VMINPS    Y0, Y4, Y5
 	VMINPS    Y4, Y0, Y0
 	VORPS     Y5, Y0, Y0
-	VPMOVSXBW 8(R10)(BX*1), X4
+	VPMOVSXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -10281,7 +10051,7 @@ source3:
 	VMINPS    Y1, Y4, Y5
 	VMINPS    Y4, Y1, Y1
 	VORPS     Y5, Y1, Y1
-	VPMOVSXBW 16(R10)(BX*1), X4
+	VPMOVSXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -10292,7 +10062,7 @@ source3:
 	VMINPS    Y2, Y4, Y5
 	VMINPS    Y4, Y2, Y2
 	VORPS     Y5, Y2, Y2
-	VPMOVSXBW 24(R10)(BX*1), X4
+	VPMOVSXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x07, X4, X4
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X4, X4
 	VPADDW    splat0080008000800080<>+0(SB), X4, X5
@@ -10303,8 +10073,8 @@ source3:
 	VMINPS    Y3, Y4, Y5
 	VMINPS    Y4, Y3, Y3
 	VORPS     Y5, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source3
 
 folded4:
@@ -10327,8 +10097,8 @@ folded4:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers5
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat43f0000043f00000<>+0(SB), Y0, Y0
@@ -10405,16 +10175,11 @@ numbers5:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -10616,7 +10381,7 @@ done15:
 	RET
 
 // func avx2AvgFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2AvgFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -10637,12 +10402,12 @@ TEXT ·avx2AvgFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVB         stream+56(FP), R8
 
 	// Two sources, with both pointers in registers.
-	LEAQ 24(CX), R9
-	CMPQ R9, DX
+	LEAQ 24(CX), R8
+	CMPQ R8, DX
 	JNE  any
-	MOVQ (CX), R9
-	LEAQ 32(BX), R10
-	CMPQ R10, SI
+	MOVQ (CX), R8
+	LEAQ 32(BX), R9
+	CMPQ R9, SI
 	JGT  done2
 
 loop1:
@@ -10678,7 +10443,7 @@ loop1:
 	VORPS     X5, X4, X4
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
-	VPMOVSXBW (R9)(BX*1), X5
+	VPMOVSXBW (R8)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10687,7 +10452,7 @@ loop1:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y1, Y1
-	VPMOVSXBW 8(R9)(BX*1), X5
+	VPMOVSXBW 8(R8)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10696,7 +10461,7 @@ loop1:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y2, Y2
-	VPMOVSXBW 16(R9)(BX*1), X5
+	VPMOVSXBW 16(R8)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10705,7 +10470,7 @@ loop1:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y3, Y3
-	VPMOVSXBW 24(R9)(BX*1), X5
+	VPMOVSXBW 24(R8)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10737,8 +10502,8 @@ loop1:
 	VCMPPS    $0x03, Y1, Y2, Y5
 	VCMPPS    $0x03, Y3, Y4, Y6
 	VORPS     Y6, Y5, Y5
-	VMOVMSKPS Y5, R10
-	TESTL     R10, R10
+	VMOVMSKPS Y5, R9
+	TESTL     R9, R9
 	JZ        numbers3
 	VCMPPS    $0x03, Y1, Y1, Y5
 	VBLENDVPS Y5, splat43f0000043f00000<>+0(SB), Y1, Y1
@@ -10815,15 +10580,15 @@ numbers3:
 	VMOVQ        X3, 16(AX)(BX*1)
 	VMOVQ        X4, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R10
-	CMPQ         R10, SI
+	LEAQ         32(BX), R9
+	CMPQ         R9, SI
 	JLE          loop1
 
 done2:
 any:
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done5
 
 loop4:
@@ -10859,13 +10624,13 @@ loop4:
 	VORPS     X5, X4, X4
 	VCVTPH2PS X4, Y4
 	VMULPS    splat4380000043800000<>+0(SB), Y4, Y4
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded7
 
 source6:
-	MOVQ      (R9), R10
-	VPMOVSXBW (R10)(BX*1), X5
+	MOVQ      (R8), R9
+	VPMOVSXBW (R9)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10874,7 +10639,7 @@ source6:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y1, Y1
-	VPMOVSXBW 8(R10)(BX*1), X5
+	VPMOVSXBW 8(R9)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10883,7 +10648,7 @@ source6:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y2, Y2
-	VPMOVSXBW 16(R10)(BX*1), X5
+	VPMOVSXBW 16(R9)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10892,7 +10657,7 @@ source6:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y3, Y3
-	VPMOVSXBW 24(R10)(BX*1), X5
+	VPMOVSXBW 24(R9)(BX*1), X5
 	VPSLLW    $0x07, X5, X5
 	VANDPS    splatbfffbfffbfffbfff<>+0(SB), X5, X5
 	VPADDW    splat0080008000800080<>+0(SB), X5, X6
@@ -10901,8 +10666,8 @@ source6:
 	VCVTPH2PS X5, Y5
 	VMULPS    splat4380000043800000<>+0(SB), Y5, Y5
 	VADDPS    Y5, Y4, Y4
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source6
 
 folded7:
@@ -10929,8 +10694,8 @@ folded7:
 	VCMPPS    $0x03, Y1, Y2, Y5
 	VCMPPS    $0x03, Y3, Y4, Y6
 	VORPS     Y6, Y5, Y5
-	VMOVMSKPS Y5, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y5, R8
+	TESTL     R8, R8
 	JZ        numbers8
 	VCMPPS    $0x03, Y1, Y1, Y5
 	VBLENDVPS Y5, splat43f0000043f00000<>+0(SB), Y1, Y1
@@ -11007,16 +10772,11 @@ numbers8:
 	VMOVQ        X3, 16(AX)(BX*1)
 	VMOVQ        X4, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop4
 
 done5:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -11215,7 +10975,7 @@ done18:
 	RET
 
 // func avx2WidenFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2WidenFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -11306,11 +11066,6 @@ stored5:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -11389,7 +11144,7 @@ done11:
 	RET
 
 // func avx2NarrowFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2NarrowFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -11406,8 +11161,8 @@ TEXT ·avx2NarrowFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), CL
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), DX
-	CMPQ DX, SI
+	LEAQ 32(BX), CX
+	CMPQ CX, SI
 	JGT  done2
 
 loop1:
@@ -11434,8 +11189,8 @@ loop1:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y7
 	VORPS     Y7, Y4, Y4
-	VMOVMSKPS Y4, DX
-	TESTL     DX, DX
+	VMOVMSKPS Y4, CX
+	TESTL     CX, CX
 	JZ        numbers3
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat43f0000043f00000<>+0(SB), Y0, Y0
@@ -11512,16 +11267,11 @@ numbers3:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), DX
-	CMPQ         DX, SI
+	LEAQ         32(BX), CX
+	CMPQ         CX, SI
 	JLE          loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -11632,7 +11382,7 @@ done9:
 	RET
 
 // func avx2SumFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2SumFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -11649,12 +11399,12 @@ TEXT ·avx2SumFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// Two sources, with both pointers in registers.
-	LEAQ 24(CX), R9
-	CMPQ R9, DX
+	LEAQ 24(CX), R8
+	CMPQ R8, DX
 	JNE  any
-	MOVQ (CX), R9
-	LEAQ 32(BX), R10
-	CMPQ R10, SI
+	MOVQ (CX), R8
+	LEAQ 32(BX), R9
+	CMPQ R9, SI
 	JGT  done2
 
 loop1:
@@ -11670,19 +11420,19 @@ loop1:
 	VPMOVZXBW 24(DI)(BX*1), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
-	VPMOVZXBW (R9)(BX*1), X4
+	VPMOVZXBW (R8)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y0, Y0
-	VPMOVZXBW 8(R9)(BX*1), X4
+	VPMOVZXBW 8(R8)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y1, Y1
-	VPMOVZXBW 16(R9)(BX*1), X4
+	VPMOVZXBW 16(R8)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y2, Y2
-	VPMOVZXBW 24(R9)(BX*1), X4
+	VPMOVZXBW 24(R8)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y3, Y3
@@ -11705,8 +11455,8 @@ loop1:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R10
-	TESTL     R10, R10
+	VMOVMSKPS Y4, R9
+	TESTL     R9, R9
 	JZ        numbers3
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat47c0000047c00000<>+0(SB), Y0, Y0
@@ -11783,15 +11533,15 @@ numbers3:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R10
-	CMPQ         R10, SI
+	LEAQ         32(BX), R9
+	CMPQ         R9, SI
 	JLE          loop1
 
 done2:
 any:
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done5
 
 loop4:
@@ -11807,30 +11557,30 @@ loop4:
 	VPMOVZXBW 24(DI)(BX*1), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded7
 
 source6:
-	MOVQ      (R9), R10
-	VPMOVZXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVZXBW (R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y0, Y0
-	VPMOVZXBW 8(R10)(BX*1), X4
+	VPMOVZXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y1, Y1
-	VPMOVZXBW 16(R10)(BX*1), X4
+	VPMOVZXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y2, Y2
-	VPMOVZXBW 24(R10)(BX*1), X4
+	VPMOVZXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VADDPS    Y4, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source6
 
 folded7:
@@ -11853,8 +11603,8 @@ folded7:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers8
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat47c0000047c00000<>+0(SB), Y0, Y0
@@ -11931,16 +11681,11 @@ numbers8:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop4
 
 done5:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -12136,7 +11881,7 @@ DATA splat0a8000000a800000<>+24(SB)/8, $0x0a8000000a800000
 GLOBL splat0a8000000a800000<>(SB), RODATA|NOPTR, $32
 
 // func avx2ProdFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2ProdFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -12153,8 +11898,8 @@ TEXT ·avx2ProdFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done2
 
 loop1:
@@ -12170,30 +11915,30 @@ loop1:
 	VPMOVZXBW 24(DI)(BX*1), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded4
 
 source3:
-	MOVQ      (R9), R10
-	VPMOVZXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVZXBW (R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMULPS    Y4, Y0, Y0
-	VPMOVZXBW 8(R10)(BX*1), X4
+	VPMOVZXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMULPS    Y4, Y1, Y1
-	VPMOVZXBW 16(R10)(BX*1), X4
+	VPMOVZXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMULPS    Y4, Y2, Y2
-	VPMOVZXBW 24(R10)(BX*1), X4
+	VPMOVZXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMULPS    Y4, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source3
 
 folded4:
@@ -12216,8 +11961,8 @@ folded4:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers5
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat47c0000047c00000<>+0(SB), Y0, Y0
@@ -12294,16 +12039,11 @@ numbers5:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -12469,7 +12209,7 @@ done15:
 	RET
 
 // func avx2MaxFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2MaxFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -12486,8 +12226,8 @@ TEXT ·avx2MaxFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done2
 
 loop1:
@@ -12507,42 +12247,42 @@ loop1:
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
 	VXORPS    splat8000000080000000<>+0(SB), Y3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded4
 
 source3:
-	MOVQ      (R9), R10
-	VPMOVZXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVZXBW (R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VXORPS    splat8000000080000000<>+0(SB), Y4, Y4
 	VMINPS    Y0, Y4, Y5
 	VMINPS    Y4, Y0, Y0
 	VORPS     Y5, Y0, Y0
-	VPMOVZXBW 8(R10)(BX*1), X4
+	VPMOVZXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VXORPS    splat8000000080000000<>+0(SB), Y4, Y4
 	VMINPS    Y1, Y4, Y5
 	VMINPS    Y4, Y1, Y1
 	VORPS     Y5, Y1, Y1
-	VPMOVZXBW 16(R10)(BX*1), X4
+	VPMOVZXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VXORPS    splat8000000080000000<>+0(SB), Y4, Y4
 	VMINPS    Y2, Y4, Y5
 	VMINPS    Y4, Y2, Y2
 	VORPS     Y5, Y2, Y2
-	VPMOVZXBW 24(R10)(BX*1), X4
+	VPMOVZXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VXORPS    splat8000000080000000<>+0(SB), Y4, Y4
 	VMINPS    Y3, Y4, Y5
 	VMINPS    Y4, Y3, Y3
 	VORPS     Y5, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source3
 
 folded4:
@@ -12569,8 +12309,8 @@ folded4:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers5
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat47c0000047c00000<>+0(SB), Y0, Y0
@@ -12647,16 +12387,11 @@ numbers5:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -12837,7 +12572,7 @@ done15:
 	RET
 
 // func avx2MinFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2MinFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -12854,8 +12589,8 @@ TEXT ·avx2MinFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), R8
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done2
 
 loop1:
@@ -12871,38 +12606,38 @@ loop1:
 	VPMOVZXBW 24(DI)(BX*1), X3
 	VPSLLW    $0x08, X3, X3
 	VCVTPH2PS X3, Y3
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded4
 
 source3:
-	MOVQ      (R9), R10
-	VPMOVZXBW (R10)(BX*1), X4
+	MOVQ      (R8), R9
+	VPMOVZXBW (R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMINPS    Y0, Y4, Y5
 	VMINPS    Y4, Y0, Y0
 	VORPS     Y5, Y0, Y0
-	VPMOVZXBW 8(R10)(BX*1), X4
+	VPMOVZXBW 8(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMINPS    Y1, Y4, Y5
 	VMINPS    Y4, Y1, Y1
 	VORPS     Y5, Y1, Y1
-	VPMOVZXBW 16(R10)(BX*1), X4
+	VPMOVZXBW 16(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMINPS    Y2, Y4, Y5
 	VMINPS    Y4, Y2, Y2
 	VORPS     Y5, Y2, Y2
-	VPMOVZXBW 24(R10)(BX*1), X4
+	VPMOVZXBW 24(R9)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
 	VMINPS    Y3, Y4, Y5
 	VMINPS    Y4, Y3, Y3
 	VORPS     Y5, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source3
 
 folded4:
@@ -12925,8 +12660,8 @@ folded4:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y5
 	VORPS     Y5, Y4, Y4
-	VMOVMSKPS Y4, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y4, R8
+	TESTL     R8, R8
 	JZ        numbers5
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat47c0000047c00000<>+0(SB), Y0, Y0
@@ -13003,16 +12738,11 @@ numbers5:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -13184,7 +12914,7 @@ done15:
 	RET
 
 // func avx2AvgFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avx2AvgFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -13205,12 +12935,12 @@ TEXT ·avx2AvgFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVB         stream+56(FP), R8
 
 	// Two sources, with both pointers in registers.
-	LEAQ 24(CX), R9
-	CMPQ R9, DX
+	LEAQ 24(CX), R8
+	CMPQ R8, DX
 	JNE  any
-	MOVQ (CX), R9
-	LEAQ 32(BX), R10
-	CMPQ R10, SI
+	MOVQ (CX), R8
+	LEAQ 32(BX), R9
+	CMPQ R9, SI
 	JGT  done2
 
 loop1:
@@ -13226,19 +12956,19 @@ loop1:
 	VPMOVZXBW 24(DI)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
-	VPMOVZXBW (R9)(BX*1), X5
+	VPMOVZXBW (R8)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y1, Y1
-	VPMOVZXBW 8(R9)(BX*1), X5
+	VPMOVZXBW 8(R8)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y2, Y2
-	VPMOVZXBW 16(R9)(BX*1), X5
+	VPMOVZXBW 16(R8)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y3, Y3
-	VPMOVZXBW 24(R9)(BX*1), X5
+	VPMOVZXBW 24(R8)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y4, Y4
@@ -13265,8 +12995,8 @@ loop1:
 	VCMPPS    $0x03, Y1, Y2, Y5
 	VCMPPS    $0x03, Y3, Y4, Y6
 	VORPS     Y6, Y5, Y5
-	VMOVMSKPS Y5, R10
-	TESTL     R10, R10
+	VMOVMSKPS Y5, R9
+	TESTL     R9, R9
 	JZ        numbers3
 	VCMPPS    $0x03, Y1, Y1, Y5
 	VBLENDVPS Y5, splat47c0000047c00000<>+0(SB), Y1, Y1
@@ -13343,15 +13073,15 @@ numbers3:
 	VMOVQ        X3, 16(AX)(BX*1)
 	VMOVQ        X4, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R10
-	CMPQ         R10, SI
+	LEAQ         32(BX), R9
+	CMPQ         R9, SI
 	JLE          loop1
 
 done2:
 any:
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), R9
-	CMPQ R9, SI
+	LEAQ 32(BX), R8
+	CMPQ R8, SI
 	JGT  done5
 
 loop4:
@@ -13367,30 +13097,30 @@ loop4:
 	VPMOVZXBW 24(DI)(BX*1), X4
 	VPSLLW    $0x08, X4, X4
 	VCVTPH2PS X4, Y4
-	MOVQ      CX, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	CMPQ      R8, DX
 	JEQ       folded7
 
 source6:
-	MOVQ      (R9), R10
-	VPMOVZXBW (R10)(BX*1), X5
+	MOVQ      (R8), R9
+	VPMOVZXBW (R9)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y1, Y1
-	VPMOVZXBW 8(R10)(BX*1), X5
+	VPMOVZXBW 8(R9)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y2, Y2
-	VPMOVZXBW 16(R10)(BX*1), X5
+	VPMOVZXBW 16(R9)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y3, Y3
-	VPMOVZXBW 24(R10)(BX*1), X5
+	VPMOVZXBW 24(R9)(BX*1), X5
 	VPSLLW    $0x08, X5, X5
 	VCVTPH2PS X5, Y5
 	VADDPS    Y5, Y4, Y4
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JNE       source6
 
 folded7:
@@ -13417,8 +13147,8 @@ folded7:
 	VCMPPS    $0x03, Y1, Y2, Y5
 	VCMPPS    $0x03, Y3, Y4, Y6
 	VORPS     Y6, Y5, Y5
-	VMOVMSKPS Y5, R9
-	TESTL     R9, R9
+	VMOVMSKPS Y5, R8
+	TESTL     R8, R8
 	JZ        numbers8
 	VCMPPS    $0x03, Y1, Y1, Y5
 	VBLENDVPS Y5, splat47c0000047c00000<>+0(SB), Y1, Y1
@@ -13495,16 +13225,11 @@ numbers8:
 	VMOVQ        X3, 16(AX)(BX*1)
 	VMOVQ        X4, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), R9
-	CMPQ         R9, SI
+	LEAQ         32(BX), R8
+	CMPQ         R8, SI
 	JLE          loop4
 
 done5:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -13673,7 +13398,7 @@ done18:
 	RET
 
 // func avx2WidenFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, F16C, MMX+
+// Requires: AVX, F16C
 TEXT ·avx2WidenFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -13744,11 +13469,6 @@ stored5:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI
@@ -13812,7 +13532,7 @@ done11:
 	RET
 
 // func avx2NarrowFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avx2NarrowFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -13829,8 +13549,8 @@ TEXT ·avx2NarrowFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVB   stream+56(FP), CL
 
 	// 4 x 8 elements at a time.
-	LEAQ 32(BX), DX
-	CMPQ DX, SI
+	LEAQ 32(BX), CX
+	CMPQ CX, SI
 	JGT  done2
 
 loop1:
@@ -13857,8 +13577,8 @@ loop1:
 	VCMPPS    $0x03, Y0, Y1, Y4
 	VCMPPS    $0x03, Y2, Y3, Y7
 	VORPS     Y7, Y4, Y4
-	VMOVMSKPS Y4, DX
-	TESTL     DX, DX
+	VMOVMSKPS Y4, CX
+	TESTL     CX, CX
 	JZ        numbers3
 	VCMPPS    $0x03, Y0, Y0, Y4
 	VBLENDVPS Y4, splat47c0000047c00000<>+0(SB), Y0, Y0
@@ -13935,16 +13655,11 @@ numbers3:
 	VMOVQ        X2, 16(AX)(BX*1)
 	VMOVQ        X3, 24(AX)(BX*1)
 	ADDQ         $0x00000020, BX
-	LEAQ         32(BX), DX
-	CMPQ         DX, SI
+	LEAQ         32(BX), CX
+	CMPQ         CX, SI
 	JLE          loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), CX
 	CMPQ CX, SI

@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 // func avx512SumInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512SumInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -107,11 +107,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 64 elements at a time.
 	LEAQ 64(BX), R8
 	CMPQ R8, SI
@@ -199,7 +194,7 @@ done20:
 	RET
 
 // func avx512MaxInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MaxInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -261,11 +256,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 64 elements at a time.
 	LEAQ 64(BX), R8
 	CMPQ R8, SI
@@ -353,7 +343,7 @@ done16:
 	RET
 
 // func avx512MinInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MinInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -415,11 +405,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 64 elements at a time.
 	LEAQ 64(BX), R8
 	CMPQ R8, SI
@@ -507,7 +492,7 @@ done16:
 	RET
 
 // func avx512SumInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512SumInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -609,11 +594,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -701,7 +681,7 @@ done20:
 	RET
 
 // func avx512ProdInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512ProdInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -763,11 +743,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -855,7 +830,7 @@ done16:
 	RET
 
 // func avx512MaxInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MaxInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -917,11 +892,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -1009,7 +979,7 @@ done16:
 	RET
 
 // func avx512MinInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MinInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1071,11 +1041,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -1163,7 +1128,7 @@ done16:
 	RET
 
 // func avx512SumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512SumInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1265,11 +1230,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -1355,7 +1315,7 @@ done20:
 	RET
 
 // func avx512ProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512ProdInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1417,11 +1377,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -1507,7 +1462,7 @@ done16:
 	RET
 
 // func avx512MaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512MaxInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1569,11 +1524,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -1659,7 +1609,7 @@ done16:
 	RET
 
 // func avx512MinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512MinInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -1721,11 +1671,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -1811,7 +1756,7 @@ done16:
 	RET
 
 // func avx512AvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512AvgInt32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -1981,11 +1926,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -2095,7 +2035,7 @@ done20:
 	RET
 
 // func avx512SumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512SumInt64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2197,11 +2137,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -2260,7 +2195,7 @@ done16:
 	RET
 
 // func avx512MaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MaxUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2322,11 +2257,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 64 elements at a time.
 	LEAQ 64(BX), R8
 	CMPQ R8, SI
@@ -2414,7 +2344,7 @@ done16:
 	RET
 
 // func avx512MinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MinUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2476,11 +2406,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 64 elements at a time.
 	LEAQ 64(BX), R8
 	CMPQ R8, SI
@@ -2568,7 +2493,7 @@ done16:
 	RET
 
 // func avx512MaxUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MaxUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2630,11 +2555,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -2722,7 +2642,7 @@ done16:
 	RET
 
 // func avx512MinUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512F
 TEXT ·avx512MinUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2784,11 +2704,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -2876,7 +2791,7 @@ done16:
 	RET
 
 // func avx512MaxUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512MaxUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -2938,11 +2853,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -3028,7 +2938,7 @@ done16:
 	RET
 
 // func avx512MinUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512MinUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3090,11 +3000,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -3180,7 +3085,7 @@ done16:
 	RET
 
 // func avx512SumFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512SumFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3314,11 +3219,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -3430,7 +3330,7 @@ DATA splat7fc000007fc00000<>+56(SB)/8, $0x7fc000007fc00000
 GLOBL splat7fc000007fc00000<>(SB), RODATA|NOPTR, $64
 
 // func avx512ProdFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512ProdFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3508,11 +3408,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -3614,7 +3509,7 @@ done16:
 	RET
 
 // func avx512MaxFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512MaxFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3712,11 +3607,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -3843,7 +3733,7 @@ DATA splat8000000080000000<>+56(SB)/8, $0x8000000080000000
 GLOBL splat8000000080000000<>(SB), RODATA|NOPTR, $64
 
 // func avx512MinFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512MinFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -3929,11 +3819,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -4041,7 +3926,7 @@ done16:
 	RET
 
 // func avx512AvgFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512AvgFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -4187,11 +4072,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -4296,7 +4176,7 @@ done20:
 	RET
 
 // func avx512WidenFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512WidenFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -4351,11 +4231,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -4412,7 +4287,7 @@ done10:
 	RET
 
 // func avx512NarrowFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512NarrowFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -4471,11 +4346,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -4532,7 +4402,7 @@ done10:
 	RET
 
 // func avx512SumBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·avx512SumBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -4778,11 +4648,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -4942,7 +4807,7 @@ DATA splat0001000100010001<>+56(SB)/8, $0x0001000100010001
 GLOBL splat0001000100010001<>(SB), RODATA|NOPTR, $64
 
 // func avx512ProdBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·avx512ProdBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -5076,11 +4941,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -5220,7 +5080,7 @@ done16:
 	RET
 
 // func avx512MaxBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·avx512MaxBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -5394,11 +5254,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -5568,7 +5423,7 @@ done16:
 	RET
 
 // func avx512MinBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·avx512MinBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -5718,11 +5573,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -5874,7 +5724,7 @@ done16:
 	RET
 
 // func avx512AvgBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·avx512AvgBFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -6140,11 +5990,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 32 elements at a time.
 	LEAQ 32(BX), R8
 	CMPQ R8, SI
@@ -6290,7 +6135,7 @@ done20:
 	RET
 
 // func avx512WidenBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512WidenBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6349,11 +6194,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -6413,7 +6253,7 @@ done10:
 	RET
 
 // func avx512NarrowBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512NarrowBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6492,11 +6332,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -6588,7 +6423,7 @@ DATA splat00007fff00007fff<>+56(SB)/8, $0x00007fff00007fff
 GLOBL splat00007fff00007fff<>(SB), RODATA|NOPTR, $64
 
 // func avx512SumFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512SumFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6706,11 +6541,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -6802,7 +6632,7 @@ done20:
 	RET
 
 // func avx512ProdFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512ProdFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -6872,11 +6702,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -6968,7 +6793,7 @@ done16:
 	RET
 
 // func avx512MaxFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512MaxFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7062,11 +6887,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -7174,7 +6994,7 @@ done16:
 	RET
 
 // func avx512MinFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512MinFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7256,11 +7076,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -7359,7 +7174,7 @@ done16:
 	RET
 
 // func avx512AvgFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512AvgFloat32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -7489,11 +7304,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -7588,7 +7398,7 @@ done20:
 	RET
 
 // func avx512SumFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512SumFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7706,11 +7516,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -7783,7 +7588,7 @@ DATA splat7ff8000000000000<>+56(SB)/8, $0x7ff8000000000000
 GLOBL splat7ff8000000000000<>(SB), RODATA|NOPTR, $64
 
 // func avx512ProdFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512ProdFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -7853,11 +7658,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -7920,7 +7720,7 @@ done12:
 	RET
 
 // func avx512MaxFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512MaxFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8014,11 +7814,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -8102,7 +7897,7 @@ DATA splat8000000000000000<>+56(SB)/8, $0x8000000000000000
 GLOBL splat8000000000000000<>(SB), RODATA|NOPTR, $64
 
 // func avx512MinFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512MinFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8184,11 +7979,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -8256,7 +8046,7 @@ done12:
 	RET
 
 // func avx512AvgFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
+// Requires: AVX, AVX512F
 TEXT ·avx512AvgFloat64(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -8386,11 +8176,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 8 elements at a time.
 	LEAQ 8(BX), R8
 	CMPQ R8, SI
@@ -8455,7 +8240,7 @@ done16:
 	RET
 
 // func avx512SumFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512SumFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -8829,11 +8614,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -9125,7 +8905,7 @@ DATA splat0a0000000a000000<>+56(SB)/8, $0x0a0000000a000000
 GLOBL splat0a0000000a000000<>(SB), RODATA|NOPTR, $64
 
 // func avx512ProdFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512ProdFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -9323,11 +9103,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -9519,7 +9294,7 @@ done16:
 	RET
 
 // func avx512MaxFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512MaxFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -9737,11 +9512,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -9948,7 +9718,7 @@ done16:
 	RET
 
 // func avx512MinFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512MinFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -10154,11 +9924,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -10356,7 +10121,7 @@ done16:
 	RET
 
 // func avx512AvgFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512AvgFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -10742,11 +10507,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -10941,7 +10701,7 @@ done20:
 	RET
 
 // func avx512WidenFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512F
 TEXT ·avx512WidenFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -11024,11 +10784,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -11107,7 +10862,7 @@ done10:
 	RET
 
 // func avx512NarrowFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512NarrowFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -11230,11 +10985,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -11339,7 +11089,7 @@ done10:
 	RET
 
 // func avx512SumFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512SumFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -11633,11 +11383,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -11849,7 +11594,7 @@ DATA splat0a8000000a800000<>+56(SB)/8, $0x0a8000000a800000
 GLOBL splat0a8000000a800000<>(SB), RODATA|NOPTR, $64
 
 // func avx512ProdFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512ProdFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -12007,11 +11752,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -12173,7 +11913,7 @@ done16:
 	RET
 
 // func avx512MaxFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512MaxFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -12351,11 +12091,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -12532,7 +12267,7 @@ done16:
 	RET
 
 // func avx512MinFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512MinFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -12698,11 +12433,6 @@ stored6:
 	JLE  loop1
 
 done2:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -12870,7 +12600,7 @@ done16:
 	RET
 
 // func avx512AvgFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·avx512AvgFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
@@ -13176,11 +12906,6 @@ stored10:
 	JLE  loop5
 
 done6:
-	TESTB R8, R8
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), R8
 	CMPQ R8, SI
@@ -13345,7 +13070,7 @@ done20:
 	RET
 
 // func avx512WidenFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, AVX512F, MMX+
+// Requires: AVX, AVX2, AVX512F
 TEXT ·avx512WidenFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -13408,11 +13133,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI
@@ -13476,7 +13196,7 @@ done10:
 	RET
 
 // func avx512NarrowFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512NarrowFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
@@ -13599,11 +13319,6 @@ stored4:
 	JLE  loop1
 
 done2:
-	TESTB CL, CL
-	JZ    fenced
-	SFENCE
-
-fenced:
 	// 1 x 16 elements at a time.
 	LEAQ 16(BX), CX
 	CMPQ CX, SI

@@ -10,6 +10,10 @@ TEXT ·pause(SB), NOSPLIT, $0-0
 	PAUSE
 	RET
 
+TEXT ·fence(SB), NOSPLIT, $0-0
+	SFENCE
+	RET
+
 TEXT ·claim(SB), NOSPLIT, $0-8
 	MOVQ line+0(FP), AX
 	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks

@@ -6,6 +6,9 @@ import "golang.org/x/sys/cpu"
 
 const canStream = true
 
+// fence orders the stores that bypassed the cache before all later ones.
+func fence()
+
 // cpuidFeatures returns ECX of CPUID leaf 1, since package cpu does not report F16C.
 func cpuidFeatures() uint32
 

@@ -6,6 +6,8 @@ import "unsafe"
 
 const canStream = false
 
+func fence() {}
+
 func vectorImplementations() []implementation { return nil }
 
 func call(uintptr, *byte, *[]byte, int, int, int, int, bool) {

@@ -78,6 +78,26 @@ func (m *implementation) reduceAny(t hal.DType, op hal.ReduceOp, dst []byte, src
 		inRuns(code, dst, srcs, size, 0, head, ranks, false)
 	}
 	inRuns(code, dst, srcs, size, head, elements(len(dst), size), ranks, stream)
+	if stream {
+		fence()
+	}
+}
+
+func (m *implementation) reduceBeside(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int, to, from []byte) {
+	const turn = 1 << 10 // bytes of each before it is the other's turn
+	code, size, done := m.kernels[t][op], t.Size(), 0
+	if !canStream || code == 0 || len(dst) == 0 || len(dst)%turn != 0 || address(dst)%cacheLine != 0 || ranks < 1 ||
+		len(srcs) != 2 || len(srcs[0]) != len(dst) || len(srcs[1]) != len(dst) {
+		m.reduce(t, op, dst, srcs, ranks, canStream)
+	} else {
+		noteAccess(dst, srcs)
+		for at := 0; at < len(dst); at += turn {
+			preemptibleCall(code, &dst[0], srcs, elements(at, size), elements(at+turn, size), ranks, true)
+			done += copy(to[done:], from[done:min(done+turn, len(from))])
+		}
+		fence()
+	}
+	copy(to[done:], from[done:])
 }
 
 func (m *implementation) widen(t hal.DType, dst, src []byte) {

@@ -84,10 +84,6 @@ func (x *x86) function() {
 		x.Label("any")
 	}
 	x.stageOfAny(unroll, lanes)
-	x.TESTB(x.stream, x.stream)
-	x.JZ(operand.LabelRef("fenced"))
-	x.SFENCE()
-	x.Label("fenced")
 	x.stageOfAny(1, lanes)
 	x.Label("pieces")
 	for _, n := range x.pieces() {
