@@ -1,7 +1,7 @@
 // Package comm is the communicator behind package ccl: everything that happens to a call above the backend.
 //
-// A call becomes a job (queue.go), waits its turn among the rank's related communicators, and is performed
-// (perform.go). Whatever ends a call early breaks the communicator for good (failure.go), so a backend needs only
+// A call becomes a job (queue.go), waits its turn among the rank's related communicators, and is run
+// (serve.go, perform.go). Whatever ends a call early breaks the communicator for good (failure.go), so a backend needs only
 // one context, and a warm call sets no timer: a supervisor looks at the running job now and then (supervisor.go).
 package comm
 
@@ -97,7 +97,7 @@ func (c *Comm) Close() error {
 	if c.checker != nil {
 		err = errors.Join(err, c.checker.Close())
 	}
-	return errors.Join(err, c.family.remove(c))
+	return errors.Join(err, c.remove(c))
 }
 
 // depart stops all work and tells the other ranks how far this one got.
