@@ -5,7 +5,7 @@
 // A link is a pair of byte streams: rings in shared memory within a host, and TCP between hosts.
 //
 // Every operation begins by comparing signatures, and none ends before its other ranks have entered it.
-// A rank reads other ranks' buffers where it can, but only ever writes its own.
+// A rank reads other ranks' buffers where it can, but never writes those of another process.
 package engine
 
 import (

@@ -113,7 +113,7 @@ func (h *host) ring(from, to int) []byte {
 	return h.process.rings[i]
 }
 
-// expose lets the host's other ranks read m until conceal, if they can reach it.
+// expose lets the host's other ranks use m until conceal, if they can reach it.
 func (h *host) expose(m hal.Mem) (shm.Ref, bool) {
 	if h.process != nil {
 		mine := &h.process.exposed[h.me]

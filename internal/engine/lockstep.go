@@ -117,6 +117,9 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	if l.isShort(op) {
 		return l.short(ctx, op, sig)
 	}
+	if op.Kind == hal.AllReduce && l.e.host.process != nil && l.e.size > 1 && op.Src.Size > copyLimit && op.Src.Size < streamFrom {
+		return l.pushAllReduce(ctx, op, sig)
+	}
 	v, err := l.open(ctx, op, sig)
 	if err != nil {
 		return err

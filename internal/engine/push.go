@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/kernel"
+	"github.com/ccl/ccl/internal/shm"
+)
+
+// pushAllReduce has each goroutine reduce its share of a vector that fits the cache, and write the result to every rank.
+// Processes must not do this: a failed call waits until no goroutine is using its buffers, but it cannot wait
+// for a process, which may be frozen.
+func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature) error {
+	const chunk = 16 << 10 // stays in the first-level cache until it has been copied
+	e, size := l.e, op.Src.Size
+	target, _ := e.host.expose(op.Dst) // first on every rank, so that its Ref is the same
+	if _, err := l.open(ctx, op, sig); err != nil {
+		return err
+	}
+	defer e.parts.forget()
+	defer clear(l.sources)
+
+	share := (size + e.size*line - 1) / (e.size * line) * line
+	first, end := min(e.rank*share, size), min((e.rank+1)*share, size)
+	for from := first; from < end; from += readChunk {
+		if err := l.read(ctx, from == first); err != nil {
+			return err
+		}
+		for at, stop := from, min(from+readChunk, end); at < stop; at += chunk {
+			l.push(op, target, at, min(at+chunk, stop))
+		}
+		if err := e.host.endRead(ctx); err != nil {
+			return err
+		}
+	}
+	if err := l.sync(ctx); err != nil {
+		return err
+	}
+	return e.host.conceal()
+}
+
+// push finishes bytes [from, to) on all ranks.
+func (l *lockstep) push(op *hal.Op, target shm.Ref, from, to int) {
+	e, inputs := l.e, l.e.parts.inputs
+	for r, source := range l.sources {
+		inputs[r] = source[from:to]
+	}
+	result := op.Dst.Bytes()[from:to]
+	kernel.Reduce(op.DType, op.Reduce, result, inputs, e.size)
+	for r := range inputs {
+		dst, _ := e.host.view(r, target) // cannot fail between goroutines
+		move(dst[from:to], result, false)
+	}
+}
