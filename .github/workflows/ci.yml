@@ -15,15 +15,16 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
+    container:
+      image: golang:1.26-bookworm
+      options: --privileged --init # the tests make network namespaces
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-go@v5
-        with:
-          go-version-file: go.mod
-          cache-dependency-path: "**/go.sum"
+          fetch-depth: 0 # the nested modules require an earlier commit
+      - run: git config --global --add safe.directory "$PWD"
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -119,10 +119,10 @@ const maxTransfer = 1 << 20
 
 // ready turns "try again" into no progress.
 func ready(n int, err error) (int, error) {
-	switch err { //nolint:errorlint // a bare errno, on the hot path
+	switch err {
 	case nil:
 		return n, nil
-	case unix.EAGAIN, unix.EINTR:
+	case unix.EAGAIN, unix.EINTR: //nolint:errorlint // a bare errno, on the hot path
 		return 0, nil
 	}
 	return 0, err
