@@ -146,7 +146,7 @@ func TestFree(t *testing.T) {
 }
 
 func TestWarmCallsDoNotAllocate(t *testing.T) {
-	const runs = 50
+	const trials, runs = 4, 8 // heartbeats allocate too, so the quietest trial counts
 	for _, p := range everywhere {
 		require.NoError(t, p.run(2, func(ctx context.Context, c *ccl.Comm) error {
 			ctx, cancel := context.WithCancel(ctx)
@@ -167,10 +167,16 @@ func TestWarmCallsDoNotAllocate(t *testing.T) {
 			}
 			calls()
 			if c.Rank() == 1 {
-				for range runs + 1 {
+				for range trials * (runs + 1) {
 					calls()
 				}
-			} else if allocations := testing.AllocsPerRun(runs, calls); !raceDetector { // it makes sync.Pool forget
+				return nil
+			}
+			allocations := math.Inf(1)
+			for range trials {
+				allocations = min(allocations, testing.AllocsPerRun(runs, calls))
+			}
+			if !raceDetector { // it makes sync.Pool forget
 				assert.Zero(t, allocations, p)
 			}
 			return nil

@@ -27,7 +27,7 @@ func WithLibrary(path string) Option { return override("GOCCL_LIBRARY", path) }
 func WithDevice(ordinal int) Option { return override("GOCCL_DEVICE", strconv.Itoa(ordinal)) }
 
 // WithTimeout sets GOCCL_TIMEOUT: the limit on joining and on each call whose context has no deadline.
-// The default is 10 minutes, and 0 is none.
+// A call's time counts from its turn, after those issued before it. The default is 10 minutes, and 0 is none.
 func WithTimeout(d time.Duration) Option { return override("GOCCL_TIMEOUT", d.String()) }
 
 // WithHeartbeat sets GOCCL_HEARTBEAT: the longest silence of a frozen or unreachable rank that is forgiven.

@@ -26,6 +26,9 @@ func asProduct(product, policy string, more ...ccl.Option) []ccl.Option {
 
 func TestSuiteAsEveryProduct(t *testing.T) {
 	for _, p := range matrix.Products() {
+		if testing.Short() && p.Name != "nvidia" && p.Name != "atlas-300i-duo" { // between them they compose the most
+			continue
+		}
 		t.Run(p.Name, func(t *testing.T) {
 			t.Parallel()
 			assert.NoError(t, haltest.Check(t.Context(), fake.New(), asProduct(p.Name, "portable")...))
@@ -43,6 +46,9 @@ func TestVerdictsAreThoseOfCaps(t *testing.T) {
 	}
 	for _, p := range matrix.Products() {
 		targets = append(targets, caps.Query{Product: p.Name})
+	}
+	if testing.Short() {
+		targets = targets[:3]
 	}
 	for _, q := range targets {
 		if q.Ranks == 0 {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -22,7 +23,7 @@ func surface(cmd *cobra.Command) []string {
 		}
 	})
 	for _, sub := range cmd.Commands() {
-		if !sub.Hidden {
+		if !sub.Hidden && sub.Name() != "help" {
 			lines = append(lines, surface(sub)...)
 		}
 	}
@@ -36,4 +37,10 @@ func TestCommandsFlagsAndVariablesAreAsRecorded(t *testing.T) {
 	current := append(surface(newRootCommand()), config.Names()...)
 	slices.Sort(current)
 	require.Equal(t, strings.ReplaceAll(string(recorded), "\r", ""), strings.Join(current, "\n")+"\n")
+}
+
+func TestHelpOnAnUnknownCommandIsWrongUsage(t *testing.T) {
+	require.Equal(t, 2, execute([]string{"help", "nope"}, nil, io.Discard, io.Discard))
+	require.Equal(t, 0, execute([]string{"help", "env", "check"}, nil, io.Discard, io.Discard))
+	require.Equal(t, 0, execute([]string{"help"}, nil, io.Discard, io.Discard))
 }

@@ -93,11 +93,12 @@ func (c *Comm) Close() error {
 			return err
 		}
 	}
-	c.released = true
 	if c.checker != nil {
 		err = errors.Join(err, c.checker.Close())
 	}
-	return errors.Join(err, c.remove(c))
+	err = errors.Join(err, c.remove(c))
+	c.released = !errors.Is(err, lower.ErrBusy)
+	return err
 }
 
 // depart stops all work and tells the other ranks how far this one got.

@@ -29,6 +29,7 @@ type family struct {
 	blocks  []*block
 	retired []*block // freed while a failed device might still be using them
 	copying int      // calls of Alloc, Free and Copy
+	spoilt  []*block // freed after a Copy that was cut short, and kept until the last Close
 	blamed  []int    // the ranks of the first communicator that the latest ErrPeer named
 }
 
@@ -94,7 +95,8 @@ func (f *family) yieldTurn(j *job) {
 	j.hasTurn = false
 }
 
-// remove takes a closed communicator out of the family. The last one releases what they shared.
+// remove takes a closed communicator out of the family. The last one releases what they shared,
+// or fails with lower.ErrBusy and can be called again.
 func (f *family) remove(c *Comm) error {
 	f.mu.Lock()
 	f.members = slices.DeleteFunc(f.members, func(m *Comm) bool { return m == c })
@@ -102,26 +104,45 @@ func (f *family) remove(c *Comm) error {
 	for last && f.copying > 0 {
 		f.changed.Wait()
 	}
-	var unused []*block
-	if last {
-		unused, f.blocks = f.blocks, nil
-	}
-	if !f.stuck() {
-		unused, f.retired = append(unused, f.retired...), nil
+	if !last {
+		defer f.mu.Unlock()
+		return f.releaseRetired()
 	}
 	f.mu.Unlock()
 
+	// Nothing else can reach the family now. A copy that was cut short may still be using its memory.
 	var err error
-	for _, b := range unused {
-		err = errors.Join(err, f.release(b))
-	}
-	if !last {
-		return err
-	}
 	if f.device != nil {
-		err = errors.Join(err, f.copier.Close(), f.device.Close())
+		if err = f.copier.Close(); errors.Is(err, lower.ErrBusy) {
+			return err
+		}
+	}
+	err = errors.Join(err, f.releaseAll(f.blocks), f.releaseAll(f.retired), f.releaseAll(f.spoilt))
+	if f.device != nil {
+		err = errors.Join(err, f.device.Close())
 	}
 	return errors.Join(err, f.heap.Close())
+}
+
+// releaseRetired releases the retired memory, if the device has let go. It releases the mutex meanwhile.
+func (f *family) releaseRetired() error {
+	if f.stuck() {
+		return nil
+	}
+	unused := f.retired
+	f.retired = nil
+	f.copying++
+	defer f.done()
+	f.mu.Unlock()
+	defer f.mu.Lock()
+	return f.releaseAll(unused)
+}
+
+func (f *family) releaseAll(blocks []*block) (err error) {
+	for _, b := range blocks {
+		err = errors.Join(err, f.release(b))
+	}
+	return err
 }
 
 // stuck reports whether the device may still be running the work of a failed call.

@@ -15,7 +15,8 @@ import (
 // block is one result of Alloc.
 type block struct {
 	hal.Mem
-	copies int // calls of Copy that are using it
+	copies int  // calls of Copy that are using it
+	spoilt bool // one was cut short, and the device may still carry it out
 }
 
 // find returns the index of the block that holds addr, or -1.
@@ -65,9 +66,9 @@ func (c *Comm) use() error {
 	return nil
 }
 
-func (c *Comm) done() {
-	c.copying--
-	c.changed.Broadcast()
+func (f *family) done() {
+	f.copying--
+	f.changed.Broadcast()
 }
 
 // Alloc returns the address of n zeroed elements of device memory, or 0 if n is.
@@ -137,6 +138,10 @@ func (c *Comm) Free(buffer *call.Buffer) error {
 		return fmt.Errorf("%w: the buffer is in use by a call that has not finished", hal.ErrInvalid)
 	}
 	c.blocks = slices.Delete(c.blocks, i, i+1)
+	if b.spoilt {
+		c.spoilt = append(c.spoilt, b)
+		return nil
+	}
 	if c.stuck() {
 		c.retired = append(c.retired, b)
 		return nil
@@ -187,6 +192,7 @@ func (c *Comm) Copy(ctx context.Context, dst, src *call.Buffer) error {
 	for _, addr := range [...]uintptr{to.Addr, from.Addr} {
 		if i := c.find(addr); i >= 0 && c.blocks[i].copies > 0 {
 			c.blocks[i].copies--
+			c.blocks[i].spoilt = c.blocks[i].spoilt || err != nil
 		}
 	}
 	return err

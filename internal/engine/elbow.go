@@ -23,12 +23,9 @@ const (
 
 func newElbow(rank int) elbow { return elbow{tolerance: 4 + 4*(rank%4)} }
 
-// yield gives up the core for a moment, and leaves it if it is always wanted by something else.
-func (e *elbow) yield() {
-	before := time.Since(epoch)
-	shm.Yield()
-	now := time.Since(epoch)
-	if now-before < contendedYield {
+// yielded notes how long a yield took, and leaves the core if it is always wanted by something else.
+func (e *elbow) yielded(took, now time.Duration) {
+	if took < contendedYield {
 		e.contended = 0
 		return
 	}

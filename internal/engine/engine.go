@@ -16,6 +16,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/control"
+	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/schedule"
 	"github.com/ccl/ccl/internal/shm"
 )
@@ -56,6 +57,7 @@ type Engine struct {
 // New connects the ranks of group, which all call it.
 func New(ctx context.Context, group *control.Group, cfg Config) (*Engine, error) {
 	e := &Engine{cfg: cfg, group: group, rank: group.Rank(), size: group.Size()}
+	recorder.Calibrate()
 	hosts, err := e.joinHost(ctx)
 	if err != nil {
 		return nil, err

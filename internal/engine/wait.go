@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/internal/kernel"
+	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/shm"
 )
 
@@ -48,18 +49,22 @@ const (
 	goschedEvery = 32
 	spinPolls    = 64                     // polls of a word before the first yield
 	awakeLimit   = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
+	hoggedYield  = time.Millisecond       // a yield this long went to work that does not yield back
+	shyFactor    = 32                     // the rank then does without yields for this many times as long
+	shyLimit     = 20 * time.Microsecond  // and meanwhile spins for this long before it sleeps
 	maxYields    = 4096                   // in case the clock stands still, as under testing/synctest
 	napLimit     = 500 * time.Millisecond // how long it sleeps before it doubts the route to its peers
 )
 
 // waiter is how a rank passes the time: it spins, then yields its core, then sleeps.
 type waiter struct {
-	bell    *bell
-	crowded bool // the host has more ranks than cores, so spinning only delays the awaited one
-	gosched bool // what is awaited may come from a goroutine of this process
-	threads bool // or from another process
-	elbow   elbow
-	timer   *time.Timer
+	bell     *bell
+	crowded  bool // the host has more ranks than cores, so spinning only delays the awaited one
+	gosched  bool // what is awaited may come from a goroutine of this process
+	threads  bool // or from another process
+	elbow    elbow
+	shyUntil time.Duration
+	timer    *time.Timer
 
 	// A futex cannot wait for a context too, so the latest context is set up to ring the bell.
 	watched <-chan struct{}
@@ -67,8 +72,6 @@ type waiter struct {
 	mu      sync.Mutex
 	closed  bool
 }
-
-var epoch = time.Now()
 
 // patience tracks one wait.
 type patience struct {
@@ -78,20 +81,29 @@ type patience struct {
 
 // yield gives way once. It returns false instead when it is time to sleep.
 func (w *waiter) yield(p *patience) bool {
-	switch p.yields++; {
-	case p.yields == 2:
-		p.since = time.Since(epoch)
-	case p.yields > maxYields || p.yields > 4 && time.Since(epoch)-p.since > awakeLimit:
+	before := recorder.Now()
+	if p.yields++; p.yields == 1 {
+		p.since = before
+	}
+	switch waited := before - p.since; {
+	case p.yields > maxYields || waited > awakeLimit:
 		return false
+	case before < w.shyUntil:
+		return !w.crowded && waited < shyLimit
 	}
 	// A goroutine that yields tends to wake on another core, so it does so seldom while there are enough.
 	if w.gosched && (w.crowded || p.yields%goschedEvery == 0) {
 		runtime.Gosched()
 	}
-	if !w.crowded {
-		w.elbow.yield()
-	} else if w.threads {
+	if w.threads || !w.crowded {
 		shm.Yield()
+	}
+	now := recorder.Now()
+	if took := now - before; took > hoggedYield {
+		// Other work keeps the core for its whole time slice, whereas a sleeper gets it back as soon as it is woken.
+		w.shyUntil = now + min(took*shyFactor, time.Second)
+	} else if !w.crowded {
+		w.elbow.yielded(took, now)
 	}
 	return true
 }

@@ -240,3 +240,25 @@ func TestAFailedCopyKeepsItsPinnedMemory(t *testing.T) {
 	require.NoError(t, errors.Join(c.Copy(t.Context(), hal.HostMem(got), memory), c.Close(), b.Fault()))
 	assert.Equal(t, []byte{1, 2}, got)
 }
+
+func TestAFailedCopyKeepsItsDeviceMemory(t *testing.T) {
+	for _, free := range []bool{false, true} {
+		stall := true
+		b := simulator.New(simulator.Library{Hook: func(_ int, call string, _ []hal.Op) error {
+			if call == "Sync" && stall {
+				stall = false
+				return context.Canceled
+			}
+			return nil
+		}})
+		run(t, b, 1, func(ctx context.Context, c *ccl.Comm) error {
+			d, err := c.Alloc(1, ccl.Int8)
+			require.NoError(t, err)
+			require.ErrorIs(t, c.Copy(ctx, d, ccl.Slice([]int8{1})), context.Canceled)
+			if free {
+				return c.Free(d)
+			}
+			return nil
+		})
+	}
+}
