@@ -21,6 +21,11 @@ all_tags() {
     grep -vxE 'unix|cgo|race|asan|msan|gc|gccgo|ignore|purego|go1\..*|goexperiment\..*' | paste -sd, -
 }
 
+# has_tags MODULE succeeds if a source below that folder has a build constraint.
+has_tags() {
+  grep -rq --include='*.go' '^//go:build ' "$1"
+}
+
 # need_tag_headers installs what the tagged code needs in order to compile.
 need_tag_headers() {
   need_debian gcc g++ libgloo-dev
