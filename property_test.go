@@ -176,7 +176,7 @@ var algos = []string{"auto", "ordered", "ring", "halving-doubling", "tree", "bcu
 func TestEveryOperationAtEveryBoundary(t *testing.T) {
 	onEach(t, paths, func(t *testing.T, p path) {
 		rapid.Check(t, func(t *rapid.T) {
-			n := rapid.SampledFrom([]int{2, 3, 2, 4, 1, 5, 7}).Draw(t, "ranks")
+			n := rapid.SampledFrom([]int{2, 3, 2, 4, 1, 5, 7, 9}).Draw(t, "ranks")
 			algo := rapid.SampledFrom(append([]string{"auto", "auto", "auto"}, algos...)).Draw(t, "algo")
 			trials := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) trial { return drawTrial(t, n) }), 1, 6).Draw(t, "trials")
 			require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {

@@ -114,6 +114,9 @@ func (l *lockstep) sync(ctx context.Context) error {
 type views struct{ missing, borrowed, inPlace bool }
 
 func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
+	if l.isStar(op) {
+		return l.star(ctx, op, sig)
+	}
 	if l.isShort(op) {
 		return l.short(ctx, op, sig)
 	}
