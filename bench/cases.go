@@ -33,9 +33,9 @@ func against(ours way, collective string, ranks int, others ...way) contest {
 	return c
 }
 
-func inSharedMemory(ours way, ranks int, collectives ...string) (contests []contest) {
+func inSharedMemory(ours way, collectives ...string) (contests []contest) {
 	for _, collective := range collectives {
-		contests = append(contests, against(ours, collective, ranks, openMPI, mpich))
+		contests = append(contests, against(ours, collective, 2, openMPI, mpich))
 	}
 	return contests
 }
@@ -43,11 +43,11 @@ func inSharedMemory(ours way, ranks int, collectives ...string) (contests []cont
 var plain = subject{onSlices, "allreduce", 2, ccl.Float32}
 
 var goals = []goal{
-	{title: "All-reduce, 2 processes, Go slices", sizes: allSizes, target: 1.4, floor: 1, contests: inSharedMemory(onSlices, 2, "allreduce")},
-	{title: "The same on Alloc memory", sizes: allSizes, target: 2, contests: inSharedMemory(onAlloc, 2, "allreduce")},
-	{title: "The same between goroutines", sizes: allSizes, target: 2, contests: inSharedMemory(onGoroutines, 2, "allreduce")},
+	{title: "All-reduce, 2 processes, Go slices", sizes: allSizes, target: 1.4, floor: 1, contests: inSharedMemory(onSlices, "allreduce")},
+	{title: "The same on Alloc memory", sizes: allSizes, target: 2, contests: inSharedMemory(onAlloc, "allreduce")},
+	{title: "The same between goroutines", sizes: allSizes, target: 2, contests: inSharedMemory(onGoroutines, "allreduce")},
 	{title: "Four other collectives, 2 processes", sizes: allSizes, target: 1.2,
-		contests: inSharedMemory(onSlices, 2, "allgather", "reducescatter", "broadcast", "alltoall")},
+		contests: inSharedMemory(onSlices, "allgather", "reducescatter", "broadcast", "alltoall")},
 	// MPICH keeps polling when ranks outnumber cores, and would take many minutes to come last.
 	{title: "All-reduce, 4 processes on 2 cores", sizes: allSizes, target: 1.4, contests: []contest{against(onSlices, "allreduce", 4, openMPI)}},
 	{title: "All-reduce over loopback TCP", sizes: allSizes, target: 1.1, contests: []contest{against(onTCP, "allreduce", 2, openMPITCP, gloo)}},

@@ -16,7 +16,7 @@ import (
 
 func main() {
 	mpichHome := flag.String("mpich", "", "the `prefix` of MPICH 5")
-	rounds := flag.Int("rounds", 5, "how often to time everything; each time reported is the median")
+	rounds := flag.Int("rounds", 7, "how often to time everything; each time reported is the median")
 	only := flag.String("only", "", "run only the cases whose title has this `text`")
 	write := flag.Bool("write", false, "write the tables and the plot into docs/")
 	assignment := flag.String("child", "", "used by this program to start its own ranks")

@@ -100,7 +100,8 @@ func (t *timing) median(ctx context.Context) (float64, error) {
 	if err := t.repeat(ctx, 1); err != nil {
 		return 0, err
 	}
-	n, took := 1, time.Duration(0)
+	var took time.Duration
+	n := 1
 	for ; ; n *= 2 {
 		var err error
 		if took, err = t.batch(ctx, n); err != nil {

@@ -42,7 +42,7 @@ type Settings struct {
 	overrides map[string]string
 }
 
-// ErrDie, returned by Settings.Intercept, makes the rank vanish as a killed process would.
+// ErrDie is what Settings.Intercept returns to make the rank vanish as a killed process would.
 var ErrDie = errors.New("rank was made to die")
 
 // variable is one setting. parse returns what it accepts if text is not among that.
