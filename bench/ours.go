@@ -143,7 +143,8 @@ func timeOurs(ctx context.Context, c *ccl.Comm, s subject, size int) (micros flo
 	case "alltoall":
 		inputs, outputs = whole, whole
 	}
-	in, out := make([]float32, inputs), make([]float32, outputs)
+	const page = 1024 // as for the peers, no two buffers share one
+	in, out := make([]float32, inputs, max(inputs, page)), make([]float32, outputs, max(outputs, page))
 	input, expected := func(i int) float32 { return value(c.Rank(), i) }, t.expected
 	if bits, half := halves[s.DType]; half { // two ranks
 		input = func(int) float32 { return math.Float32frombits(bits[0]) }

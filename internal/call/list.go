@@ -21,7 +21,8 @@ func (l *List) Build(requests []Request, at *Rank) error {
 	if len(requests) == 1 && cap(l.Ops) > 0 && l.plain(&requests[0], at) {
 		return nil
 	}
-	l.Ops, l.counts = slices.Grow(l.Ops, len(requests))[:len(requests)], l.counts[:0]
+	// The spare entry keeps another goroutine rank's list off these cache lines.
+	l.Ops, l.counts = slices.Grow(l.Ops, len(requests)+1)[:len(requests)], l.counts[:0]
 	l.Messages = len(requests) - Collectives(requests)
 	message, collective := 0, l.Messages
 	for i := range requests {

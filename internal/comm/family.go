@@ -31,6 +31,8 @@ type family struct {
 	copying int      // calls of Alloc, Free and Copy
 	spoilt  []*block // freed after a Copy that was cut short, and kept until the last Close
 	blamed  []int    // the ranks of the first communicator that the latest ErrPeer named
+
+	_ [128]byte // keeps another goroutine rank's mutex off these cache lines
 }
 
 // Blamed returns the ranks, numbered as in the first communicator, that this rank's latest ErrPeer named.

@@ -12,6 +12,7 @@ type watch struct {
 	done  <-chan struct{}
 	users int
 	stop  func() bool
+	_     [128]byte // keeps another goroutine rank's watch off this cache line
 }
 
 // idleWatches is how many unused watches are kept.

@@ -24,6 +24,8 @@ type lockstep struct {
 	step    uint32
 	slots   [4][]slot // by the step's last bits, then rank
 	sources [][]byte  // each rank's whole source, in the current operation
+
+	_ [line]byte // goroutine ranks are neighbours on the heap, so what each call writes has room after it
 }
 
 type slot struct {
@@ -64,7 +66,7 @@ const (
 
 func newLockstep(e *Engine) *lockstep {
 	// The count starts just short of wrapping, so that every run exercises that.
-	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size)}
+	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size, e.size+8)}
 	for phase := range l.slots {
 		for r := range e.size {
 			b := e.host.slot(r, phase&1)

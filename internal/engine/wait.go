@@ -51,6 +51,7 @@ const (
 	awakeLimit   = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
 	hoggedYield  = time.Millisecond       // a yield this long went to work that does not yield back
 	shyFactor    = 32                     // the rank then does without yields for this many times as long
+	shyPerCore   = 4                      // with more ranks on a core, long yields go to them, and sleeping costs more
 	shyLimit     = 20 * time.Microsecond  // and meanwhile spins for this long before it sleeps
 	maxYields    = 4096                   // in case the clock stands still, as under testing/synctest
 	napLimit     = 500 * time.Millisecond // how long it sleeps before it doubts the route to its peers
@@ -63,6 +64,7 @@ type waiter struct {
 	gosched  bool // what is awaited may come from a goroutine of this process
 	threads  bool // or from another process
 	elbow    elbow
+	perCore  time.Duration // ranks that take turns for each core, which makes every yield that much longer
 	shyUntil time.Duration
 	timer    *time.Timer
 
@@ -86,7 +88,7 @@ func (w *waiter) yield(p *patience) bool {
 		p.since = before
 	}
 	switch waited := before - p.since; {
-	case p.yields > maxYields || waited > awakeLimit:
+	case p.yields > maxYields || waited > awakeLimit*w.perCore:
 		return false
 	case before < w.shyUntil:
 		return !w.crowded && waited < shyLimit
@@ -99,7 +101,7 @@ func (w *waiter) yield(p *patience) bool {
 		shm.Yield()
 	}
 	now := recorder.Now()
-	if took := now - before; took > hoggedYield {
+	if took := now - before; took > hoggedYield && w.perCore <= shyPerCore {
 		// Other work keeps the core for its whole time slice, whereas a sleeper gets it back as soon as it is woken.
 		w.shyUntil = now + min(took*shyFactor, time.Second)
 	} else if !w.crowded {
