@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/ccl/ccl/internal/shm"
 )
@@ -165,7 +164,7 @@ func (e *Engine) newWaiter(neighbours []int, greetings [][]byte) waiter {
 	}
 	return waiter{
 		crowded: len(neighbours) > cores || goroutines > min(runtime.GOMAXPROCS(0), runtime.NumCPU()),
-		perCore: time.Duration((len(neighbours) + cores - 1) / cores),
+		perCore: (len(neighbours) + cores - 1) / cores,
 		elbow:   newElbow(e.rank),
 		gosched: goroutines > 1,
 		threads: goroutines < e.size,

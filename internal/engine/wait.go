@@ -64,7 +64,7 @@ type waiter struct {
 	gosched  bool // what is awaited may come from a goroutine of this process
 	threads  bool // or from another process
 	elbow    elbow
-	perCore  time.Duration // ranks that take turns for each core, which makes every yield that much longer
+	perCore  int // ranks that take turns for each core, which makes every yield that much longer
 	shyUntil time.Duration
 	timer    *time.Timer
 
@@ -88,7 +88,7 @@ func (w *waiter) yield(p *patience) bool {
 		p.since = before
 	}
 	switch waited := before - p.since; {
-	case p.yields > maxYields || waited > awakeLimit*w.perCore:
+	case p.yields > maxYields || waited > awakeLimit*time.Duration(w.perCore):
 		return false
 	case before < w.shyUntil:
 		return !w.crowded && waited < shyLimit
