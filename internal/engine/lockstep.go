@@ -132,7 +132,7 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	e := l.e
 	e.parts.describe(op, e.rank, &e.counts)
 	switch {
-	case op.Kind == hal.AllReduce && v.missing && e.size == 2 && op.Src.Size >= streamFrom:
+	case op.Kind == hal.AllReduce && v.missing && l.isPair(op):
 		err = l.pairAllReduce(ctx, op)
 	case op.Kind == hal.AllReduce && (v.missing || v.inPlace || !l.alone(op)):
 		err = l.allReduce(ctx, op, v)

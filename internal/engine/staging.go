@@ -132,26 +132,25 @@ func (l *lockstep) allReduce(ctx context.Context, op *hal.Op, v views) error {
 	return nil
 }
 
-// pairAllReduce is for two ranks and a vector that is too large for the cache. Each rank stages all of its
-// source and reduces everything, which costs no more traffic than sharing the work. It can then read the next
-// chunk from memory while it writes this one, and so keeps up with a plain copy.
+// isPair reports whether there are two ranks, and moving op's data costs more than folding it.
+func (l *lockstep) isPair(op *hal.Op) bool {
+	return l.e.size == 2 && (op.Src.Size >= streamFrom || op.DType == hal.Float32 || op.DType == hal.Float64 || op.DType == hal.Int32)
+}
+
+// pairAllReduce has each of two ranks stage all of its source and reduce everything, which costs no more traffic
+// than sharing the work. One loop then reads the next chunk while it writes this one, as a plain copy does.
 func (l *lockstep) pairAllReduce(ctx context.Context, op *hal.Op) error {
-	const chunk = 64 << 10
-	me, inputs := l.e.rank, l.e.parts.inputs
 	dst, src := op.Dst.Bytes(), op.Src.Bytes()
-	copy(l.next().data, src[:chunk])
+	chunk := min(l.chunkSize(len(src), 1), 64<<10)
+	stream := len(dst) >= streamFrom && !same(dst, src) // in place, its lines are in the cache already
+	copy(l.next().data, window(src, 0, chunk))
 	for from := 0; from < len(src); from += chunk {
 		if err := l.sync(ctx); err != nil {
 			return err
 		}
 		own, ahead := window(src, from, chunk), window(src, from+chunk, chunk)
-		inputs[me], inputs[1-me] = own, l.current()[1-me].data[:len(own)]
-		if same(dst, src) { // its lines are in the cache already
-			kernel.Reduce(op.DType, op.Reduce, own, inputs, 2)
-			copy(l.next().data, ahead)
-		} else {
-			kernel.ReduceBeside(op.DType, op.Reduce, dst[from:from+len(own)], inputs, 2, l.next().data, ahead)
-		}
+		theirs := l.current()[1-l.e.rank].data[:len(own)] // two operands give the same bits in either order
+		kernel.ReduceBeside(op.DType, op.Reduce, dst[from:from+len(own)], own, theirs, 2, l.next().data, ahead, stream)
 		if err := ctx.Err(); err != nil {
 			return err
 		}

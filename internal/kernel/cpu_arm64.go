@@ -8,4 +8,6 @@ const canStream = false
 func fence() {}
 
 // Go requires NEON of every arm64 CPU.
-func vectorImplementations() []implementation { return []implementation{{"neon", &neonKernels}} }
+func vectorImplementations() []implementation {
+	return []implementation{{"neon", &neonKernels, new(table)}}
+}

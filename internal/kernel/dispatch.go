@@ -31,10 +31,11 @@ const (
 type implementation struct {
 	name    string
 	kernels *table
+	besides *table // for ReduceBeside
 }
 
 var (
-	portable = implementation{"portable", new(table)}
+	portable = implementation{"portable", new(table), new(table)}
 	best     = available()[0]
 )
 
@@ -83,20 +84,20 @@ func (m *implementation) reduceAny(t hal.DType, op hal.ReduceOp, dst []byte, src
 	}
 }
 
-func (m *implementation) reduceBeside(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int, to, from []byte) {
-	const turn = 1 << 10 // bytes of each before it is the other's turn
-	code, size, done := m.kernels[t][op], t.Size(), 0
-	if !canStream || code == 0 || len(dst) == 0 || len(dst)%turn != 0 || address(dst)%cacheLine != 0 || ranks < 1 ||
-		len(srcs) != 2 || len(srcs[0]) != len(dst) || len(srcs[1]) != len(dst) {
-		m.reduce(t, op, dst, srcs, ranks, canStream)
-	} else {
-		noteAccess(dst, srcs)
-		for at := 0; at < len(dst); at += turn {
-			preemptibleCall(code, &dst[0], srcs, elements(at, size), elements(at+turn, size), ranks, true)
-			done += copy(to[done:], from[done:min(done+turn, len(from))])
+func (m *implementation) reduceBeside(t hal.DType, op hal.ReduceOp, dst, a, b []byte, ranks int, to, from []byte, stream bool) {
+	const stride = 256 // bytes, a multiple of every kernel's
+	done := 0
+	if code := m.besides[t][op]; code != 0 && len(a) == len(dst) && len(b) == len(dst) && ranks > 0 &&
+		(!stream || address(dst)%cacheLine == 0) {
+		done = min(len(dst), len(to), len(from), maxRead) &^ (stride - 1)
+		if operands := [][]byte{a[:done], b[:done], from[:done], to[:done]}; done > 0 {
+			noteAccess(dst[:done], operands[:3])
+			noteAccess(operands[3], nil)
+			preemptibleCall(code, &dst[0], operands, 0, elements(done, t.Size()), ranks, stream)
+			fence()
 		}
-		fence()
 	}
+	m.reduce(t, op, dst[done:], [][]byte{a[done:], b[done:]}, ranks, stream)
 	copy(to[done:], from[done:])
 }
 

@@ -61,6 +61,7 @@ func TestNoAllocation(t *testing.T) {
 			Narrow(dtype, a, wide[:4096])
 		}
 		Stream(a, b)
+		ReduceBeside(hal.Float32, hal.Sum, a, a, b, 2, wide, b, false)
 	}))
 }
 

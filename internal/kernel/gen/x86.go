@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"log"
+	"strings"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
@@ -30,31 +31,38 @@ type x86 struct {
 }
 
 func generateX86() {
-	c := newCatalogue(func(k kernel) bool { return k != kernel{i8, prod} })
+	has := func(k kernel) bool { return k != kernel{i8, prod} }
+	all, reductions := newCatalogue(has), newCatalogue(func(k kernel) bool { return has(k) && !k.converts() })
 	for isa, width := range map[string]int{"avx2": 32, "avx512": 64} {
-		x := &x86{Context: build.NewContext(), isa: isa, width: width, constants: map[uint64]operand.Mem{}}
-		x.ConstraintExpr("!purego")
-		for _, x.kernel = range c.kernels {
-			x.function()
-		}
-		file, err := x.Result()
-		if err == nil {
-			err = pass.Compile.Execute(file)
-		}
-		if err != nil {
-			log.Fatal(err)
-		}
-		text, err := printer.NewGoAsm(printer.Config{}).Print(file)
-		if err != nil {
-			log.Fatal(err)
-		}
-		_, text, _ = bytes.Cut(text, []byte("\n\n")) // avo's own header
-		write(isa+"_amd64.s", append(text, c.table(isa)...))
-		write(isa+"_amd64.go", c.declarations(isa))
+		writeX86(isa, width, all, (*x86).function)
+		writeX86(isa+"Beside", width, reductions, (*x86).functionBeside)
 	}
 }
 
-func (x *x86) function() {
+func writeX86(isa string, width int, c catalogue, function func(*x86)) {
+	x := &x86{Context: build.NewContext(), isa: isa, width: width, constants: map[uint64]operand.Mem{}}
+	x.ConstraintExpr("!purego")
+	for _, x.kernel = range c.kernels {
+		function(x)
+	}
+	file, err := x.Result()
+	if err == nil {
+		err = pass.Compile.Execute(file)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	text, err := printer.NewGoAsm(printer.Config{}).Print(file)
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, text, _ = bytes.Cut(text, []byte("\n\n")) // avo's own header
+	write(strings.ToLower(isa)+"_amd64.s", append(text, c.table(isa)...))
+	write(strings.ToLower(isa)+"_amd64.go", c.declarations(isa))
+}
+
+// prologue starts a kernel, and loads its arguments.
+func (x *x86) prologue() {
 	x.Function(x.name(x.isa))
 	x.Attributes(attr.NOSPLIT)
 	x.SignatureExpr("func" + parameters)
@@ -69,7 +77,10 @@ func (x *x86) function() {
 	if x.op == avg {
 		x.loadDivisor(x.argument("ranks"))
 	}
+}
 
+func (x *x86) function() {
+	x.prologue()
 	lanes := x.lanes()
 	x.jumpIfFewer(lanes, "pieces")
 	x.stream = x.Load(x.Param("stream"), x.GP8())
