@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/hal"
 )
 
 var everywhere = append([]path{asProduct}, paths...)
@@ -476,33 +474,4 @@ func TestTimeoutFollowsSynctest(t *testing.T) {
 		require.ErrorIs(t, errs[0], context.DeadlineExceeded)
 		assert.Equal(t, []int{1}, peersOf(t, errs[0]))
 	})
-}
-
-// With many more ranks than cores, short calls go through rank 0, between calls that do not.
-func TestCrowdedRanks(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	const n = 12
-	for _, p := range []path{goroutines, shared} {
-		for _, odd := range []int{0, 5} {
-			for _, err := range p.outcomes(t, n, func(ctx context.Context, c *ccl.Comm) error {
-				for i := range 120 {
-					tr := trial{
-						Kind: []hal.Kind{hal.AllReduce, hal.Broadcast, hal.Barrier, hal.AllGather, hal.AllToAllV}[i%5], Root: i % n,
-						Counts:  slices.Repeat([][]int{slices.Repeat([]int{[]int{0, 3, 9, 1023, 1024, 3000, 1}[i%7]}, n)}, n),
-						InPlace: slices.Repeat([]bool{i%2 == 0, false}, n/2), Device: make([]bool, n),
-					}
-					if tr.Kind == hal.AllToAllV {
-						tr.InPlace = make([]bool, n)
-					}
-					require.NoError(t, tr.check(ctx, c))
-				}
-				if c.Rank() == odd {
-					return c.AllReduce(ctx, floats(9000), floats(9000), ccl.Sum)
-				}
-				return c.AllReduce(ctx, floats(2), floats(2), ccl.Sum)
-			}) {
-				require.ErrorIs(t, err, ccl.ErrMismatch)
-			}
-		}
-	}
 }

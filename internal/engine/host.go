@@ -23,6 +23,8 @@ type geometry struct{ n, slotSize, ringSize int }
 type header struct {
 	users     atomic.Int32  // ranks that have the segment mapped
 	withdrawn atomic.Uint32 // 1 + a rank that has taken its buffers back after a failure
+	_         [line - 8]byte
+	gate      gate
 }
 
 type rankState struct {
@@ -31,6 +33,8 @@ type rankState struct {
 	reading atomic.Uint32 // it may be reading another rank's buffer
 	_       [line - 4]byte
 }
+
+const headerSize, stateSize = int(unsafe.Sizeof(header{})), int(unsafe.Sizeof(rankState{}))
 
 func geometryOf(n int, inProcess bool) geometry {
 	g := geometry{n: n, slotSize: max(128<<10, min(n<<12, 1<<20), n*line), ringSize: 256 << 10}
@@ -43,7 +47,7 @@ func geometryOf(n int, inProcess bool) geometry {
 	return g
 }
 
-func (g geometry) stateAt(i int) int { return line + i*int(unsafe.Sizeof(rankState{})) }
+func (g geometry) stateAt(i int) int { return headerSize + i*stateSize }
 func (g geometry) slotAt(i int) int  { return g.stateAt(g.n) + i*(line+g.slotSize) }
 func (g geometry) ringAt(i int) int  { return g.slotAt(2*g.n) + i*(ringHeader+g.ringSize) }
 func (g geometry) size() int         { return g.ringAt(g.n * g.n) }

@@ -21,6 +21,7 @@ import (
 // through the slots, a chunk per step.
 type lockstep struct {
 	e       *Engine
+	gate    *gate // nil unless many ranks take turns for the cores
 	step    uint32
 	slots   [4][]slot // by the step's last bits, then rank
 	sources [][]byte  // each rank's whole source, in the current operation
@@ -67,6 +68,9 @@ const (
 func newLockstep(e *Engine) *lockstep {
 	// The count starts just short of wrapping, so that every run exercises that.
 	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size, e.size+8)}
+	if e.waiter.crowded && e.size >= gateFrom {
+		l.gate = &e.host.header.gate
+	}
 	for phase := range l.slots {
 		for r := range e.size {
 			b := e.host.slot(r, phase&1)
@@ -89,6 +93,9 @@ func (l *lockstep) current() []slot { return l.slots[l.step&3] }
 
 // sync takes a step.
 func (l *lockstep) sync(ctx context.Context) error {
+	if l.gate != nil {
+		return l.pass(ctx, nil)
+	}
 	e := l.e
 	l.step++
 	slots := l.current()
@@ -103,7 +110,7 @@ func (l *lockstep) sync(ctx context.Context) error {
 			continue
 		}
 		if step := &slots[r].post.step; step.Load() != l.step {
-			if err := e.waiter.until(ctx, step, l.step, r); err != nil {
+			if err := e.waiter.until(ctx, step, l.step, uint32(r)+1); err != nil {
 				return err
 			}
 		}
@@ -115,10 +122,13 @@ func (l *lockstep) sync(ctx context.Context) error {
 // views sums up the first step.
 type views struct{ missing, borrowed, inPlace bool }
 
+func (v *views) add(view viewKind) {
+	v.missing = v.missing || view == viewNone
+	v.borrowed = v.borrowed || view == viewRef || view == viewInPlace
+	v.inPlace = v.inPlace || view == viewInPlace
+}
+
 func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
-	if l.isStar(op) {
-		return l.star(ctx, op, sig)
-	}
 	if l.isShort(op) {
 		return l.short(ctx, op, sig)
 	}
@@ -129,26 +139,42 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	if err != nil {
 		return err
 	}
-	e := l.e
-	e.parts.describe(op, e.rank, &e.counts)
 	switch {
 	case op.Kind == hal.AllReduce && v.missing && l.isPair(op):
 		err = l.pairAllReduce(ctx, op)
 	case op.Kind == hal.AllReduce && (v.missing || v.inPlace || !l.alone(op)):
 		err = l.allReduce(ctx, op, v)
-	case v.missing:
-		err = l.stage(ctx, op)
-	case v.borrowed:
-		err = l.borrow(ctx, op)
 	default:
-		e.parts.deliverFrom(op, e.rank, l.sources, 0, e.parts.longest)
+		err = l.moveParts(ctx, op, v)
 	}
-	e.parts.forget()
-	clear(l.sources)
 	if err == nil {
-		err = e.host.conceal()
+		err = l.e.host.conceal()
 	}
 	return err
+}
+
+// moveParts has each rank take its part of every source.
+func (l *lockstep) moveParts(ctx context.Context, op *hal.Op, v views) error {
+	e := l.e
+	e.parts.describe(op, e.rank, &e.counts)
+	defer l.forget()
+	switch {
+	case v.missing:
+		return l.stage(ctx, op)
+	case v.borrowed:
+		return l.borrow(ctx, op)
+	}
+	if err := l.follow(op); err != nil {
+		return err
+	}
+	e.parts.deliverFrom(op, e.rank, l.sources, 0, e.parts.longest)
+	return nil
+}
+
+// forget drops the references to the ranks' memory.
+func (l *lockstep) forget() {
+	l.e.parts.forget()
+	clear(l.sources)
 }
 
 // alone reports whether an all-reduce is quickest if each rank computes all of it.
@@ -157,7 +183,7 @@ func (l *lockstep) alone(op *hal.Op) bool {
 	return n*op.Src.Size <= wholeLimit || op.Src.Size <= inlineLimit || n <= 2
 }
 
-// open takes the first step: it compares signatures, and finds the sources that were copied.
+// open takes the first step: it shows this rank's source, and compares signatures.
 func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v views, err error) {
 	e, mine := l.e, l.next()
 	src := op.Src.Bytes()
@@ -173,32 +199,26 @@ func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v view
 	}
 	mine.post.sig = *sig
 	mine.post.sig.view = view
+	if l.gate != nil {
+		if err := l.enter(ctx, op, sig); err != nil {
+			return v, err
+		}
+		return l.gate.views, nil
+	}
 	if err := l.sync(ctx); err != nil {
 		return v, err
 	}
 
+	v.add(view)
 	for r, s := range l.current() {
-		theirs := view
-		if r != e.rank {
-			if !sig.matches(&s.post.sig) {
-				return v, mismatch(r, sig, &s.post.sig)
-			}
-			theirs = s.post.sig.view
+		if r == e.rank {
+			continue
 		}
-		switch theirs {
-		case viewInline:
-			l.sources[r] = s.post.inline[:]
-		case viewSlot:
-			l.sources[r] = s.data
-		case viewRef:
-			v.borrowed = true
-		case viewInPlace:
-			v.borrowed, v.inPlace = true, true
-		default:
-			v.missing = true
+		if !sig.matches(&s.post.sig) {
+			return v, mismatch(r, sig, &s.post.sig)
 		}
+		v.add(s.post.sig.view)
 	}
-	l.sources[e.rank] = src
 	return v, nil
 }
 
@@ -222,10 +242,17 @@ func (l *lockstep) show(op *hal.Op, src []byte, mine *slot) viewKind {
 	return viewSlot
 }
 
-// follow finds the sources that were shown by reference. It is called while reading, before the second step.
-func (l *lockstep) follow() (err error) {
+// follow finds the sources, before the second step. If any was shown by reference, it is called while reading.
+func (l *lockstep) follow(op *hal.Op) (err error) {
 	for r, s := range l.current() {
-		if r != l.e.rank && (s.post.sig.view == viewRef || s.post.sig.view == viewInPlace) {
+		switch {
+		case r == l.e.rank:
+			l.sources[r] = op.Src.Bytes()
+		case s.post.sig.view == viewInline:
+			l.sources[r] = s.post.inline[:]
+		case s.post.sig.view == viewSlot:
+			l.sources[r] = s.data
+		default:
 			if l.sources[r], err = l.e.host.view(r, *s.post.ref()); err != nil {
 				return err
 			}
@@ -238,7 +265,7 @@ func (l *lockstep) follow() (err error) {
 func (l *lockstep) borrow(ctx context.Context, op *hal.Op) error {
 	e := l.e
 	for from := 0; from < e.parts.longest; from += readChunk {
-		if err := l.read(ctx, from == 0); err != nil {
+		if err := l.read(ctx, op, from == 0); err != nil {
 			return err
 		}
 		e.parts.deliverFrom(op, e.rank, l.sources, from, readChunk)
@@ -250,9 +277,9 @@ func (l *lockstep) borrow(ctx context.Context, op *hal.Op) error {
 }
 
 // read begins a stretch of reading other ranks' buffers.
-func (l *lockstep) read(ctx context.Context, first bool) error {
+func (l *lockstep) read(ctx context.Context, op *hal.Op, first bool) error {
 	if err := l.e.host.beginRead(ctx); err != nil || !first {
 		return err
 	}
-	return l.follow()
+	return l.follow(op)
 }

@@ -18,13 +18,14 @@ func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature
 	if _, err := l.open(ctx, op, sig); err != nil {
 		return err
 	}
-	defer e.parts.forget()
-	defer clear(l.sources)
 
-	share := (size + e.size*line - 1) / (e.size * line) * line
+	_, share := l.shares(size)
 	first, end := min(e.rank*share, size), min((e.rank+1)*share, size)
+	if first < end {
+		defer l.forget()
+	}
 	for from := first; from < end; from += readChunk {
-		if err := l.read(ctx, from == first); err != nil {
+		if err := l.read(ctx, op, from == first); err != nil {
 			return err
 		}
 		for at, stop := from, min(from+readChunk, end); at < stop; at += chunk {
@@ -48,8 +49,8 @@ func (l *lockstep) push(op *hal.Op, target shm.Ref, from, to int) {
 	}
 	result := op.Dst.Bytes()[from:to]
 	kernel.Reduce(op.DType, op.Reduce, result, inputs, e.size)
-	for r := range inputs {
+	for r, stream := 0, l.streams(op); r < e.size; r++ {
 		dst, _ := e.host.view(r, target) // cannot fail between goroutines
-		move(dst[from:to], result, false)
+		move(dst[from:to], result, stream)
 	}
 }

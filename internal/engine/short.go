@@ -11,7 +11,9 @@ import (
 func (l *lockstep) isShort(op *hal.Op) bool {
 	switch op.Kind {
 	case hal.AllReduce:
-		return op.Src.Size < refFrom && l.alone(op)
+		return op.Src.Size < refFrom && (l.gate != nil || l.alone(op))
+	case hal.Reduce:
+		return op.Src.Size < refFrom && l.gate != nil
 	case hal.AllGather, hal.ReduceScatter, hal.AllToAll, hal.Broadcast, hal.Barrier:
 		return op.Src.Size < refFrom
 	}
@@ -20,15 +22,23 @@ func (l *lockstep) isShort(op *hal.Op) bool {
 
 // short is the quick form of run for such a call: one step, and no view to look at.
 func (l *lockstep) short(ctx context.Context, op *hal.Op, sig *signature) error {
-	me, dst, src, mine := l.e.rank, op.Dst.Bytes(), op.Src.Bytes(), l.next()
-	if op.Kind != hal.Broadcast || op.Peer == me {
+	src, mine := op.Src.Bytes(), l.next()
+	if op.Kind != hal.Broadcast || op.Peer == l.e.rank {
 		copy(mine.copyOf(len(src)), src)
 	}
 	mine.post.sig = *sig
+	if l.gate != nil {
+		return l.shortAtGate(ctx, op, sig)
+	}
 	if err := l.sync(ctx); err != nil {
 		return err
 	}
+	return l.collect(op, sig)
+}
 
+// collect compares the posts of a short call, and computes its result.
+func (l *lockstep) collect(op *hal.Op, sig *signature) error {
+	me, dst, src := l.e.rank, op.Dst.Bytes(), op.Src.Bytes()
 	from, part := 0, len(src) // what this rank takes of each source
 	if op.Kind == hal.ReduceScatter || op.Kind == hal.AllToAll {
 		part = op.Count * op.DType.Size()
@@ -53,7 +63,7 @@ func (l *lockstep) short(ctx context.Context, op *hal.Op, sig *signature) error 
 	case hal.AllReduce, hal.ReduceScatter:
 		kernel.Reduce(op.DType, op.Reduce, dst, parts, len(parts))
 	case hal.Broadcast:
-		copy(dst, parts[op.Peer])
+		move(dst, parts[op.Peer], false)
 	default:
 		for r := range parts {
 			copy(dst[r*part:], parts[r])

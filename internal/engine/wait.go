@@ -113,8 +113,8 @@ func (w *waiter) yield(p *patience) bool {
 // relyOnGoroutines makes the rank give way at once, since helper goroutines do its I/O and need the core.
 func (w *waiter) relyOnGoroutines() { w.gosched, w.crowded = true, true }
 
-// until waits for the rank at place from on the host to store want in word.
-func (w *waiter) until(ctx context.Context, word *atomic.Uint32, want uint32, from int) error {
+// until waits for another rank to store want in word. awaits says which, as in a bell.
+func (w *waiter) until(ctx context.Context, word *atomic.Uint32, want, awaits uint32) error {
 	var p patience
 	for {
 		if !w.crowded {
@@ -134,11 +134,11 @@ func (w *waiter) until(ctx context.Context, word *atomic.Uint32, want uint32, fr
 	}
 	defer w.bell.awaits.Store(0)
 	for {
-		w.bell.awaits.Store(uint32(from) + 1)
+		w.bell.awaits.Store(awaits)
 		if word.Load() == want {
 			return nil
 		}
-		if _, err := w.sleep(ctx, uint32(from)+1); err != nil && word.Load() != want {
+		if _, err := w.sleep(ctx, awaits); err != nil && word.Load() != want {
 			return err
 		}
 	}

@@ -47,7 +47,7 @@ func newScenario(seed uint64) scenario {
 	s := scenario{
 		Path:  pick("goroutines", "shm", "tcp"),
 		Algo:  pick("auto", "auto", "ordered", "ring", "halving-doubling", "tree", "bcube"),
-		Size:  2 + r.IntN(4),
+		Size:  2 + r.IntN(6),
 		Fault: pick(kill, kill, kill, freeze, pause, cancel, cancel, closing, mismatch, mismatch),
 		Step:  r.IntN(12), Delay: time.Duration(r.IntN(1<<r.IntN(14))) * time.Microsecond,
 	}

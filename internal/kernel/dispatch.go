@@ -71,6 +71,10 @@ func (m *implementation) reduceAny(t hal.DType, op hal.ReduceOp, dst []byte, src
 		reducePortable(t, op, dst, srcs, ranks)
 		return
 	}
+	if foldsInGroups(t, len(srcs), len(dst)) {
+		m.reduceInGroups(t, op, dst, srcs, ranks, stream)
+		return
+	}
 	noteAccess(dst, srcs)
 	head := 0
 	stream = stream && len(dst) >= minStream && address(dst)&uintptr(size-1) == 0
