@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -197,9 +198,9 @@ func TestLargeBuffers(t *testing.T) {
 	if testing.Short() {
 		size /= 2
 	}
-	onEach(t, append([]path{{name: "pair", joined: true}}, paths...), func(t *testing.T, p path) {
+	onEach(t, append([]path{{name: "pair", joined: true}, {name: "pair of goroutines"}}, paths...), func(t *testing.T, p path) {
 		n := 3
-		if p.name == "pair" {
+		if strings.HasPrefix(p.name, "pair") {
 			n = 2
 		}
 		require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {

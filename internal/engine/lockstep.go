@@ -132,7 +132,7 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	if l.isShort(op) {
 		return l.short(ctx, op, sig)
 	}
-	if op.Kind == hal.AllReduce && l.e.host.process != nil && l.e.size > 1 && op.Src.Size > copyLimit && op.Src.Size < streamFrom {
+	if op.Kind == hal.AllReduce && l.e.host.process != nil && l.e.size > 1 && op.Src.Size > copyLimit {
 		return l.pushAllReduce(ctx, op, sig)
 	}
 	v, err := l.open(ctx, op, sig)

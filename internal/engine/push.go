@@ -8,7 +8,7 @@ import (
 	"github.com/ccl/ccl/internal/shm"
 )
 
-// pushAllReduce has each goroutine reduce its share of a vector that fits the cache, and write the result to every rank.
+// pushAllReduce has each worker goroutine reduce its share of the vector, and write the result to every rank.
 // Processes must not do this: a failed call waits until no goroutine is using its buffers, but it cannot wait
 // for a process, which may be frozen.
 func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature) error {
@@ -48,8 +48,15 @@ func (l *lockstep) push(op *hal.Op, target shm.Ref, from, to int) {
 		inputs[r] = source[from:to]
 	}
 	result := op.Dst.Bytes()[from:to]
+	stream := l.streams(op)
+	if stream && e.size == 2 { // folding again from the cache is cheap, and memory is then read and written at once
+		theirs, _ := e.host.view(1-e.rank, target)
+		kernel.ReduceStream(op.DType, op.Reduce, result, inputs, 2)
+		kernel.ReduceStream(op.DType, op.Reduce, theirs[from:to], inputs, 2) // last, as it may be an input
+		return
+	}
 	kernel.Reduce(op.DType, op.Reduce, result, inputs, e.size)
-	for r, stream := 0, l.streams(op); r < e.size; r++ {
+	for r := range inputs {
 		dst, _ := e.host.view(r, target) // cannot fail between goroutines
 		move(dst[from:to], result, stream)
 	}
