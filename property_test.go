@@ -194,11 +194,11 @@ func TestEveryOperationAtEveryBoundary(t *testing.T) {
 
 // Past 4 MiB a schedule runs in slabs, and past 8 MiB results are written around the cache.
 func TestLargeBuffers(t *testing.T) {
-	size := 9<<18 + 5
+	size, ways := 9<<18+5, append([]path{{name: "pair", joined: true}, {name: "pair of goroutines"}}, paths...)
 	if testing.Short() {
-		size /= 2
+		size, ways = size/2, paths
 	}
-	onEach(t, append([]path{{name: "pair", joined: true}, {name: "pair of goroutines"}}, paths...), func(t *testing.T, p path) {
+	onEach(t, ways, func(t *testing.T, p path) {
 		n := 3
 		if strings.HasPrefix(p.name, "pair") {
 			n = 2

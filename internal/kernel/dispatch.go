@@ -71,11 +71,16 @@ func (m *implementation) reduceAny(t hal.DType, op hal.ReduceOp, dst []byte, src
 		reducePortable(t, op, dst, srcs, ranks)
 		return
 	}
+	noteAccess(dst, srcs)
 	if foldsInGroups(t, len(srcs), len(dst)) {
 		m.reduceInGroups(t, op, dst, srcs, ranks, stream)
-		return
+	} else {
+		reduceWith(code, dst, srcs, size, ranks, stream)
 	}
-	noteAccess(dst, srcs)
+}
+
+// reduceWith runs the kernel at code over all of dst, whose elements have size bytes.
+func reduceWith(code uintptr, dst []byte, srcs [][]byte, size, ranks int, stream bool) {
 	head := 0
 	stream = stream && len(dst) >= minStream && address(dst)&uintptr(size-1) == 0
 	if stream {

@@ -21,9 +21,9 @@ func foldsInGroups(t hal.DType, sources, bytes int) bool {
 func (m *implementation) reduceInGroups(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int, stream bool) {
 	var carried [groupRun / 8]uint64
 	var group [1 + groupSize][]byte
-	partial := op
+	partial, final := m.kernels[t][op], m.kernels[t][op]
 	if op == hal.Avg {
-		partial = hal.Sum
+		partial = m.kernels[t][hal.Sum]
 	}
 	for at := 0; at < len(dst); at += groupRun {
 		end := min(at+groupRun, len(dst))
@@ -35,9 +35,9 @@ func (m *implementation) reduceInGroups(t hal.DType, op hal.ReduceOp, dst []byte
 				group[1+i] = src[at:end]
 			}
 			if rest = rest[n:]; len(rest) > 0 {
-				m.reduceAny(t, partial, carry, group[:1+n], ranks, false)
+				reduceWith(partial, carry, group[:1+n], t.Size(), ranks, false)
 			} else {
-				m.reduceAny(t, op, dst[at:end], group[:1+n], ranks, stream)
+				reduceWith(final, dst[at:end], group[:1+n], t.Size(), ranks, stream)
 			}
 		}
 	}
