@@ -16,18 +16,23 @@ var (
 )
 
 // Calibrate readies Now. It takes up to two milliseconds, once.
-var Calibrate = sync.OnceFunc(func() {
+var Calibrate = sync.OnceFunc(calibrate)
+
+func calibrate() {
 	if !steadyCounter() {
 		return
 	}
 	const span = 2 * time.Millisecond
 	fromTick, from := sample()
+	if from < 0 { // under testing/synctest the runtime's clock is in the past, and is not real
+		return
+	}
 	time.Sleep(span)
 	toTick, to := sample()
-	if toTick > fromTick && from >= 0 { // under testing/synctest the runtime's clock is in the past, and is not real
+	if toTick > fromTick {
 		firstTick, nanosPerTick = fromTick, uint64(float64(to-from)/float64(toTick-fromTick)*(1<<32))
 	}
-})
+}
 
 // sample reads both clocks at the same moment, as nearly as a few tries allow.
 func sample() (tick uint64, now time.Duration) {
