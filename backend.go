@@ -6,9 +6,7 @@ import (
 	"github.com/ccl/ccl/internal/registry"
 )
 
-func init() { builtin(fake.New()) }
-
-func builtin(b hal.Backend) { registry.Add(b) }
+func init() { Register(fake.New()) }
 
 // Register adds a backend that is kept outside this module, in place of any of the same name.
 // [WithBackend] or GOCCL_BACKEND then selects it. A nil backend is ignored.

@@ -4,4 +4,4 @@ package ccl
 
 import "github.com/ccl/ccl/backends/gloo"
 
-func init() { builtin(gloo.New()) }
+func init() { Register(gloo.New()) }

@@ -4,4 +4,4 @@ package ccl
 
 import "github.com/ccl/ccl/backends/hccl"
 
-func init() { builtin(hccl.New()) }
+func init() { Register(hccl.New()) }

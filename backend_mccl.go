@@ -4,4 +4,4 @@ package ccl
 
 import "github.com/ccl/ccl/backends/mccl"
 
-func init() { builtin(mccl.New()) }
+func init() { Register(mccl.New()) }

@@ -4,4 +4,4 @@ package ccl
 
 import "github.com/ccl/ccl/backends/nccl"
 
-func init() { builtin(nccl.New()) }
+func init() { Register(nccl.New()) }

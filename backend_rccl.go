@@ -4,4 +4,4 @@ package ccl
 
 import "github.com/ccl/ccl/backends/rccl"
 
-func init() { builtin(rccl.New()) }
+func init() { Register(rccl.New()) }

@@ -12,18 +12,9 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/bytesize"
 	"github.com/ccl/ccl/internal/kernel"
 )
-
-func sizeName(size int) string {
-	switch {
-	case size >= 1<<20:
-		return fmt.Sprint(size>>20, " MiB")
-	case size >= 1<<10:
-		return fmt.Sprint(size>>10, " KiB")
-	}
-	return fmt.Sprint(size, " B")
-}
 
 func machine() string {
 	name := runtime.GOARCH
@@ -48,7 +39,7 @@ func tables(r results, goals []goal, subjects []subject, rounds int) string {
 	rule := func(int) string { return "--:" }
 
 	fmt.Fprintf(&text, "Measured on %s; the median of %d rounds.\n\n", machine(), rounds)
-	row("Case", sizeName, "Mean", "Target", "Met")
+	row("Case", bytesize.Format, "Mean", "Target", "Met")
 	row("---", rule, "--:", "---", "---")
 	for _, g := range goals {
 		bySize, overall := r.figures(&g)
@@ -70,7 +61,7 @@ func tables(r results, goals []goal, subjects []subject, rounds int) string {
 	}
 
 	text.WriteString("\n")
-	row("Time in µs", sizeName)
+	row("Time in µs", bytesize.Format)
 	row("---", rule)
 	for _, s := range subjects {
 		name := fmt.Sprintf("%s, %d ranks: %s", s.Collective, s.Ranks, s.Way)
@@ -104,7 +95,7 @@ func plot(r results, goals []goal) string {
 `, width, height)
 	for i, size := range allSizes {
 		fmt.Fprintf(&svg, `<rect x="%d" y="36" width="12" height="12" fill="%s"/><text x="%d" y="46">%s</text>`+"\n",
-			left+i*80, colours[i], left+i*80+16, sizeName(size))
+			left+i*80, colours[i], left+i*80+16, bytesize.Format(size))
 	}
 	for _, ratio := range []float64{0.5, 1, 2, 4, 8} {
 		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#bbb"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle">%g×</text>`+"\n",

@@ -44,3 +44,15 @@ need_conda() {
   fi
   echo "$prefix"
 }
+
+# refuses_without_cgo TAG fails unless a build with that tag and no cgo stops, and says why.
+refuses_without_cgo() {
+  local output
+  if output=$(CGO_ENABLED=0 go build -tags "$1" . 2>&1); then die "$1 builds without cgo"; fi
+  [[ $output == *CGO_ENABLED=1* ]] || die "without cgo, $1 fails unclearly: $output"
+}
+
+# no_violations LOG fails if a stand-in reported one there.
+no_violations() {
+  if grep violation "$1"; then die "a stand-in saw its rules broken"; fi
+}

@@ -99,8 +99,10 @@ func nameOf[T ~uint8](typeName string, v T, names []string) string {
 	return names[v-1]
 }
 
+var separators = strings.NewReplacer("_", "", "-", "")
+
 func parse[T ~uint8](what, name string, names []string, aliases map[string]T) (T, error) {
-	key := strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(name))
+	key := separators.Replace(strings.ToLower(name))
 	for i, known := range names {
 		if key == known {
 			return T(i + 1), nil

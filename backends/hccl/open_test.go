@@ -128,7 +128,7 @@ func TestABadTableNeverReachesHCCL(t *testing.T) {
 
 func TestATableAcrossProcesses(t *testing.T) {
 	setTable(t, table)
-	vendor.ConformInProcesses(t, 2, nil)
+	vendor.ConformInProcesses(t)
 }
 
 func TestOpenReturnsWhileInitBlocks(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/lower"
 )
 
 // minScratch is the least scratch memory. It holds the two addresses that stand for empty buffers.
@@ -114,7 +115,7 @@ func (p *program) addCollective(op *hal.Op) error {
 	case hal.AllToAllVC:
 		p.addWords(op.Matrix)
 	}
-	if op.Kind != hal.AllReduce && op.Kind != hal.Broadcast && overlap(op.Dst, op.Src) {
+	if op.Kind != hal.AllReduce && lower.InPlace(op) {
 		return p.addApart(s, op)
 	}
 	if op.Kind != hal.Barrier && (op.Src.Size == 0 || op.Dst.Size == 0) {
@@ -153,10 +154,6 @@ func (p *program) addApart(s C.cann_step, op *hal.Op) error {
 	p.add(s)
 	p.addCopy(dst, scratch, size)
 	return nil
-}
-
-func overlap(a, b hal.Mem) bool {
-	return a.Size > 0 && b.Size > 0 && a.Addr < b.Addr+uintptr(b.Size) && b.Addr < a.Addr+uintptr(a.Size)
 }
 
 func (p *program) add(s C.cann_step) {

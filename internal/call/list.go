@@ -114,6 +114,14 @@ func Collectives(requests []Request) (n int) {
 	return n
 }
 
+// Messages returns how many sends and receives a batch begins with.
+func Messages(ops []hal.Op) (n int) {
+	for n < len(ops) && ops[n].Kind.PointToPoint() {
+		n++
+	}
+	return n
+}
+
 // checkSelf pairs the rank's messages to itself. One without its counterpart could never finish.
 func checkSelf(ops []hal.Op, rank int) error {
 	next := func(from int, kind hal.Kind) int {

@@ -61,13 +61,8 @@ func (p *Plan) Connect(ctx context.Context, ctl *control.Group, localRank int) (
 	if f.ordinal < 0 {
 		f.ordinal = localRank
 	}
-	if members := ctl.Members(); f.ordinal < 0 {
-		f.ordinal = 0
-		for _, m := range members[:ctl.Rank()] {
-			if m.Host == members[ctl.Rank()].Host {
-				f.ordinal++
-			}
-		}
+	if f.ordinal < 0 {
+		f.ordinal = slices.Index(ctl.Neighbours(), ctl.Rank())
 	}
 	return f.open(ctx, ctl, func(ctx context.Context, c *Comm) (hal.Conn, error) {
 		if accelerator, is := f.backend.(hal.Accelerator); is {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/schedule"
 )
 
 // Settings are the choices of one rank. Names of choices are in lower case.
@@ -60,9 +61,7 @@ var variables = []variable{
 	{"GOCCL_CHECK", func(s *Settings, v string) string { return toggle(&s.Check, v) }},
 	{"GOCCL_TRANSPORT", func(s *Settings, v string) string { return choice(&s.Transport, v, "auto", "tcp") }},
 	{"GOCCL_SOCKET_IFNAME", func(s *Settings, v string) string { return text(&s.SocketIfname, v) }},
-	{"GOCCL_ALGO", func(s *Settings, v string) string {
-		return choice(&s.Algo, v, "auto", "ordered", "ring", "halving-doubling", "tree", "bcube")
-	}},
+	{"GOCCL_ALGO", func(s *Settings, v string) string { return choice(&s.Algo, v, schedule.AlgoNames()...) }},
 	{"GOCCL_PRODUCT", func(s *Settings, v string) string { return text(&s.Product, v) }},
 	{"GOCCL_RELEASE", func(s *Settings, v string) string { return text(&s.Release, v) }},
 	{"GOCCL_WORKLOAD", func(s *Settings, v string) string { return choice(&s.Workload, v, "inference", "training") }},

@@ -80,6 +80,11 @@ func (g *Group) Size() int { return len(g.members) }
 // Members describes each rank. The caller must not change the result.
 func (g *Group) Members() []Member { return g.members }
 
+// Neighbours returns the ranks on this one's host, itself included, in order.
+func (g *Group) Neighbours() []int {
+	return ranksWhere(g.Size(), func(rank int) bool { return g.members[rank].Host == g.members[g.rank].Host })
+}
+
 // ID returns a random name that all ranks of this group share, made of letters and digits.
 func (g *Group) ID() string { return g.id }
 

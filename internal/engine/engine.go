@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/schedule"
@@ -87,7 +88,7 @@ func (e *Engine) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
 
 // Submit implements hal.Conn. It returns when the operations are complete.
 func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
-	n := pointToPoint(ops)
+	n := call.Messages(ops)
 	if n > 0 {
 		if err := e.exchange(ctx, ops[:n]); err != nil {
 			return 0, e.fail(err)
@@ -103,15 +104,6 @@ func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ti
 
 // Wait implements hal.Conn. Submit left nothing to wait for.
 func (e *Engine) Wait(context.Context, hal.Ticket) error { return nil }
-
-// pointToPoint returns how many sends and receives the batch begins with.
-func pointToPoint(ops []hal.Op) int {
-	n := 0
-	for n < len(ops) && ops[n].Kind.PointToPoint() {
-		n++
-	}
-	return n
-}
 
 func (e *Engine) collective(ctx context.Context, op *hal.Op) error {
 	var sig signature

@@ -70,7 +70,7 @@ func (e *Engine) runSchedule(ctx context.Context, op *hal.Op, kind hal.Kind) err
 	v := &e.network.vector
 	v.dtype = op.DType
 	// Rounding at every hop would lose most of a narrow float's few bits, and could overflow on the way.
-	if kind.Reduces() && op.DType.IsFloat() && op.DType.Size() < 4 && choice != (schedule.Choice{Algo: schedule.Ordered}) {
+	if schedule.Widening(kind, op.DType) > 1 && choice != (schedule.Choice{Algo: schedule.Ordered}) {
 		v.dtype = hal.Float32
 	}
 	v.blocks = slices.Grow(v.blocks[:0], plan.Blocks)[:plan.Blocks]

@@ -47,13 +47,7 @@ func decodeGreeting(b []byte) greeting {
 // joinHost sets up e.host and e.waiter. It returns a number for each rank, equal for those that share memory.
 // A rank that cannot use shared memory counts as a host of its own, and so is reached by TCP.
 func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
-	members := e.group.Members()
-	var neighbours []int
-	for r, m := range members {
-		if m.Host == members[e.rank].Host {
-			neighbours = append(neighbours, r)
-		}
-	}
+	members, neighbours := e.group.Members(), e.group.Neighbours()
 	key := func(rank int) string { return fmt.Sprint(e.group.ID(), "/", e.cfg.Channel, "/", rank) }
 	g := geometryOf(len(neighbours), e.group.InProcess())
 

@@ -23,20 +23,15 @@ const handOverLimit = 30 * time.Second
 // ShareHeap gives the heaps of the processes on each host one file, made by the first of them.
 // All ranks call it. A rank that cannot get the file keeps a private heap, and is then reached by TCP.
 func ShareHeap(ctx context.Context, ctl *control.Group, heap *shm.Heap, logger *slog.Logger) error {
-	var neighbours []int
-	members := ctl.Members()
-	for r, m := range members {
-		if m.Host == members[ctl.Rank()].Host {
-			neighbours = append(neighbours, r)
-		}
-	}
+	neighbours := ctl.Neighbours()
 	serving, stop := context.WithCancel(ctx)
 	var servers errgroup.Group
 
 	if len(neighbours) > 1 && runtime.GOOS == "linux" {
 		var file *shm.File
 		var err error
-		if place := slices.Index(neighbours, ctl.Rank()); place > 0 {
+		place := slices.Index(neighbours, ctl.Rank())
+		if place > 0 {
 			file, err = fetch(ctx, ctl, neighbours[0])
 		} else {
 			file, err = shm.Create()
@@ -45,7 +40,7 @@ func ShareHeap(ctx context.Context, ctl *control.Group, heap *shm.Heap, logger *
 			}
 		}
 		if err == nil {
-			heap.Share(file, slices.Index(neighbours, ctl.Rank()), len(neighbours))
+			heap.Share(file, place, len(neighbours))
 		} else if ctx.Err() == nil {
 			logger.Warn("ccl: cannot set up shared memory; using TCP", "rank", ctl.Rank(), "error", err)
 		}

@@ -62,7 +62,6 @@ type order struct {
 
 type reply struct {
 	result
-	Took    time.Duration
 	At      time.Time
 	Ranks   []int // from shrink
 	Usage   usage
@@ -82,9 +81,8 @@ func (w *worker) obey(o order) (r reply) {
 		ctx, cancel = context.WithTimeout(ctx, o.Timeout)
 		defer cancel()
 	}
-	began := time.Now()
 	r.result = resultOf(w.do(ctx, o, &r))
-	r.At, r.Took = time.Now(), time.Since(began)
+	r.At = time.Now()
 	return r
 }
 

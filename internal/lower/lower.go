@@ -18,6 +18,7 @@ import (
 
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/route"
 )
 
@@ -185,9 +186,9 @@ func (r *Runner) Close() error {
 
 func (r *Runner) runAll(ops []hal.Op, use Use) {
 	r.ints = r.ints[:0]
-	messages := 0
-	for ; messages < len(ops) && ops[messages].Kind.PointToPoint(); messages++ {
-		r.rules.announce(r.logger, r.rank, &ops[messages], use)
+	messages := call.Messages(ops)
+	for i := range messages {
+		r.rules.announce(r.logger, r.rank, &ops[i], use)
 	}
 	// A peer may issue singly what is a batch here, and in any order, so all of these must be in flight at once.
 	if messages > 0 && !r.runInRounds(ops[0], use) {

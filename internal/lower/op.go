@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // empty reports whether op is known to move nothing on any rank. Such an op may lack a type on some ranks only,
@@ -17,11 +18,7 @@ func contiguous(k hal.Kind) bool { return k == hal.AllReduce || k == hal.Reduce 
 
 // InPlace reports whether op has the in-place form of its kind. Broadcast, which has no other, does not count.
 func InPlace(op *hal.Op) bool {
-	if op.Kind == hal.Broadcast || op.Src.Size == 0 || op.Dst.Size == 0 || (op.Src.Ptr == nil) != (op.Dst.Ptr == nil) {
-		return false
-	}
-	src, dst := start(op.Src), start(op.Dst)
-	return src < dst+uintptr(op.Dst.Size) && dst < src+uintptr(op.Src.Size)
+	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && call.Overlap(op.Dst, op.Src)
 }
 
 func start(m hal.Mem) uintptr {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/lower"
 )
 
@@ -53,10 +54,7 @@ func (c *conn) Wait(context.Context, hal.Ticket) error { return nil }
 // Do runs ops, which Check has accepted.
 func (c *conn) Do(ctx context.Context, ops []hal.Op, use lower.Use) error {
 	c.use = use
-	messages := 0
-	for messages < len(ops) && ops[messages].Kind.PointToPoint() {
-		messages++
-	}
+	messages := call.Messages(ops)
 	err := c.messages(ctx, ops[:messages])
 	for i := messages; i < len(ops) && err == nil; i++ {
 		c.op = ops[i]

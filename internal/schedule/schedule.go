@@ -7,6 +7,7 @@ package schedule
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ccl/ccl/hal"
@@ -26,6 +27,9 @@ const (
 )
 
 var algoNames = []string{"auto", "ordered", "ring", "halving-doubling", "tree", "bcube"}
+
+// AlgoNames lists the values that GOCCL_ALGO takes.
+func AlgoNames() []string { return slices.Clone(algoNames) }
 
 // Algos lists every algorithm but Auto.
 func Algos() []Algo { return []Algo{Ordered, Ring, HalvingDoubling, Tree, BCube} }

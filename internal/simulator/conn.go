@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/kernel"
 )
 
@@ -88,11 +89,11 @@ func (c *conn) valid(ops []hal.Op, i int) error {
 		return errors.New("the library has no such call")
 	case k.PointToPoint() && (op.Peer == c.rank || i > 0 && !ops[i-1].Kind.PointToPoint()):
 		return errors.New("a message to oneself, or after a collective")
-	case overlap(op.Dst, op.Src) && (k == hal.AllGatherV || k == hal.ReduceScatterV || k >= hal.AllToAll):
+	case call.Overlap(op.Dst, op.Src) && (k == hal.AllGatherV || k == hal.ReduceScatterV || k >= hal.AllToAll):
 		return errors.New("the buffers must differ")
 	}
 	for _, other := range ops[:i] {
-		if overlap(op.Dst, other.Dst) || overlap(op.Dst, other.Src) || overlap(op.Src, other.Dst) {
+		if call.Overlap(op.Dst, other.Dst) || call.Overlap(op.Dst, other.Src) || call.Overlap(op.Src, other.Dst) {
 			return errors.New("it depends on another call of its batch")
 		}
 	}

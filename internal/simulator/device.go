@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // An address is a serial number above an offset of this many bits.
@@ -132,11 +133,6 @@ func (d *device) copyable(m hal.Mem) ([]byte, error) {
 	return nil, errors.New("host memory that is not pinned")
 }
 
-func overlap(a, b hal.Mem) bool {
-	x, y := a.Addr+uintptr(a.Ptr), b.Addr+uintptr(b.Ptr)
-	return (a.Ptr == nil) == (b.Ptr == nil) && x < y+uintptr(b.Size) && y < x+uintptr(a.Size)
-}
-
 func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 	resolve := func() (to, from []byte, err error) {
 		to, dstErr := d.copyable(dst)
@@ -148,7 +144,7 @@ func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 	}
 	return d.call("Copy", func() error {
 		last, ok := d.streams[s]
-		if !ok || dst.Size != src.Size || src.Size == 0 || overlap(dst, src) || dst.Ptr != nil && src.Ptr != nil {
+		if !ok || dst.Size != src.Size || src.Size == 0 || call.Overlap(dst, src) || dst.Ptr != nil && src.Ptr != nil {
 			return d.host.breach("Copy of %+v to %+v on stream %d", src, dst, s)
 		}
 		d.streams[s] = &task{after: []*task{last}, run: func() {

@@ -35,12 +35,12 @@ const (
 
 // Processes runs jobs with one rank per process.
 func (v Vendor) Processes(t *testing.T) {
-	t.Run("conform", func(t *testing.T) { v.ConformInProcesses(t, 2, nil) })
+	t.Run("conform", v.ConformInProcesses)
 	t.Run("one is killed", func(t *testing.T) {
 		if v.NoAbort {
 			t.Setenv(noAbortVariable, "1")
 		}
-		outputs, errs := v.launch(t, loseRank, 3, nil)
+		outputs, errs := v.launch(t, loseRank, 3)
 		for rank := range 2 {
 			assert.NoError(t, errs[rank], outputs[rank])
 			assert.NotContains(t, outputs[rank], "violation")
@@ -49,17 +49,18 @@ func (v Vendor) Processes(t *testing.T) {
 	})
 }
 
-// ConformInProcesses runs haltest.CheckComm in a job of size processes. If env is set, it gives each rank more variables.
-func (v Vendor) ConformInProcesses(t *testing.T, size int, env func(rank int) []string) {
+// ConformInProcesses runs haltest.CheckComm in a job of two processes.
+func (v Vendor) ConformInProcesses(t *testing.T) {
 	t.Helper()
-	outputs, errs := v.launch(t, conform, size, env)
+	const size = 2
+	outputs, errs := v.launch(t, conform, size)
 	for rank := range size {
 		assert.NoError(t, errs[rank], outputs[rank])
 		assert.NotContains(t, outputs[rank], "violation")
 	}
 }
 
-func (v Vendor) launch(t *testing.T, role string, size int, env func(rank int) []string) ([]string, []error) {
+func (v Vendor) launch(t *testing.T, role string, size int) ([]string, []error) {
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
@@ -74,9 +75,6 @@ func (v Vendor) launch(t *testing.T, role string, size int, env func(rank int) [
 		cmd.Env = append(os.Environ(), roleVariable+"="+role, "GOCCL_BACKEND="+v.name(), "GOCCL_LIBRARY="+v.Library,
 			"GOCCL_TIMEOUT="+Patience.String(), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port,
 			"WORLD_SIZE="+strconv.Itoa(size), "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
-		if env != nil {
-			cmd.Env = append(cmd.Env, env(rank)...)
-		}
 		go func() {
 			output, err := cmd.CombinedOutput()
 			outputs[rank], errs[rank] = string(output), err

@@ -101,11 +101,11 @@ func TestLibrariesAreIdentifiedBySymbol(t *testing.T) {
 
 func TestOtherReleasesConform(t *testing.T) {
 	if testing.Short() {
-		nccl27.ConformInProcesses(t, 2, nil)
+		nccl27.ConformInProcesses(t)
 		return
 	}
 	t.Run("NCCL 2.7", nccl27.Conformance)
-	t.Run("RCCL 2.28", func(t *testing.T) { rcclNext.ConformInProcesses(t, 2, nil) })
+	t.Run("RCCL 2.28", rcclNext.ConformInProcesses)
 }
 
 func TestHas(t *testing.T) {
