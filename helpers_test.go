@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"testing"
 	"time"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/port"
 )
 
 func TestMain(m *testing.M) {
@@ -60,14 +60,15 @@ func (p path) run(n int, fn rankFunc, options ...ccl.Option) error {
 	if !p.joined {
 		return ccl.Run(context.Background(), n, fn, options...)
 	}
-	addr, err := freeAddress()
+	master, err := port.Reserve()
 	if err != nil {
 		return err
 	}
+	defer master.Release()
 	var ranks errgroup.Group
 	for rank := range n {
 		ranks.Go(func() error {
-			c, err := ccl.Join(context.Background(), addr, rank, n, options...)
+			c, err := ccl.Join(context.Background(), master.Addr(), rank, n, options...)
 			if err != nil {
 				return err
 			}
@@ -79,14 +80,6 @@ func (p path) run(n int, fn rankFunc, options ...ccl.Option) error {
 		})
 	}
 	return ranks.Wait()
-}
-
-func freeAddress() (string, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return l.Addr().String(), l.Close()
 }
 
 // outcomes returns what fn returned on each of n ranks. No rank closes before all have their outcome.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/port"
 )
 
 // way is who runs a collective, and how.
@@ -92,14 +92,12 @@ func startRanks(ctx context.Context, a assignment, out *bytes.Buffer) error {
 	if err != nil {
 		return err
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	master, err := port.Reserve()
 	if err != nil {
 		return err
 	}
-	a.Addr = free.Addr().String()
-	if err := free.Close(); err != nil {
-		return err
-	}
+	defer master.Release()
+	a.Addr = master.Addr()
 	ranks, ctx := errgroup.WithContext(ctx)
 	for a.Rank = 0; a.Rank == 0 || a.Rank < a.Subject.Ranks && a.Subject.Way != onGoroutines; a.Rank++ {
 		text, _ := json.Marshal(a) // numbers and text always encode

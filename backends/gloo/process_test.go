@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/port"
 )
 
 // roleVariable makes the test program one rank of a job.
@@ -44,17 +44,16 @@ func rankMain(role string) int {
 
 // job runs a process on each backend, and returns what each printed and how it ended.
 func job(t *testing.T, role string, backends []string, env ...string) []string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	master, err := port.Reserve()
 	require.NoError(t, err)
-	port := l.Addr().(*net.TCPAddr).Port
-	require.NoError(t, l.Close())
+	defer master.Release()
 
 	cmds, outputs := make([]*exec.Cmd, len(backends)), make([]bytes.Buffer, len(backends))
 	for rank, backend := range backends {
 		cmd := exec.CommandContext(t.Context(), os.Args[0])
 		cmd.Env = slices.Concat(os.Environ(), env, []string{
 			roleVariable + "=" + role, "GOCCL_BACKEND=" + backend, "GOCCL_LAUNCHER=env", "MASTER_ADDR=127.0.0.1",
-			fmt.Sprint("MASTER_PORT=", port), fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(backends)),
+			fmt.Sprint("MASTER_PORT=", master.Number), fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(backends)),
 		})
 		cmd.Stdout, cmd.Stderr = &outputs[rank], &outputs[rank]
 		require.NoError(t, cmd.Start())

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -103,6 +104,29 @@ func TestRunSetsTheJobsVariablesOverAnOuterLaunchers(t *testing.T) {
 		assert.Len(t, shared, 1)
 	}
 	assert.Len(t, tokens, 3, "each job has a token of its own")
+}
+
+func TestRunHoldsThePortBeforeRankZeroListens(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux holds the port")
+	}
+	job := startJob(t, runScript(t, 1, `echo "$MASTER_ADDR:$MASTER_PORT"; exec sleep 600`))
+	address := job.read(t, 1)[0]
+
+	// Without SO_REUSEADDR, a socket meets the obstacle that one does which asks for any port.
+	stranger := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) {
+			assert.NoError(t, syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 0))
+		})
+	}}
+	_, err := stranger.Listen(t.Context(), "tcp", address)
+	assert.ErrorIs(t, err, syscall.EADDRINUSE)
+	if rankZero, err := net.Listen("tcp", address); assert.NoError(t, err) {
+		rankZero.Close()
+	}
+	require.NoError(t, job.Process.Signal(syscall.SIGTERM))
+	job.end(t)
 }
 
 func TestRunPassesArgumentsAsTheyAre(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,16 +18,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/port"
 	"github.com/ccl/ccl/internal/wire"
 )
 
-// freePort returns a port that was free a moment ago, and that outgoing connections are unlikely to take.
+// freePort reserves a port until the test ends.
 func freePort(t *testing.T) string {
-	h := hold(t)
-	require.NoError(t, h.l.Close())
-	_, port, err := net.SplitHostPort(h.addr())
+	r, err := port.Reserve()
 	require.NoError(t, err)
-	return port
+	t.Cleanup(r.Release)
+	return strconv.Itoa(r.Number)
 }
 
 // knock does a rank's part of a join up to its hello.

@@ -3,20 +3,21 @@
 package jobtest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl/internal/port"
 )
 
 // patience bounds waits that end soon unless something hangs.
@@ -44,19 +45,15 @@ type spec struct {
 	prefix func(rank int) []string // a command that runs the rank's
 }
 
-var portsTried atomic.Int32
-
-// freePort returns a port below the ephemeral ones, which no rank's own socket can take.
-func freePort(t testing.TB) int {
-	for range 1000 {
-		port := 10000 + (os.Getpid()*997+int(portsTried.Add(1)))%19000
-		if l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
-			require.NoError(t, l.Close())
-			return port
-		}
+// masterPort returns a port that nothing else will take before rank 0 does.
+func (s spec) masterPort(t testing.TB) int {
+	if s.master != "" {
+		return 29500 // below the ephemeral ports, in a network that is the test's own
 	}
-	t.Fatal("no free port")
-	return 0
+	r, err := port.Reserve()
+	require.NoError(t, err)
+	t.Cleanup(r.Release)
+	return r.Number
 }
 
 // launch starts the processes, which then wait for orders.
@@ -64,11 +61,8 @@ func launch(t testing.TB, s spec) job {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "GOCCL_") || strings.HasPrefix(v, "LOCAL_") })
-	if s.master == "" {
-		s.master = "127.0.0.1"
-	}
 	env = append(env, workerVariable+"=1", "GOCCL_LAUNCHER=env", "GOCCL_BACKEND=fake", "GOCCL_TIMEOUT=0", "GORACE=halt_on_error=1 atexit_sleep_ms=0",
-		"MASTER_ADDR="+s.master, fmt.Sprint("MASTER_PORT=", freePort(t)), fmt.Sprint("WORLD_SIZE=", s.size))
+		"MASTER_ADDR="+cmp.Or(s.master, "127.0.0.1"), fmt.Sprint("MASTER_PORT=", s.masterPort(t)), fmt.Sprint("WORLD_SIZE=", s.size))
 	dir := t.TempDir()
 	j := make(job, s.size)
 	for rank := range j {

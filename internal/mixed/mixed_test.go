@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"sync"
 	"testing"
@@ -21,6 +20,7 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/mixed"
+	"github.com/ccl/ccl/internal/port"
 	"github.com/ccl/ccl/internal/simulator"
 	"github.com/ccl/ccl/internal/verify"
 )
@@ -49,9 +49,9 @@ func vendors(t *testing.T) map[byte]simulator.Accelerator {
 // join runs fn on a rank for each letter of job, and returns their errors.
 func join(t *testing.T, job string, fn func(context.Context, *ccl.Comm) error, opts ...ccl.Option) []error {
 	t.Helper()
-	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	master, err := port.Reserve()
 	require.NoError(t, err)
-	require.NoError(t, l.Close())
+	defer master.Release()
 	backends, errs := vendors(t), make([]error, len(job))
 	var ranks errgroup.Group
 	var joined sync.WaitGroup // so that a failure in fn does not reach a rank that is still in Join
@@ -62,7 +62,7 @@ func join(t *testing.T, job string, fn func(context.Context, *ccl.Comm) error, o
 			own = func(s *config.Settings) { s.Instance = b }
 		}
 		ranks.Go(func() error {
-			c, err := ccl.Join(t.Context(), l.Addr().String(), rank, len(job), append([]ccl.Option{
+			c, err := ccl.Join(t.Context(), master.Addr(), rank, len(job), append([]ccl.Option{
 				own, ccl.WithDevice(rank), ccl.WithTimeout(time.Minute), ccl.WithLogger(slog.New(slog.DiscardHandler)),
 			}, opts...)...)
 			if joined.Done(); err != nil {

@@ -9,7 +9,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -48,15 +47,8 @@ func Run(job Job) (status int, err error) {
 
 // environments returns a function that gives each rank's environment: this process's, with the job's variables in
 // place of any outer launcher's.
-func environments(ranks int) (func(rank int) []string, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, fmt.Errorf("finding a free port: %w", err)
-	}
-	port := l.Addr().(*net.TCPAddr).Port
-	l.Close()
+func environments(ranks, port int) func(rank int) []string {
 	token := rand.Text()
-
 	return func(rank int) []string {
 		own := map[string]string{
 			"RANK": strconv.Itoa(rank), "WORLD_SIZE": strconv.Itoa(ranks),
@@ -72,5 +64,5 @@ func environments(ranks int) (func(rank int) []string, error) {
 			env = append(env, name+"="+value)
 		}
 		return env
-	}, nil
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/ccl/ccl/internal/port"
 )
 
 // An exit is the end of one rank.
@@ -31,10 +33,13 @@ func (e exit) String() string {
 // supervise starts the ranks and returns the job's status when they and their descendants are gone.
 // SIGKILL on signals ends the job at once.
 func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (int, error) {
-	environment, err := environments(job.Ranks)
+	// For as long as the job runs, since a program may call Init late, or more than once.
+	master, err := port.Reserve()
 	if err != nil {
 		return 0, err
 	}
+	defer master.Release()
+	environment := environments(job.Ranks, master.Number)
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return 0, err

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/port"
 )
 
 // roleVariable makes the test binary one rank of a job.
@@ -64,16 +64,15 @@ func (v Vendor) launch(t *testing.T, role string, size int) ([]string, []error) 
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	master, err := port.Reserve()
 	require.NoError(t, err)
-	_, port, err := net.SplitHostPort(listener.Addr().String())
-	require.NoError(t, errors.Join(err, listener.Close()))
+	defer master.Release()
 
 	outputs, errs, exited := make([]string, size), make([]error, size), make(chan struct{})
 	for rank := range size {
 		cmd := exec.CommandContext(t.Context(), self)
 		cmd.Env = append(os.Environ(), roleVariable+"="+role, "GOCCL_BACKEND="+v.name(), "GOCCL_LIBRARY="+v.Library,
-			"GOCCL_TIMEOUT="+Patience.String(), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port,
+			"GOCCL_TIMEOUT="+Patience.String(), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+strconv.Itoa(master.Number),
 			"WORLD_SIZE="+strconv.Itoa(size), "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
 		go func() {
 			output, err := cmd.CombinedOutput()

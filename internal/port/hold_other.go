@@ -1,0 +1,5 @@
+//go:build !linux
+
+package port
+
+func hold() (Reservation, bool) { return Reservation{}, false }
