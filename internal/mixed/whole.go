@@ -97,13 +97,22 @@ func (w whole) cross(ctx context.Context, chunk int) error {
 			return err
 		}
 	}
+	return w.trade(ctx, s, slot, func(_, ownFrom, ownTo, from, to int) (send, recv hal.Mem) {
+		return elements(result, size, ownFrom, ownTo), elements(result, size, from, to)
+	})
+}
+
+// trade exchanges a message, for each segment of this rank's block, with its holder in every other group g.
+// pair picks the buffers, given the elements that this rank owns there and those that the holder does.
+func (w whole) trade(ctx context.Context, s span, slot *slot, pair func(g, ownFrom, ownTo, from, to int) (send, recv hal.Mem)) error {
 	for at := s.from; at < s.to; at = w.segmentEnd(s, at) {
 		end := w.segmentEnd(s, at)
 		_, ownFrom, ownTo := w.share(s, w.home, at, end)
 		for g := range w.groups {
 			if holder, from, to := w.share(s, g, at, end); g != w.home {
-				slot.parcel.add(hal.Send, holder, elements(result, size, ownFrom, ownTo))
-				slot.parcel.add(hal.Recv, holder, elements(result, size, from, to))
+				send, recv := pair(g, ownFrom, ownTo, from, to)
+				slot.parcel.add(hal.Send, holder, send)
+				slot.parcel.add(hal.Recv, holder, recv)
 			}
 		}
 	}
@@ -120,17 +129,9 @@ func (w whole) reduceAtOwners(ctx context.Context, s span, slot *slot, result ha
 		}
 		return elements(inbox, wire, g*s.block+from, g*s.block+to)
 	}
-	for at := s.from; at < s.to; at = w.segmentEnd(s, at) {
-		end := w.segmentEnd(s, at)
-		_, ownFrom, ownTo := w.share(s, w.home, at, end)
-		for g := range w.groups {
-			if holder, from, to := w.share(s, g, at, end); g != w.home {
-				slot.parcel.add(hal.Send, holder, of(w.home, from, to))
-				slot.parcel.add(hal.Recv, holder, of(g, ownFrom, ownTo))
-			}
-		}
-	}
-	if err := w.post(ctx, &slot.parcel); err != nil {
+	if err := w.trade(ctx, s, slot, func(g, ownFrom, ownTo, from, to int) (send, recv hal.Mem) {
+		return of(w.home, from, to), of(g, ownFrom, ownTo)
+	}); err != nil {
 		return err
 	}
 	for at := s.from; at < s.to; at = w.segmentEnd(s, at) {
