@@ -100,7 +100,7 @@ enum sim_status sim_check(sim_comm *comm, const struct sim_op *op) {
   return status;
 }
 
-static void run_messages(struct job *job, const atomic_bool *stop) {
+static void run_messages(struct job *job) {
   struct transfer *transfers = zalloc(job->n * sizeof *transfers);
   for (int i = 0; i < job->n; i++) {
     struct item *item = &job->items[i];
@@ -108,11 +108,11 @@ static void run_messages(struct job *job, const atomic_bool *stop) {
     transfers[i] = (struct transfer){item->op.peer, sending, .bytes = sending ? item->send.bytes : item->recv.bytes,
                                      .size = item->shape.send_size + item->shape.recv_size, .tag = item->op.type};
   }
-  comm_exchange(job->comm, job->turn, transfers, job->n, stop);
+  comm_exchange(job->comm, job->turn, transfers, job->n);
   free(transfers);
 }
 
-static void run_collective(struct job *job, const atomic_bool *stop) {
+static void run_collective(struct job *job) {
   struct item *item = job->items;
   struct shape *s = &item->shape;
   int size = sim_comm_size(job->comm);
@@ -125,7 +125,7 @@ static void run_collective(struct job *job, const atomic_bool *stop) {
     transfers[p] = (struct transfer){p, false, .bytes = at, .size = s->in[p].size, .tag = tag};
     transfers[size + p] = (struct transfer){p, true, .bytes = item->send.bytes + s->out[p].at, .size = s->out[p].size, .tag = tag};
   }
-  if (comm_exchange(job->comm, job->turn, transfers, 2 * size, stop) && total) {
+  if (comm_exchange(job->comm, job->turn, transfers, 2 * size) && total) {
     if (item->op.reduction) fold(item->op.type, item->op.reduction, item->recv.bytes, inbox, size, item->op.count);
     for (int p = 0; p < size && !item->op.reduction; p++)
       if (s->in[p].size) memcpy(item->recv.bytes + s->in[p].at, transfers[p].bytes, s->in[p].size);
@@ -138,10 +138,10 @@ static void discard(struct job *job) {
   free(job);
 }
 
-static void run_job(struct task *task, const atomic_bool *stop) {
+static void run_job(struct task *task) {
   struct job *job = (struct job *)task;
   sim_comm *comm = job->comm;
-  (point_to_point(job->items[0].op.kind) ? run_messages : run_collective)(job, stop);
+  (point_to_point(job->items[0].op.kind) ? run_messages : run_collective)(job);
   discard(job);
   comm_end_turn(comm);
 }

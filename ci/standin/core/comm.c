@@ -66,7 +66,7 @@ static void ring(sim_comm *c, int rank) {
 
 static unsigned bell(sim_comm *c) { return c->shared->ranks[c->rank].bell; }
 
-// Sleeps until the bell has moved on from seen, or briefly: an aborted stream rings no bell.
+// Sleeps until the bell has moved on from seen, or briefly: an abort rings no bell.
 static void doze(sim_comm *c, unsigned seen) {
   struct timespec limit = {0, 20000000};
   syscall(SYS_futex, &c->shared->ranks[c->rank].bell, FUTEX_WAIT, seen, &limit, NULL, 0);
@@ -193,11 +193,11 @@ static enum step step(sim_comm *c, struct transfer *t) {
   return MOVED;
 }
 
-bool comm_exchange(sim_comm *c, uint64_t turn, struct transfer *transfers, int n, const atomic_bool *stop) {
-  bool stuck = c->ended != turn && !*stop && !c->aborted;
+bool comm_exchange(sim_comm *c, uint64_t turn, struct transfer *transfers, int n) {
+  bool stuck = c->ended != turn && !c->aborted;
   if (stuck) sim_violation("a communicator's work on two streams is not ordered by an event");
-  hold_if_stalled("work", stop, &c->aborted);
-  while (!*stop && !c->aborted) {
+  hold_if_stalled("work", &c->aborted);
+  while (!c->aborted) {
     unsigned seen = bell(c);
     bool waiting[2][SIM_MAX_RANKS] = {0}, moved = false, finished = true; // messages to or from a peer go in order
     for (struct transfer *t = transfers; t < transfers + n; t++) {

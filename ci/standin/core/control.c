@@ -63,9 +63,9 @@ static void report(const struct tally *t, char *text, size_t size) {
   pthread_mutex_unlock(&lock);
 }
 
-void hold_if_stalled(const char *name, const atomic_bool *stop, const atomic_bool *stop_too) {
+void hold_if_stalled(const char *name, const atomic_bool *stop) {
   pthread_mutex_lock(&lock);
-  while (strcmp(stalling, name) == 0 && !(stop && *stop) && !(stop_too && *stop_too)) {
+  while (strcmp(stalling, name) == 0 && !(stop && *stop)) {
     stalled++;
     pthread_mutex_unlock(&lock);
     usleep(10000);
@@ -82,7 +82,7 @@ bool sim_enter(const char *call) {
   bool fail = countdown > 0 && strcmp(failing, call) == 0 && --countdown == 0;
   failures += fail;
   pthread_mutex_unlock(&lock);
-  hold_if_stalled(call, NULL, NULL);
+  hold_if_stalled(call, NULL);
   return fail;
 }
 

@@ -10,8 +10,8 @@
 
 int64_t now_us(void);
 void *zalloc(size_t size);
-// Blocks while that name is stalled and neither flag is set. The flags may be NULL.
-void hold_if_stalled(const char *name, const atomic_bool *stop, const atomic_bool *stop_too);
+// Blocks while that name is stalled and *stop is not set. stop may be NULL.
+void hold_if_stalled(const char *name, const atomic_bool *stop);
 
 // A view is the host's way into a run of device or pinned memory. The memory cannot be freed while it is held.
 struct view {
@@ -21,9 +21,9 @@ struct view {
 enum sim_status view_hold(struct view *view, const void *address, size_t size, int device, bool allow_pinned);
 void view_drop(struct view *view);
 
-// A task is one piece of a stream's work. run gives up once *stop is set, and always frees the task.
+// A task is one piece of a stream's work. run frees the task.
 struct task {
-  void (*run)(struct task *task, const atomic_bool *stop);
+  void (*run)(struct task *task);
   struct task *next;
   int64_t due_us;
 };
@@ -39,8 +39,8 @@ struct transfer {
   uint64_t tag;
 };
 uint64_t comm_take_turn(sim_comm *comm);
-// Waits for the turn, then moves all transfers. False if it was stopped. Call comm_end_turn in either case.
-bool comm_exchange(sim_comm *comm, uint64_t turn, struct transfer *transfers, int n, const atomic_bool *stop);
+// Waits for the turn, then moves all transfers. False if the communicator was aborted. Call comm_end_turn in either case.
+bool comm_exchange(sim_comm *comm, uint64_t turn, struct transfer *transfers, int n);
 void comm_end_turn(sim_comm *comm);
 
 // Folds n arrays of count elements, which lie one after another in parts, into dst.

@@ -74,8 +74,7 @@ enum sim_status sim_stream_create(sim_stream **stream);
 enum sim_status sim_stream_destroy(sim_stream *stream); // returns at once; queued work still runs
 // Waits for the work queued so far: not at all for 0 ms, without limit for -1. SIM_PENDING if it is not done.
 enum sim_status sim_stream_wait(sim_stream *stream, long ms);
-enum sim_status sim_stream_abort(sim_stream *stream); // stops running work, drops queued work, and waits for that
-enum sim_status sim_device_wait(long ms);             // sim_stream_wait for all streams of the thread's device
+enum sim_status sim_device_wait(long ms); // sim_stream_wait for all streams of the thread's device
 
 // Both sides must lie within pinned memory or memory of the stream's device.
 enum sim_status sim_copy(sim_stream *stream, void *dst, const void *src, size_t size);

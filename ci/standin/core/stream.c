@@ -13,8 +13,7 @@ struct sim_stream {
   int magic, device;
   sim_stream *next;
   struct task *head, *tail;
-  uint64_t queued, wanted, finished, dropped; // counts of tasks
-  atomic_bool stop;                           // for the running task
+  uint64_t queued, wanted, finished; // counts of tasks
   pthread_cond_t wake, progress;
 };
 
@@ -43,9 +42,8 @@ static void *work(void *arg) {
       wait_until(&s->wake, task->due_us);
     } else {
       s->head = task->next;
-      s->stop = s->finished < s->dropped;
       pthread_mutex_unlock(&lock);
-      task->run(task, &s->stop);
+      task->run(task);
       pthread_mutex_lock(&lock);
       s->finished++;
       pthread_cond_broadcast(&s->progress);
@@ -140,17 +138,6 @@ enum sim_status sim_stream_wait(sim_stream *s, long ms) {
   return status;
 }
 
-enum sim_status sim_stream_abort(sim_stream *s) {
-  enum sim_status status = stream_resolve(&s);
-  if (status) return status;
-  pthread_mutex_lock(&lock);
-  s->dropped = s->queued;
-  s->stop = true;
-  reach(s, s->queued, -1);
-  pthread_mutex_unlock(&lock);
-  return SIM_OK;
-}
-
 enum sim_status sim_device_wait(long ms) {
   enum sim_status status = need_device();
   pthread_mutex_lock(&lock);
@@ -168,10 +155,10 @@ struct copy {
   size_t size;
 };
 
-static void run_copy(struct task *task, const atomic_bool *stop) {
+static void run_copy(struct task *task) {
   struct copy *c = (struct copy *)task;
-  if (!*stop && c->src.bytes) memcpy(c->dst.bytes, c->src.bytes, c->size);
-  else if (!*stop) memset(c->dst.bytes, c->byte, c->size);
+  if (c->src.bytes) memcpy(c->dst.bytes, c->src.bytes, c->size);
+  else memset(c->dst.bytes, c->byte, c->size);
   view_drop(&c->dst);
   view_drop(&c->src);
   free(c);
@@ -246,10 +233,10 @@ struct follow {
   sim_event record;
 };
 
-static void run_follow(struct task *task, const atomic_bool *stop) {
+static void run_follow(struct task *task) {
   sim_event *record = &((struct follow *)task)->record;
   pthread_mutex_lock(&lock);
-  while (record->stream && !*stop && reach(record->stream, record->place, 20) == SIM_PENDING) continue;
+  if (record->stream) reach(record->stream, record->place, -1);
   pthread_mutex_unlock(&lock);
   free(task);
 }
