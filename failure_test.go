@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config"
 )
 
 var everywhere = append([]path{asProduct}, paths...)
@@ -332,6 +334,40 @@ func TestCloseFailsNothingThroughAFasterRank(t *testing.T) {
 			}))
 		}
 	})
+}
+
+// Rank 0 has closed, rank 1 fails, and each of the others waits for the one before it, which alone can tell it why.
+func TestAFailureTravelsDownAChainWithoutRankZero(t *testing.T) {
+	for name, fault := range map[string]error{"dies": config.ErrDie, "fails": ccl.ErrBackend} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			onEach(t, everywhere, func(t *testing.T, p path) {
+				const n = 5
+				hubGone, over := newMeeting(n), newMeeting(n)
+				require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
+					defer over.attend() // so nobody learns anything from a Close
+					if c.Rank() == 0 {
+						defer hubGone.attend()
+						return c.Close()
+					}
+					hubGone.attend()
+					if c.Rank() == 1 {
+						assert.Error(t, c.Send(ctx, floats(1), 2))
+					} else if err := c.Recv(ctx, floats(1), c.Rank()-1); assert.ErrorIs(t, err, ccl.ErrPeer) {
+						assert.Equal(t, []int{1}, peersOf(t, err), "%v", err)
+					}
+					return nil
+				}, func(s *config.Settings) {
+					s.Intercept = func(_ context.Context, rank int, _ []hal.Op) error {
+						if rank == 1 {
+							return fault
+						}
+						return nil
+					}
+				}))
+			})
+		})
+	}
 }
 
 func TestRunReturnsTheFirstCause(t *testing.T) {

@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,18 +25,19 @@ type failure struct {
 
 	dead  *hal.PeerError // the ranks known to have died, which outweigh any that only react to that
 	grace *time.Timer
-	later *hal.PeerError // another rank's failure in a later call, which waits for the running job to end
+	later func() // acts on another rank's failure in a later call, which waits for the running job to end
 
 	explaining sync.Mutex // held while the first report is worked out; taken before the family's mutex
 }
 
-// news says whether the other ranks still have to be told of a failure.
-type news bool
+// news says what the other ranks still have to be told of a failure. From 0 up, it is the rank whose fault or loss
+// this one heard of, and has to pass on.
+type news int
 
 const (
-	untold        news = false
-	told          news = true // it came from them
-	toldByLeaving news = true
+	untold        news = -1
+	told          news = -2
+	toldByLeaving      = told
 )
 
 // gracePeriod lets a running call finish when a peer that has done its part exits without closing.
@@ -71,7 +71,7 @@ func (c *Comm) breakLocked(cause error, n news) {
 		return
 	}
 	if f.dead != nil && errors.Is(cause, hal.ErrPeer) {
-		cause, n = f.dead, told
+		cause, n = f.dead, news(f.dead.Peers[0])
 	}
 	f.cause, f.news = cause, n
 	c.end()
@@ -79,12 +79,12 @@ func (c *Comm) breakLocked(cause error, n news) {
 }
 
 // breakSoon breaks the communicator after the grace period, unless something more telling does so first.
-func (c *Comm) breakSoon(cause *hal.PeerError) {
+func (c *Comm) breakSoon(cause *hal.PeerError, n news) {
 	if c.failure.cause == nil && c.failure.grace == nil {
 		c.failure.grace = time.AfterFunc(gracePeriod, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			c.breakLocked(cause, told)
+			c.breakLocked(cause, n)
 		})
 	}
 }
@@ -153,6 +153,8 @@ func (c *Comm) explain(ctx context.Context, j *job) error {
 	}
 	if f.news == untold {
 		c.tell(f.cause)
+	} else if f.news != told {
+		c.group.PassOn(int(f.news))
 	}
 	c.saveTrace()
 	return f.cause
@@ -226,15 +228,17 @@ func (c events) Failed(from int, f control.Fault) {
 	}
 	switch j := c.running; {
 	case j == nil || len(j.Ops) == j.Messages || j.first() > theirs.Completed:
-		c.breakLocked(cause, told)
+		c.breakLocked(cause, news(from))
 	case j.last > theirs.Completed:
 		// A rank that issues these collectives singly may be letting one finish, and needs this one for that.
 		c.breakLocked(cause, untold)
 	default:
 		// The sender has completed this job, so every rank is in it or past it, and it can finish here too.
-		c.failure.later = cmp.Or(c.failure.later, cause)
+		if c.failure.later == nil {
+			c.failure.later = func() { c.breakLocked(cause, news(from)) }
+		}
 		if slices.Contains(f.Peers, from) {
-			c.breakSoon(cause) // what went wrong there may hold it up after all
+			c.breakSoon(cause, news(from)) // what went wrong there may hold it up after all
 		}
 	}
 }
@@ -243,7 +247,7 @@ func (c events) Failed(from int, f control.Fault) {
 func (c *Comm) complete(j *job) {
 	c.ledger.complete(j)
 	if c.failure.later != nil {
-		c.breakLocked(c.failure.later, told)
+		c.failure.later()
 	}
 }
 
@@ -264,8 +268,8 @@ func (c events) Lost(rank int, why string) {
 	}
 	f.dead = dead
 	if c.running == nil && c.jobs.empty() {
-		c.breakLocked(dead, told)
+		c.breakLocked(dead, news(rank))
 	} else {
-		c.breakSoon(dead)
+		c.breakSoon(dead, news(rank))
 	}
 }

@@ -61,7 +61,7 @@ func (c *Comm) newWatch(ctx context.Context, done <-chan struct{}) *watch {
 func (c *Comm) contextEnded(ctx context.Context) {
 	var r *Release
 	if errors.As(context.Cause(ctx), &r) {
-		c.breakSoon(r.errorFor(c))
+		c.breakSoon(r.errorFor(c), told)
 	} else {
 		c.breakLocked(ctx.Err(), untold)
 	}

@@ -32,8 +32,8 @@ type Group struct {
 	writers int           // links that are writing
 	routes  map[int]*link // by peer: the star's links, and a direct one where there is any
 	gone    map[int]fate
-	failed  map[int]bool
-	fault   []byte // this rank's kindFault frame
+	failed  map[int]wire.Message // the kindFault of each rank that has sent one
+	fault   []byte               // the frames that say why this rank gave up: its own kindFault, or what it passes on
 	// lastFrames is the fault and the farewell, once this rank has left.
 	lastFrames []byte
 
@@ -60,7 +60,7 @@ func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoi
 	g := &Group{
 		node: n, id: id, rank: rank, members: members, endpoints: endpoints,
 		formed: make(chan struct{}),
-		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]fate{}, failed: map[int]bool{},
+		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]fate{}, failed: map[int]wire.Message{},
 		watches: map[int]*watch{}, questions: map[uint64]*question{},
 	}
 	g.life, g.endLife = context.WithCancel(context.Background())
@@ -183,13 +183,36 @@ func (g *Group) Fail(f Fault) {
 	defer g.flushNews()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed || g.fault != nil {
+	data := f.Data[:min(len(f.Data), MaxPayload)]
+	g.giveUp(wire.Message{Kind: kindFault, Code: code(f.Mismatch), Rank: g.rank, Ranks: peers, Text: f.Text, Data: data}.Encode())
+}
+
+// PassOn is Fail for a rank that gives up because of what it heard of another: it repeats that rank's fault or loss.
+// So the news comes before this rank's farewell everywhere, and reaches those that watch this rank when there is no hub.
+func (g *Group) PassOn(rank int) {
+	if g.rank == 0 {
+		return // the hub repeats everything as it hears it
+	}
+	defer g.flushNews()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var frames []byte
+	if m, failed := g.failed[rank]; failed {
+		frames = m.Encode()
+	}
+	if f := g.gone[rank]; f.lost && rank != 0 { // each rank judges the hub by its own link
+		frames = append(frames, wire.Message{Kind: kindLost, Rank: rank, Text: f.why}.Encode()...)
+	}
+	g.giveUp(frames)
+}
+
+func (g *Group) giveUp(frames []byte) {
+	if g.closed || g.fault != nil || frames == nil {
 		return
 	}
-	data := f.Data[:min(len(f.Data), MaxPayload)]
-	g.fault = wire.Message{Kind: kindFault, Code: code(f.Mismatch), Rank: g.rank, Ranks: peers, Text: f.Text, Data: data}.Encode()
+	g.fault = frames
 	for l := range g.links {
-		l.sendFrame(g.fault)
+		l.sendFrame(frames)
 	}
 }
 

@@ -166,6 +166,32 @@ func TestWatchWithoutAHub(t *testing.T) {
 	})
 }
 
+func TestNewsIsPassedOnWithoutAHub(t *testing.T) {
+	everyWay(t, 6, func(t *testing.T, groups []*Group) {
+		logs := listen(groups)
+		groups[0].Leave(nil)
+		for _, l := range logs[1:] {
+			l.expect(t, "left 0")
+		}
+		groups[1].Fail(Fault{Peers: []int{1}, Text: "the cause"})
+		groups[2].Watch(1)
+		logs[2].expect(t, "failed 1 .*the cause")
+		groups[2].PassOn(1) // also to rank 1, which knows
+		groups[3].Watch(2)
+		logs[3].expect(t, "failed 1 .*the cause")
+		groups[2].Leave(nil)
+		logs[3].expect(t, "left 2")
+		logs[1].expect(t, "left 2")
+
+		groups[1].Kill()
+		groups[4].Watch(1)
+		logs[4].expect(t, "lost 1")
+		groups[5].Watch(4)
+		groups[4].PassOn(1)
+		logs[5].expect(t, "lost 1")
+	})
+}
+
 func TestALossThatOneRankFindsReachesAll(t *testing.T) {
 	everyWay(t, 4, func(t *testing.T, groups []*Group) {
 		logs := listen(groups)

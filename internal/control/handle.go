@@ -21,10 +21,10 @@ func (g *Group) handle(l *link, m wire.Message) error {
 	case kindLeft:
 		g.onGone(l, m)
 	case kindLost:
-		if m.Rank == g.rank {
-			g.lose(0, "it gave this rank up for lost: "+m.Text)
-		} else {
+		if m.Rank != g.rank {
 			g.onGone(l, m)
+		} else if l.peer == 0 {
+			g.lose(0, "it gave this rank up for lost: "+m.Text)
 		}
 	case kindAsk:
 		g.onAsk(l, m)
@@ -55,14 +55,14 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 	fromHub, toHub := l.peer == 0, g.rank == 0
 	ownOrRelayed := m.Rank == l.peer || fromHub && m.Rank != g.rank
 	switch m.Kind {
-	case kindBeat:
+	case kindBeat, kindFault:
 		return true
-	case kindFault, kindLeft, kindAsk:
+	case kindLeft, kindAsk:
 		return ownOrRelayed
 	case kindStatus:
 		return ownOrRelayed && len(m.Ranks) == 1 && len(m.Data) <= MaxInfo
 	case kindLost:
-		return (fromHub || toHub) && m.Rank != 0
+		return m.Rank != 0
 	case kindPong:
 		return fromHub
 	case kindSurvived:
@@ -98,10 +98,10 @@ func (g *Group) relay(m wire.Message) {
 }
 
 func (g *Group) onFault(m wire.Message) {
-	if g.failed[m.Rank] || g.isGone(m.Rank) {
+	if _, known := g.failed[m.Rank]; known || m.Rank == g.rank || g.isGone(m.Rank) {
 		return
 	}
-	g.failed[m.Rank] = true
+	g.failed[m.Rank] = m
 	g.relay(m)
 	g.emit(func(h Handler) {
 		g.flushNews()

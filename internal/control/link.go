@@ -172,7 +172,7 @@ func (l *link) read() {
 			err = g.handle(l, m)
 		}
 		g.mu.Unlock()
-		if err == nil && (m.Kind == kindLeft && m.Rank == l.peer || m.Kind == kindLost && m.Rank == g.rank) {
+		if err == nil && (m.Kind == kindLeft && m.Rank == l.peer || m.Kind == kindLost && m.Rank == g.rank && l.peer == 0) {
 			err = io.EOF // the peer's last word, which closing acknowledges
 		}
 	}

@@ -29,7 +29,7 @@ const (
 	kindBeat
 	kindFault    // Rank, Code: 1 for a mismatch, Ranks, Text, Data
 	kindLeft     // Rank, Data: farewell
-	kindLost     // to or from the hub; Rank, Text
+	kindLost     // Rank, Text
 	kindAsk      // Rank: the asker, ID: the question, Ranks: whom to ask
 	kindStatus   // Rank: who answers, ID: the question, Ranks: the asker, Data
 	kindPing     // to the hub; ID: the question
