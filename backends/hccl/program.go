@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/lower"
 )
 
@@ -46,10 +47,7 @@ type program struct {
 
 func (p *program) translate(ops []hal.Op) error {
 	p.steps, p.words, p.items, p.shapes, p.irregular = p.steps[:0], p.words[:0], p.items[:0], p.shapes[:0], false
-	n := 0
-	for n < len(ops) && ops[n].Kind.PointToPoint() {
-		n++
-	}
+	n := call.Messages(ops)
 	if n > 0 {
 		if err := p.addMessages(ops[:n]); err != nil {
 			return err
@@ -77,14 +75,14 @@ func refuse(op *hal.Op) error {
 
 // newStep translates op's enumerations and buffers.
 func newStep(op *hal.Op) (C.cann_step, error) {
-	call, ok := calls[op.Kind]
+	kind, ok := calls[op.Kind]
 	dtype, typed := cann.DataType(op.DType)
 	reduce, reduces := cann.ReduceOp(op.Reduce)
 	if !ok || !typed && (op.DType != 0 || op.Src.Size+op.Dst.Size > 0) || op.Kind.Reduces() && !reduces {
 		return C.cann_step{}, refuse(op)
 	}
 	return C.cann_step{
-		call: call, dtype: C.int32_t(dtype), op: C.int32_t(reduce), root: C.uint32_t(op.Peer), count: C.uint64_t(op.Count),
+		call: kind, dtype: C.int32_t(dtype), op: C.int32_t(reduce), root: C.uint32_t(op.Peer), count: C.uint64_t(op.Count),
 		src: C.cann_address(op.Src.Addr), dst: C.cann_address(op.Dst.Addr),
 	}, nil
 }

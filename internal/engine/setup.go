@@ -106,7 +106,7 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	for r, number := range hosts {
 		if number == hosts[e.rank] {
 			h.ranks = append(h.ranks, r)
-			// The size of a chunk depends on this, so the host's ranks must agree on it.
+			// The size of a chunk and the use of the gate depend on this, so the host's ranks must agree on it.
 			e.waiter.crowded = e.waiter.crowded || decodeGreeting(greetings[r]).crowded
 		}
 	}

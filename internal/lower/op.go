@@ -21,14 +21,9 @@ func InPlace(op *hal.Op) bool {
 	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && call.Overlap(op.Dst, op.Src)
 }
 
-func start(m hal.Mem) uintptr {
-	if m.Ptr != nil {
-		return uintptr(m.Ptr)
-	}
-	return m.Addr
+func same(a, b hal.Mem) bool {
+	return a.Ptr == b.Ptr && (a.Ptr != nil || a.Addr == b.Addr) && a.Size == b.Size
 }
-
-func same(a, b hal.Mem) bool { return a.Ptr == b.Ptr && start(a) == start(b) && a.Size == b.Size }
 
 // clip returns those of the bytes [from, to) that m has.
 func clip(m hal.Mem, from, to int) hal.Mem { return m.Slice(min(from, m.Size), min(to, m.Size)) }
