@@ -164,13 +164,6 @@ cg_status report(const cg::Alarm::Cause &cause, cg_error *error) noexcept {
   return cause.status;
 }
 
-template <class F> cg_status guard(cg_conn *conn, cg_error *error, F f) noexcept try {
-  f();
-  return CG_OK;
-} catch (...) {
-  return report(conn->mesh->fail(std::current_exception()), error);
-}
-
 } // namespace
 
 const char *cg_library(void) {
@@ -185,25 +178,20 @@ const char *cg_library(void) {
   return path;
 }
 
-cg_status cg_listen(cg_conn **conn, const char *ip, int rank, int size, uint16_t *ports, cg_error *error) try {
+cg_status cg_open(cg_conn **conn, const char *ip, int rank, int size, int *sockets, cg_error *error) try {
   auto c = std::make_unique<cg_conn>();
-  c->mesh = std::make_shared<cg::Mesh>(ip, rank, size);
-  for (int peer = 0; peer < size; peer++)
-    if (peer != rank) ports[peer] = c->mesh->port(peer);
+  c->mesh = std::make_shared<cg::Mesh>(ip, rank, size, sockets);
   *conn = c.release();
   return CG_OK;
 } catch (...) {
   return report({CG_THREW, -1, std::current_exception()}, error);
 }
 
-cg_status cg_connect(cg_conn *conn, int peer, const uint8_t *ip, uint16_t port, cg_error *error) {
-  return guard(conn, error, [&] { conn->mesh->connect(peer, ip, port); });
-}
-
-cg_status cg_run(cg_conn *conn, const cg_op *ops, size_t count, const size_t *parts, cg_error *error) {
-  return guard(conn, error, [&] {
-    for (size_t i = messages(*conn->mesh, ops, count); i < count; i++) collective(*conn, ops[i], parts);
-  });
+cg_status cg_run(cg_conn *conn, const cg_op *ops, size_t count, const size_t *parts, cg_error *error) try {
+  for (size_t i = messages(*conn->mesh, ops, count); i < count; i++) collective(*conn, ops[i], parts);
+  return CG_OK;
+} catch (...) {
+  return report(conn->mesh->fail(std::current_exception()), error);
 }
 
 void cg_interrupt(cg_conn *conn) { conn->mesh->alarm.raise({CG_INTERRUPTED, -1, nullptr}); }

@@ -51,11 +51,10 @@ typedef struct cg_conn cg_conn;
 // Returns the file that Gloo was loaded from, or NULL if it is part of the program.
 const char *cg_library(void);
 
-// Listens on ip for each other rank, and stores the port in ports[peer]. *conn is set only on success.
-cg_status cg_listen(cg_conn **conn, const char *ip, int rank, int size, uint16_t *ports, cg_error *error);
-
-// Connects to a peer at ip, which has 4 or 16 bytes as this rank's address has. All ranks go in ascending order.
-cg_status cg_connect(cg_conn *conn, int peer, const uint8_t *ip, uint16_t port, cg_error *error);
+// Talks to each peer over sockets[peer], which is connected and non-blocking. Gloo wants ip, this rank's address,
+// but accepts nobody there. Each socket that is no longer the caller's to close is set to -1, as all are on success.
+// *conn is set only then.
+cg_status cg_open(cg_conn **conn, const char *ip, int rank, int size, int *sockets, cg_error *error);
 
 // Runs a batch. Whatever the outcome, its memory is not touched afterwards.
 cg_status cg_run(cg_conn *conn, const cg_op *ops, size_t count, const size_t *parts, cg_error *error);

@@ -36,6 +36,7 @@ type conn struct {
 	handle   *C.cg_conn
 	features hal.Features
 	watch    watch
+	relays   []*relay
 
 	// The running batch.
 	ops     []C.cg_op
@@ -64,7 +65,11 @@ func (c *conn) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Tick
 		})
 	}
 	c.watch.begin(ctx)
-	return 0, c.end(ctx, C.cg_run(c.handle, &c.ops[0], C.size_t(len(c.ops)), unsafe.SliceData(c.parts), &c.failure))
+	err := c.end(ctx, C.cg_run(c.handle, &c.ops[0], C.size_t(len(c.ops)), unsafe.SliceData(c.parts), &c.failure))
+	for i := 0; err == nil && i < len(c.relays); i++ {
+		err = c.relays[i].flush(ctx)
+	}
+	return 0, err
 }
 
 // lend pins m for the running batch, and lists the bytes in each of its parts.
@@ -103,5 +108,9 @@ func (c *conn) Close() error {
 		C.cg_close(c.handle)
 		c.handle = nil
 	}
+	for _, r := range c.relays {
+		r.close()
+	}
+	c.relays = nil
 	return nil
 }

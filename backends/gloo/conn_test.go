@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -21,151 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/ccl/ccl/backends/gloo"
 	"github.com/ccl/ccl/hal"
 )
-
-var (
-	home      = netip.MustParseAddr("127.0.0.2")
-	neighbour = netip.MustParseAddr("127.0.0.3") // of two ranks, the one with the higher address calls
-)
-
-// group is as much of a hal.Group as the backend uses.
-type group struct {
-	hal.Group
-	rank, size int
-	addr       netip.Addr
-	exchange   func(mine []byte) ([][]byte, error)
-}
-
-func (g group) Rank() int        { return g.rank }
-func (g group) Size() int        { return g.size }
-func (g group) Addr() netip.Addr { return g.addr }
-
-func (g group) Exchange(_ context.Context, mine []byte) ([][]byte, error) { return g.exchange(mine) }
-
-func open(ctx context.Context, g group) (hal.Conn, error) {
-	return gloo.New().Open(ctx, hal.Config{Group: g})
-}
-
-// connect opens all the ranks of a group, until the test ends.
-func connect(t *testing.T, size int) []hal.Conn {
-	var announced, opened sync.WaitGroup
-	announced.Add(size)
-	all, conns, errs := make([][]byte, size), make([]hal.Conn, size), make([]error, size)
-	for rank := range size {
-		opened.Go(func() {
-			conns[rank], errs[rank] = open(t.Context(), group{rank: rank, size: size, addr: home, exchange: func(mine []byte) ([][]byte, error) {
-				all[rank] = mine
-				announced.Done()
-				announced.Wait()
-				return all, nil
-			}})
-		})
-	}
-	opened.Wait()
-	require.NoError(t, errors.Join(errs...))
-	for _, c := range conns {
-		t.Cleanup(func() { assert.NoError(t, c.Close()) })
-	}
-	return conns
-}
-
-// sockets returns this process's sockets, apart from those in known.
-func sockets(t *testing.T, known map[string]string) (fds []int) {
-	for name, target := range descriptors(t) {
-		if fd, _ := strconv.Atoi(name); known[name] != target && target[0] == 's' {
-			fds = append(fds, fd)
-		}
-	}
-	return fds
-}
-
-func listening(t *testing.T, fd int) bool {
-	accepts, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
-	require.NoError(t, err)
-	return accepts != 0
-}
-
-func closesOnExec(t *testing.T, fd int) bool {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	require.NoError(t, err)
-	return flags&unix.FD_CLOEXEC != 0
-}
-
-func TestListensOnlyOnTheGroupsAddress(t *testing.T) {
-	before := descriptors(t)
-	enough := errors.New("seen enough")
-	_, err := open(t.Context(), group{size: 4, addr: home, exchange: func([]byte) ([][]byte, error) {
-		fds := sockets(t, before)
-		assert.Len(t, fds, 3)
-		for _, fd := range fds {
-			at, err := unix.Getsockname(fd)
-			require.NoError(t, err)
-			assert.Equal(t, home.As4(), at.(*unix.SockaddrInet4).Addr)
-			assert.True(t, listening(t, fd))
-			assert.True(t, closesOnExec(t, fd))
-		}
-		return nil, enough
-	}})
-	assert.ErrorIs(t, err, enough)
-	assert.Equal(t, before, descriptors(t))
-}
-
-func TestNothingListensOnceConnected(t *testing.T) {
-	before := descriptors(t)
-	connect(t, 3)
-	fds := sockets(t, before)
-	assert.Len(t, fds, 6)
-	for _, fd := range fds {
-		assert.False(t, listening(t, fd))
-		assert.True(t, closesOnExec(t, fd))
-	}
-}
-
-func TestAddressesThatWillNotDo(t *testing.T) {
-	for _, addr := range []netip.Addr{{}, netip.IPv4Unspecified()} {
-		_, err := open(t.Context(), group{size: 2, addr: addr})
-		assert.ErrorIs(t, err, hal.ErrUnavailable)
-	}
-	_, err := open(t.Context(), group{size: 2, addr: home, exchange: func(mine []byte) ([][]byte, error) {
-		return [][]byte{mine, append(make([]byte, 4), netip.IPv6Loopback().AsSlice()...)}, nil
-	}})
-	assert.ErrorIs(t, err, hal.ErrMismatch)
-	assert.ErrorContains(t, err, "IPv6")
-}
-
-func TestTooFewDescriptors(t *testing.T) {
-	before := descriptors(t)
-	var limit unix.Rlimit
-	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 24, Max: limit.Max}))
-	_, err := open(t.Context(), group{size: 100, addr: home})
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
-	assert.ErrorIs(t, err, hal.ErrBackend)
-	assert.ErrorContains(t, err, "Too many open files")
-	assert.Equal(t, before, descriptors(t))
-}
-
-// openAgainst opens rank 0 of two. In place of rank 1, peer is given the address at which that rank is expected.
-func openAgainst(ctx context.Context, peer func(netip.AddrPort)) error {
-	conn, err := open(ctx, group{size: 2, addr: home, exchange: func(mine []byte) ([][]byte, error) {
-		peer(netip.AddrPortFrom(home, binary.BigEndian.Uint16(mine[2:])))
-		return [][]byte{mine, append(make([]byte, 4), neighbour.AsSlice()...)}, nil
-	}})
-	if err == nil {
-		return conn.Close()
-	}
-	return err
-}
-
-func TestOpenEndsWithItsContext(t *testing.T) {
-	before := descriptors(t)
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	assert.ErrorIs(t, openAgainst(ctx, func(netip.AddrPort) {}), context.DeadlineExceeded)
-	assert.Equal(t, before, descriptors(t))
-}
 
 func assertBlames(t *testing.T, err error, peer int) {
 	t.Helper()
@@ -189,16 +45,14 @@ func TestFaultyPeer(t *testing.T) {
 			return errors.Join(err, c.CloseWrite())
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		onEachLink(t, name, func(t *testing.T, kind linkKind) {
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
-			assertBlames(t, openAgainst(ctx, func(at netip.AddrPort) {
-				c, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(at))
-				require.NoError(t, err)
-				t.Cleanup(func() { c.Close() })
-				require.NoError(t, misbehave(c))
-			}), 1)
+			near, far := socketPair(t)
+			require.NoError(t, misbehave(far))
+			conn := mustOpen(t, 0, []net.Conn{nil, kind(near)})
+			_, err := conn.Submit(ctx, 0, []hal.Op{{Kind: hal.Barrier}})
+			assertBlames(t, err, 1)
 		})
 	}
 }
@@ -211,21 +65,21 @@ func message(k hal.Kind, peer int, b []byte) hal.Op {
 }
 
 func TestClosedPeerIsBlamed(t *testing.T) {
-	t.Parallel()
-	conns := connect(t, 3)
-	require.NoError(t, conns[2].Close())
-	// Rank 1 never sends, so the call must not wait for its receives in turn.
-	_, err := conns[0].Submit(t.Context(), 0, []hal.Op{message(hal.Recv, 1, make([]byte, 1)), message(hal.Recv, 2, make([]byte, 1))})
-	assertBlames(t, err, 2)
+	onEachLink(t, "closed", func(t *testing.T, kind linkKind) {
+		conns := connect(t, 3, kind)
+		require.NoError(t, conns[2].Close())
+		// Rank 1 never sends, so the call must not wait for its receives in turn.
+		_, err := conns[0].Submit(t.Context(), 0, []hal.Op{message(hal.Recv, 1, make([]byte, 1)), message(hal.Recv, 2, make([]byte, 1))})
+		assertBlames(t, err, 2)
+	})
 }
 
 // One rank is cancelled while a long message is under way. The other, whose context never ends, has to notice by itself.
 func TestCancelInMidMessage(t *testing.T) {
 	const size = 1 << 30
 	for quitter, name := range []string{"sender", "receiver"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			conns := connect(t, 2)
+		onEachLink(t, name, func(t *testing.T, kind linkKind) {
+			conns := connect(t, 2, kind)
 			cancelled, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			var bufs [2][]byte
@@ -262,7 +116,7 @@ func TestCancelInMidMessage(t *testing.T) {
 }
 
 func TestNothingIsWrittenAfterCancel(t *testing.T) {
-	conns := connect(t, 2)
+	conns := connect(t, 2, plain)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	dst := make([]byte, 1000)
@@ -277,7 +131,7 @@ func TestNothingIsWrittenAfterCancel(t *testing.T) {
 }
 
 func TestContextOfAnEarlierCallIsIgnored(t *testing.T) {
-	conns := connect(t, 2)
+	conns := connect(t, 2, plain)
 	var ranks sync.WaitGroup
 	for _, conn := range conns {
 		ranks.Go(func() {
@@ -295,9 +149,68 @@ func TestContextOfAnEarlierCallIsIgnored(t *testing.T) {
 	ranks.Wait()
 }
 
+// gated is a link that takes no more than one write until its gate opens. Once closed it takes none.
+type gated struct {
+	net.Conn
+	passed       bool
+	gate, closed <-chan struct{}
+	close        func()
+}
+
+func (g *gated) Write(b []byte) (int, error) {
+	if g.passed {
+		select {
+		case <-g.gate:
+		case <-g.closed:
+		}
+	}
+	g.passed = true
+	return g.Conn.Write(b)
+}
+
+func (g *gated) Close() error {
+	defer g.close()
+	return g.Conn.Close()
+}
+
+// Gloo is done with a short message as soon as the relay could take it, but the sender may close when Submit returns.
+func TestSendCompletesOnlyWhenItsLinkHasIt(t *testing.T) {
+	for name, opens := range map[string]bool{"slow link": true, "stuck link": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			near, far := socketPair(t)
+			gate, openGate := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			defer openGate()
+			closed, closeLink := context.WithCancel(t.Context())
+			link := &gated{Conn: near, closed: closed.Done(), close: closeLink}
+			ctx := gate
+			if opens {
+				ctx, link.gate = t.Context(), gate.Done()
+			}
+			sender, receiver := mustOpen(t, 0, []net.Conn{nil, link}), mustOpen(t, 1, []net.Conn{far, nil})
+			sent, got := slices.Repeat([]byte{7}, 100<<10), make([]byte, 100<<10) // more than one write
+			var ranks sync.WaitGroup
+			var sendErr error
+			ranks.Go(func() {
+				_, sendErr = sender.Submit(ctx, 0, []hal.Op{message(hal.Send, 1, sent)})
+				assert.NoError(t, sender.Close())
+			})
+			_, err := receiver.Submit(t.Context(), 0, []hal.Op{message(hal.Recv, 0, got)})
+			ranks.Wait()
+			if opens {
+				require.NoError(t, errors.Join(sendErr, err))
+				assert.Equal(t, sent, got)
+			} else {
+				assert.ErrorIs(t, sendErr, context.DeadlineExceeded)
+				assertBlames(t, err, 0)
+			}
+		})
+	}
+}
+
 // A write to a dead peer raises SIGPIPE on the thread that made it. Go's threads ignore that; Gloo's must too.
 func TestSigpipeOnAnyThread(t *testing.T) {
-	conns := connect(t, 2)
+	conns := connect(t, 2, plain)
 	threads, err := os.ReadDir("/proc/self/task")
 	require.NoError(t, err)
 	for _, thread := range threads {

@@ -15,11 +15,13 @@ import (
 	"cmp"
 	"context"
 	_ "embed" // see below
-	"encoding/binary"
+	"errors"
 	"fmt"
-	"net/netip"
+	"net"
 	"os"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ccl/ccl/hal"
 )
@@ -63,63 +65,67 @@ func features(s hal.Settings) hal.Features {
 	return hal.Features{Product: name, Release: cmp.Or(s.Release, version)}
 }
 
+// Open has Gloo use connections that ccl made. Its own would be open to whoever called first.
 func (backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	g, addr := cfg.Group, cfg.Group.Addr().Unmap()
 	if !addr.IsValid() || addr.IsUnspecified() {
-		return nil, fmt.Errorf("%w: this rank has no address for Gloo to listen on", hal.ErrUnavailable)
+		return nil, fmt.Errorf("%w: this rank has no address to give Gloo", hal.ErrUnavailable)
 	}
-	var (
-		handle  *C.cg_conn
-		failure C.cg_error
-		ports   = make([]C.uint16_t, g.Size())
-		ip      = append([]byte(addr.String()), 0)
-	)
-	if C.cg_listen(&handle, (*C.char)(unsafe.Pointer(&ip[0])), C.int(g.Rank()), C.int(g.Size()), &ports[0], &failure) != C.CG_OK {
-		return nil, fmt.Errorf("%w: Gloo cannot listen on %v, with a socket for each of %d peers: %s",
-			hal.ErrBackend, addr, g.Size()-1, C.GoString(&failure.text[0]))
-	}
-	c := &conn{handle: handle, features: features(cfg.Settings)}
-	c.watch.interrupt = func() { C.cg_interrupt(handle) }
-	if err := c.join(ctx, g, addr, ports); err != nil {
-		_ = c.Close() // never fails
+	links, err := g.Connect(ctx)
+	if err != nil {
 		return nil, err
 	}
+	c := &conn{features: features(cfg.Settings)}
+	sockets, err := c.sockets(links)
+	if err == nil {
+		ip := append([]byte(addr.String()), 0)
+		if C.cg_open(&c.handle, (*C.char)(unsafe.Pointer(&ip[0])), C.int(g.Rank()), C.int(g.Size()), &sockets[0], &c.failure) != C.CG_OK {
+			err = errors.New(C.GoString(&c.failure.text[0]))
+		}
+	}
+	if err != nil {
+		for _, socket := range sockets {
+			if socket >= 0 {
+				_ = unix.Close(int(socket))
+			}
+		}
+		_ = c.Close() // never fails
+		return nil, fmt.Errorf("%w: Gloo cannot start at %v, with a socket for each of %d peers: %w", hal.ErrBackend, addr, g.Size()-1, err)
+	}
+	c.watch.interrupt = func() { C.cg_interrupt(c.handle) }
 	return c, nil
 }
 
-// join connects every pair of ranks. Each rank announces its port for each peer, and then its address.
-func (c *conn) join(ctx context.Context, g hal.Group, addr netip.Addr, ports []C.uint16_t) error {
-	var mine []byte
-	for _, port := range ports {
-		mine = binary.BigEndian.AppendUint16(mine, uint16(port))
+// sockets takes over links, and returns a descriptor for each. There is -1 for a nil link, and from an error on.
+func (c *conn) sockets(links []net.Conn) (sockets []C.int, err error) {
+	for peer, link := range links {
+		socket := -1
+		tcp, plain := link.(*net.TCPConn)
+		switch {
+		case link == nil:
+		case err != nil:
+			_ = link.Close()
+		case plain:
+			socket, err = detach(tcp)
+		default:
+			var r *relay
+			if r, socket, err = startRelay(peer, link); err == nil {
+				c.relays = append(c.relays, r)
+			}
+		}
+		sockets = append(sockets, C.int(socket))
 	}
-	mine = append(mine, addr.AsSlice()...)
-	all, err := g.Exchange(ctx, mine)
+	return sockets, err
+}
+
+// detach closes link, and returns a descriptor that keeps its connection, or -1.
+func detach(link *net.TCPConn) (int, error) {
+	defer link.Close()
+	raw, err := link.SyscallConn()
 	if err != nil {
-		return err
+		return -1, err
 	}
-	for peer, theirs := range all {
-		if len(theirs) != len(mine) {
-			return &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{peer}, Text: fmt.Sprintf(
-				"Gloo cannot mix IPv4 and IPv6: rank %d is at %v, and rank %d at the other kind of address; see GOCCL_SOCKET_IFNAME",
-				g.Rank(), addr, peer)}
-		}
-	}
-	for peer, theirs := range all {
-		if peer == g.Rank() {
-			continue
-		}
-		ip, port := theirs[2*g.Size():], binary.BigEndian.Uint16(theirs[2*g.Rank():])
-		c.watch.begin(ctx)
-		status := C.cg_connect(c.handle, C.int(peer), (*C.uint8_t)(&ip[0]), C.uint16_t(port), &c.failure)
-		if err := c.end(ctx, status); err != nil {
-			return err
-		}
-	}
-	// Gloo accepts whoever calls first. A byte over each connection shows now, not later, if that was not the peer.
-	_, err = c.Submit(ctx, 0, []hal.Op{{
-		Kind: hal.AllToAll, DType: hal.Uint8, Count: 1,
-		Dst: hal.HostMem(make([]byte, g.Size())), Src: hal.HostMem(make([]byte, g.Size())),
-	}})
-	return err
+	socket := -1
+	closed := raw.Control(func(fd uintptr) { socket, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	return socket, cmp.Or(closed, err)
 }

@@ -58,7 +58,7 @@ func TestProbe(t *testing.T) {
 }
 
 func TestMatrixSaysWhatTheBackendHas(t *testing.T) {
-	conn := connect(t, 1)[0]
+	conn := connect(t, 1, plain)[0]
 	for _, k := range hal.Kinds() {
 		for _, dtype := range hal.DTypes() {
 			for _, op := range hal.ReduceOps() {
@@ -223,7 +223,7 @@ func descriptors(t *testing.T) map[string]string {
 }
 
 func TestWarmSubmitAllocatesNoGoMemory(t *testing.T) {
-	conn := connect(t, 1)[0]
+	conn := connect(t, 1, plain)[0]
 	v := hal.HostMem(make([]byte, 64))
 	ops := []hal.Op{{Kind: hal.AllReduce, DType: hal.Int8, Reduce: hal.Sum, Count: 64, Dst: v, Src: v}}
 	assert.Zero(t, testing.AllocsPerRun(100, func() {

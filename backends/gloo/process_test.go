@@ -20,6 +20,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/port"
 )
 
@@ -30,7 +31,11 @@ var roles = map[string]func(context.Context, *ccl.Comm) error{"suite": haltest.C
 
 func rankMain(role string) int {
 	ctx := context.Background()
-	c, err := ccl.Init(ctx, ccl.WithTimeout(patience))
+	c, err := ccl.Init(ctx, ccl.WithTimeout(patience), func(s *config.Settings) {
+		if os.Getenv("GOCCL_ENCRYPT") == "on" { // which is only between hosts
+			s.Host = func(rank int) string { return fmt.Sprint("host", rank/2) }
+		}
+	})
 	if err == nil {
 		err = errors.Join(roles[role](ctx, c), c.Close())
 	}
@@ -79,6 +84,12 @@ func TestSuiteInProcesses(t *testing.T) {
 	}
 }
 
+func TestSuiteEncrypted(t *testing.T) {
+	for _, result := range job(t, "suite", []string{"gloo", "gloo", "gloo"}, "GOCCL_TOKEN=secret", "GOCCL_ENCRYPT=on") {
+		assert.Equal(t, "passed on gloo", result)
+	}
+}
+
 // survive reduces until the last rank is killed in the middle of a call, and carries on among the rest.
 func survive(ctx context.Context, c *ccl.Comm) error {
 	victim := c.Size() - 1
@@ -106,10 +117,13 @@ func survive(ctx context.Context, c *ccl.Comm) error {
 }
 
 func TestKilledPeer(t *testing.T) {
-	for _, tc := range []struct{ first, check string }{{"gloo", "on"}, {"gloo", "off"}, {"fake", "off"}} {
-		t.Run(tc.first+",check="+tc.check, func(t *testing.T) {
+	for _, tc := range []struct{ first, check, encrypt string }{
+		{"gloo", "on", "off"}, {"gloo", "off", "off"}, {"gloo", "off", "on"}, {"fake", "off", "off"},
+	} {
+		t.Run(tc.first+",check="+tc.check+",encrypt="+tc.encrypt, func(t *testing.T) {
 			assert.Equal(t, []string{"passed on " + tc.first, "passed on gloo", "passed on gloo", "signal: killed"},
-				job(t, "survive", []string{tc.first, "gloo", "gloo", "gloo"}, "GOCCL_CHECK="+tc.check))
+				job(t, "survive", []string{tc.first, "gloo", "gloo", "gloo"},
+					"GOCCL_CHECK="+tc.check, "GOCCL_TOKEN=secret", "GOCCL_ENCRYPT="+tc.encrypt))
 		})
 	}
 }

@@ -5,12 +5,13 @@
 #include "transport.hh"
 
 #include <algorithm>
-#include <cstring>
+#include <future>
+#include <system_error>
 #include <thread>
+#include <utility>
 
-#include <fcntl.h>
-#include <netinet/in.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 
 #include <gloo/transport/tcp/context.h>
 #include <gloo/transport/tcp/device.h>
@@ -99,7 +100,7 @@ public:
     if (state_ != CLOSED) changeState(CLOSED);
   }
 
-  // Runs on the I/O thread, where Gloo catches nothing: a reset while connecting or a malformed message would abort.
+  // Runs on the I/O thread, where Gloo catches nothing: a malformed message would abort.
   void handleEvents(int events) noexcept override {
     std::unique_lock lock(m_, std::try_to_lock); // the holder may be waiting for this thread
     if (!lock) {
@@ -109,9 +110,7 @@ public:
     }
     try {
       alarm_.check(); // once its buffer is gone, a message would be offered again and again
-      if (state_ == LISTENING) handleListening();
-      else if (state_ == CONNECTING) handleConnecting();
-      else if (state_ == CONNECTED) handleReadWrite(events);
+      if (state_ == CONNECTED) handleReadWrite(events);
     } catch (...) {
       alarm_.raise({CG_LOST, rank_, std::current_exception()});
       if (state_ != CLOSED) signalException(std::current_exception());
@@ -127,18 +126,22 @@ public:
   // Returns when the I/O thread is not in the middle of reporting this pair's failure.
   void settle() noexcept { std::lock_guard lock(m_); }
 
-  sockaddr_storage self() {
+  // Takes a connected, non-blocking socket in place of the listener that Gloo's constructor opened.
+  void adopt(int socket) {
     std::lock_guard lock(m_);
-    return self_.getSockaddr();
+    ::close(std::exchange(fd_, socket));
+    sockaddr_storage peer = {}; // only for messages
+    socklen_t length = sizeof peer;
+    getpeername(fd_, reinterpret_cast<sockaddr *>(&peer), &length);
+    peer_ = tcp::Address(peer);
+    changeState(CONNECTED);
+    device_->registerDescriptor(fd_, EPOLLIN, this);
   }
 
 private:
   void changeState(state next) noexcept override {
-    if (next != CLOSED) {
-      fcntl(fd_, F_SETFD, FD_CLOEXEC);
-    } else if (busy()) {
-      alarm_.raise({CG_LOST, rank_, ex_}); // Gloo wakes nobody for a message that is partly transferred
-    }
+    // Gloo wakes nobody for a message that is partly transferred.
+    if (next == CLOSED && busy()) alarm_.raise({CG_LOST, rank_, ex_});
     // Gloo aborts if it closes a socket that it does not watch yet.
     if (next == CLOSED && fd_ >= 0 && !watch(EPOLLIN)) {
       ::close(fd_);
@@ -158,11 +161,6 @@ private:
     return false;
   }
 
-  void waitUntilConnected(std::unique_lock<std::mutex> &lock, bool) override {
-    for (; state_ < CONNECTED; cv_.wait_for(lock, std::chrono::milliseconds(10))) alarm_.check();
-    throwIfException();
-  }
-
   Alarm &alarm_;
 };
 
@@ -171,8 +169,10 @@ public:
   Transport(std::shared_ptr<tcp::Device> device, int rank, int size, Alarm &alarm)
       : tcp::Context(std::move(device), rank, size), alarm_(alarm) {}
 
-  std::unique_ptr<gloo::transport::Pair> &createPair(int peer) override {
-    return pairs_[peer] = std::make_unique<Pair>(this, device_.get(), peer, alarm_);
+  // Once the pair exists it owns the socket, which is then set to -1.
+  void adopt(int peer, int &socket) {
+    pairs_[peer] = std::make_unique<Pair>(this, device_.get(), peer, alarm_);
+    static_cast<Pair &>(*pairs_[peer]).adopt(std::exchange(socket, -1));
   }
 
   std::unique_ptr<gloo::transport::UnboundBuffer> createUnboundBuffer(void *ptr, size_t size) override {
@@ -181,6 +181,36 @@ public:
 
 private:
   Alarm &alarm_;
+};
+
+// A new pair listens until it adopts its socket, and the I/O thread would accept whoever called meanwhile.
+// That thread stands still while a Pause exists.
+class Pause final : tcp::Handler {
+public:
+  explicit Pause(tcp::Device &device) {
+    const int ready = eventfd(1, EFD_CLOEXEC);
+    if (ready < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
+    const std::future<void> begun = begun_.get_future();
+    try {
+      device.registerDescriptor(ready, EPOLLIN | EPOLLONESHOT, this);
+    } catch (...) {
+      ::close(ready);
+      throw;
+    }
+    begun.wait();
+    ::close(ready);
+  }
+  ~Pause() override { ended_.set_value(); }
+
+private:
+  // Uses only its own variables once the constructor may return.
+  void handleEvents(int) override {
+    const std::future<void> ended = ended_.get_future();
+    std::promise<void>(std::move(begun_)).set_value();
+    ended.wait();
+  }
+
+  std::promise<void> begun_, ended_;
 };
 
 // Gloo writes without MSG_NOSIGNAL, and SIGPIPE on a thread that Go did not start ends the process.
@@ -213,13 +243,15 @@ constexpr auto kCentury = std::chrono::hours(100 * 365 * 24);
 
 } // namespace
 
-Mesh::Mesh(const char *ip, int rank, int size) : gloo::Context(rank, size) {
+Mesh::Mesh(const char *ip, int rank, int size, int *sockets) : gloo::Context(rank, size) {
+  const std::shared_ptr<tcp::Device> device = openDevice(ip);
   // Until it is complete the transport is local, so that an exception destroys it before the alarm.
-  auto transport = std::make_shared<Transport>(openDevice(ip), rank, size, alarm);
+  auto transport = std::make_shared<Transport>(device, rank, size, alarm);
   setTimeout(kCentury);
   transport->setTimeout(kCentury);
+  const Pause pause(*device); // ends first, for a pair cannot close without the I/O thread
   for (int peer = 0; peer < size; peer++)
-    if (peer != rank) transport->createPair(peer);
+    if (peer != rank) transport->adopt(peer, sockets[peer]);
   transportContext_ = std::move(transport);
 }
 
@@ -229,32 +261,6 @@ Mesh::~Mesh() {
   for (int peer = 0; peer < size; peer++)
     if (peer != rank) pairOf(*this, peer).nudge();
   transportContext_.reset();
-}
-
-uint16_t Mesh::port(int peer) {
-  sockaddr_storage self = pairOf(*this, peer).self();
-  if (self.ss_family == AF_INET) return ntohs(reinterpret_cast<sockaddr_in &>(self).sin_port);
-  return ntohs(reinterpret_cast<sockaddr_in6 &>(self).sin6_port);
-}
-
-void Mesh::connect(int peer, const uint8_t *ip, uint16_t port) {
-  sockaddr_storage to = pairOf(*this, peer).self(); // has the family, and the zone of a link-local address
-  if (to.ss_family == AF_INET) {
-    auto &v4 = reinterpret_cast<sockaddr_in &>(to);
-    std::memcpy(&v4.sin_addr, ip, sizeof v4.sin_addr);
-    v4.sin_port = htons(port);
-  } else {
-    auto &v6 = reinterpret_cast<sockaddr_in6 &>(to);
-    std::memcpy(&v6.sin6_addr, ip, sizeof v6.sin6_addr);
-    v6.sin6_port = htons(port);
-  }
-  alarm.check();
-  try {
-    getPair(peer)->connect(tcp::Address(to).bytes());
-  } catch (const gloo::IoException &) {
-    alarm.raise({CG_LOST, peer, std::current_exception()});
-    throw;
-  }
 }
 
 Alarm::Cause Mesh::fail(std::exception_ptr exception) noexcept {

@@ -37,14 +37,11 @@ private:
   std::vector<Buffer *> buffers_;
 };
 
-// Mesh is a Gloo context with a connection to every other rank. The methods are those of bridge.h.
+// Mesh is a Gloo context with a connection to every other rank. Its arguments are those of cg_open.
 class Mesh final : public gloo::Context {
 public:
-  Mesh(const char *ip, int rank, int size);
+  Mesh(const char *ip, int rank, int size, int *sockets);
   ~Mesh() override;
-
-  uint16_t port(int peer);
-  void connect(int peer, const uint8_t *ip, uint16_t port);
 
   // Raises the alarm for an exception that a call caught, and returns the first cause.
   Alarm::Cause fail(std::exception_ptr exception) noexcept;
