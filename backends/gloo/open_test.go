@@ -100,14 +100,21 @@ func connect(t *testing.T, size int, kind linkKind) (conns []hal.Conn) {
 	return conns
 }
 
-// listensAt returns where descriptor fd listens for IPv4, if it does.
-func listensAt(fd int) (netip.AddrPort, bool) {
+// boundTo returns descriptor fd's IPv4 address, or the zero value.
+func boundTo(fd int) netip.AddrPort {
 	name, _ := unix.Getsockname(fd)
-	accepts, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
-	if v4, ok := name.(*unix.SockaddrInet4); ok && accepts != 0 {
-		return netip.AddrPortFrom(netip.AddrFrom4(v4.Addr), uint16(v4.Port)), true
+	if v4, ok := name.(*unix.SockaddrInet4); ok && v4.Port != 0 {
+		return netip.AddrPortFrom(netip.AddrFrom4(v4.Addr), uint16(v4.Port))
 	}
-	return netip.AddrPort{}, false
+	return netip.AddrPort{}
+}
+
+// listensAt returns where descriptor fd listens for IPv4, if it does. Another thread may bind, close or reuse
+// the descriptor meanwhile, so the address counts only if it is the same before and after.
+func listensAt(fd int) (netip.AddrPort, bool) {
+	at := boundTo(fd)
+	accepts, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
+	return at, at.IsValid() && accepts != 0 && boundTo(fd) == at
 }
 
 func TestNothingListensOrIsInheritedOnceOpen(t *testing.T) {
