@@ -133,6 +133,17 @@ func TestRealNVIDIAHeaders(t *testing.T) {
 	c.check(t, variable(t, "CCL_REAL_NVIDIA_FLAGS"), xccl.Symbol{Slot: "DriverMalloc", Names: []string{"cuMemAlloc"}})
 }
 
+// float8Names gives an RCCL header's spelling of the 8-bit floats. Later releases have NCCL's.
+func float8Names(t *testing.T, header string) [2]string {
+	t.Helper()
+	text, err := os.ReadFile(header)
+	require.NoError(t, err)
+	if bytes.Contains(text, []byte("ncclFp8E4M3")) {
+		return [2]string{"ncclFp8E4M3", "ncclFp8E5M2"}
+	}
+	return [2]string{"ncclFloat8e4m3", "ncclFloat8e5m2"}
+}
+
 // No package that CI can install has RCCL. Where there is one, CCL_REAL_RCCL_HEADER names its header.
 func TestRealAMDHeaders(t *testing.T) {
 	b := backend(t, rccl.New)
@@ -151,7 +162,7 @@ func TestRealAMDHeaders(t *testing.T) {
 	c := compare(headers, types)
 	if rcclHeader != "" {
 		c.functions(b.CollectiveSymbols())
-		c.collectives(t, [2]string{"ncclFp8E4M3", "ncclFp8E5M2"})
+		c.collectives(t, float8Names(t, rcclHeader))
 	}
 	c.functions(b.DeviceSymbols())
 	c.assert("hipSuccess == 0 && hipErrorOutOfMemory == XCCL_NO_MEMORY && hipErrorNotReady == XCCL_NOT_READY")
