@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gomlx/gomlx v0.27.2
-	github.com/ccl/ccl v0.0.0-20261225191144-d8e8d3991cf2
+	github.com/ccl/ccl v0.0.0-20261225203044-b8a94532864a
 	github.com/stretchr/testify v1.12.1
 )
 
