@@ -3,7 +3,7 @@ package ccl
 import (
 	"github.com/ccl/ccl/backends/fake"
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/registry"
+	"github.com/ccl/ccl/internal/config/registry"
 )
 
 func init() { Register(fake.New()) }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/port"
+	"github.com/ccl/ccl/internal/launch/port"
 )
 
 func TestMain(m *testing.M) {

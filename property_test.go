@@ -14,7 +14,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 // boundaries are the byte counts at which the engine changes its method or its chunk.

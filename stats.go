@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // OpStats sums up one rank's calls of one operation on one communicator.

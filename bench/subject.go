@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/port"
+	"github.com/ccl/ccl/internal/launch/port"
 )
 
 // way is who runs a collective, and how.

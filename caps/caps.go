@@ -6,7 +6,7 @@ package caps
 
 import (
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // Verdict says how a product carries out a call. It is a string type, whose values are the constants' names in

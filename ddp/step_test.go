@@ -18,7 +18,7 @@ import (
 	"github.com/ccl/ccl/ddp"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 func TestAverage(t *testing.T) {

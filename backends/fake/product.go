@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/executor/lower"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // product is the engine with only the calls, types and reductions of one product,

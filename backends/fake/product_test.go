@@ -16,8 +16,8 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/hal/haltest"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/matrix"
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/rules/matrix"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 func asProduct(product, policy string, more ...ccl.Option) []ccl.Option {

@@ -18,7 +18,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/kernel"
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 var seed = flag.Uint64("seed", 1, "of the calls in TestDifferential")

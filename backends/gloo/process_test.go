@@ -21,7 +21,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal/haltest"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/port"
+	"github.com/ccl/ccl/internal/launch/port"
 )
 
 // roleVariable makes the test program one rank of a job.

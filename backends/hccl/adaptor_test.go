@@ -14,7 +14,7 @@ import (
 	"github.com/ccl/ccl/backends/internal/standin"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/hal/haltest"
-	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // adaptor is this backend with a mistake of the kind that HCCL accepts without an error. Like the adaptors that

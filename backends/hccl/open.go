@@ -19,7 +19,7 @@ import (
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/ranktable"
+	"github.com/ccl/ccl/internal/launch/ranktable"
 )
 
 // Open also serves Split: HcclCreateSubCommConfig cannot divide a child again, and the 300I Duo lacks it.

@@ -14,7 +14,7 @@ import (
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/lower"
+	"github.com/ccl/ccl/internal/executor/lower"
 )
 
 // minScratch is the least scratch memory. It holds the two addresses that stand for empty buffers.

@@ -4,7 +4,7 @@ package nccl
 
 import (
 	"github.com/ccl/ccl/backends/nccl/internal/gpus"
-	"github.com/ccl/ccl/internal/topo"
+	"github.com/ccl/ccl/internal/launch/topo"
 )
 
 func init() {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/matrix"
-	"github.com/ccl/ccl/internal/perf"
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/rules/matrix"
+	"github.com/ccl/ccl/internal/tool/perf"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 func init() { commands = append(commands, newBenchCommand) }

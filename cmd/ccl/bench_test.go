@@ -13,7 +13,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/perf"
+	"github.com/ccl/ccl/internal/tool/perf"
 )
 
 func init() {

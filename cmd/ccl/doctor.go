@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ccl/ccl/internal/doctor"
-	"github.com/ccl/ccl/internal/registry"
-	"github.com/ccl/ccl/internal/topo"
+	"github.com/ccl/ccl/internal/config/registry"
+	"github.com/ccl/ccl/internal/launch/topo"
+	"github.com/ccl/ccl/internal/tool/doctor"
 )
 
 func init() { commands = append(commands, newDoctorCommand) }

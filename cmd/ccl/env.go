@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ccl/ccl/internal/envcheck"
-	"github.com/ccl/ccl/internal/envfile"
+	"github.com/ccl/ccl/internal/rules/envcheck"
+	"github.com/ccl/ccl/internal/tool/envfile"
 )
 
 func init() { commands = append(commands, newEnvCommand) }

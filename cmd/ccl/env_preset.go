@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ccl/ccl/internal/envcheck"
+	"github.com/ccl/ccl/internal/rules/envcheck"
 )
 
 func newEnvPresetCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"mvdan.cc/sh/v3/shell"
 
-	"github.com/ccl/ccl/internal/envcheck"
+	"github.com/ccl/ccl/internal/rules/envcheck"
 )
 
 func TestEnvCheckFile(t *testing.T) {

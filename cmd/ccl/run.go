@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ccl/ccl/internal/spawn"
+	"github.com/ccl/ccl/internal/launch/spawn"
 )
 
 func init() { commands = append(commands, newRunCommand) }

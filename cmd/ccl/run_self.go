@@ -15,7 +15,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/launch"
-	"github.com/ccl/ccl/internal/spawn"
+	"github.com/ccl/ccl/internal/launch/spawn"
 )
 
 // A selfJob is a command that is itself the program of a job. It joins the job of a launcher that started it,

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/ccl/ccl/internal/bytesize"
-	"github.com/ccl/ccl/internal/perf"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
+	"github.com/ccl/ccl/internal/tool/bytesize"
+	"github.com/ccl/ccl/internal/tool/perf"
 )
 
 // checkMemory refuses buffers of a size that this host cannot hold.

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/ccl/ccl/internal/topo"
+	"github.com/ccl/ccl/internal/launch/topo"
 )
 
 func init() { commands = append(commands, newTopoCommand) }

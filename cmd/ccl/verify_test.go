@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 func TestVerifyPassesBetweenProcesses(t *testing.T) {

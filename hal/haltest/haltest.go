@@ -24,7 +24,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 // Run runs the suite on b as subtests of t. The ranks are goroutines with the given options, and rank i uses device i.

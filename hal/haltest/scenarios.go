@@ -12,7 +12,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/verify"
+	"github.com/ccl/ccl/internal/tool/verify"
 )
 
 // A scenario is a job that checks how calls wait or fail. None depends on how soon anything happens.

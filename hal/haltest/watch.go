@@ -6,7 +6,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/registry"
+	"github.com/ccl/ccl/internal/config/registry"
 )
 
 // A watch notes what a backend says of itself, which the public API does not tell. It changes nothing.

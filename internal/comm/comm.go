@@ -13,10 +13,10 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/comm/group"
 	"github.com/ccl/ccl/internal/engine"
-	"github.com/ccl/ccl/internal/group"
-	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/executor/lower"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // Comm is one rank's end of a communicator. Its methods may be called from any goroutine.

@@ -11,13 +11,13 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/comm/group"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
-	"github.com/ccl/ccl/internal/group"
-	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/mixed"
-	"github.com/ccl/ccl/internal/recorder"
-	"github.com/ccl/ccl/internal/schedule"
+	"github.com/ccl/ccl/internal/engine/schedule"
+	"github.com/ccl/ccl/internal/executor/lower"
+	"github.com/ccl/ccl/internal/executor/mixed"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // identity is what a rank says of itself when it joins.

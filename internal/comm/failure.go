@@ -12,7 +12,7 @@ import (
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // failure is why a communicator is broken.

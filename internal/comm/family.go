@@ -7,8 +7,8 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
+	"github.com/ccl/ccl/internal/executor/lower"
 )
 
 // family is what a rank's related communicators share: its device, its memory, and one queue.

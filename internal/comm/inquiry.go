@@ -12,7 +12,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // status is a rank's answer to "where are you?".

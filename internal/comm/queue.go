@@ -9,8 +9,8 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/lower"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/executor/lower"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // job is a call from the moment it is accepted until it has finished.

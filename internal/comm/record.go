@@ -5,8 +5,8 @@ import (
 	"os"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/trace"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // Totals returns the sums for each kind of operation so far.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
-	"github.com/ccl/ccl/internal/envcheck"
-	"github.com/ccl/ccl/internal/matrix"
-	"github.com/ccl/ccl/internal/registry"
+	"github.com/ccl/ccl/internal/config/registry"
+	"github.com/ccl/ccl/internal/rules/envcheck"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 const fakeName = "fake"

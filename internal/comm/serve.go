@@ -1,6 +1,6 @@
 package comm
 
-import "github.com/ccl/ccl/internal/recorder"
+import "github.com/ccl/ccl/internal/trace/recorder"
 
 // The mutex is held on entry to these functions and on their return, but for serve, which takes it.
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 const (

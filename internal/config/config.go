@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/schedule"
+	"github.com/ccl/ccl/internal/engine/schedule"
 )
 
 // Settings are the choices of one rank. Names of choices are in lower case.

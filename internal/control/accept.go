@@ -6,7 +6,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // maxParked is how many connections from one peer may wait for Accept.

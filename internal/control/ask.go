@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 const (

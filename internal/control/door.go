@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 var errClosed = fmt.Errorf("%w: this rank has left the group", hal.ErrAborted)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // maxAhead is how many parts the hub holds for one rank. There is more than one only after Exchanges that it gave up.

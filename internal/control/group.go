@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // Group is one rank's view of a set of ranks. Its methods may be called from any goroutine, but only one Exchange

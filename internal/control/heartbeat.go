@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // Silence is counted in ticks of a tenth of Config.Heartbeat, not read off a clock, so time during which this

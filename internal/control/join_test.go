@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/port"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
+	"github.com/ccl/ccl/internal/launch/port"
 )
 
 // freePort reserves a port until the test ends.

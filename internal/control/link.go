@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 const (

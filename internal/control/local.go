@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"net"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // Local makes a group of ranks in this process, one for each Config. Their links are in memory and need no

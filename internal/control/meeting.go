@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // After a join has failed, rank 0 stays this long for the ranks that have not come, so that they too learn why.

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // A node is one rank's presence, shared by all its related groups. It lives until the last of them has gone.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // TCP keep-alives are off throughout: they would end a connection on a schedule other than the heartbeat's.

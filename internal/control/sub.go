@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // Sub makes a group of the listed ranks, numbered in that order. Those ranks alone call it, with the same list and an

@@ -8,7 +8,7 @@ import (
 	"net"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/wire"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // A watch is this rank's attempt at a direct link.

@@ -3,7 +3,7 @@ package engine
 import (
 	"time"
 
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 // elbow finds a rank a core of its own. Linux tends to wake a process on the core of its waker, and two ranks that

@@ -17,9 +17,9 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
-	"github.com/ccl/ccl/internal/recorder"
-	"github.com/ccl/ccl/internal/schedule"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/schedule"
+	"github.com/ccl/ccl/internal/engine/shm"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // Config is the same on all ranks, but for Heap and Logger.

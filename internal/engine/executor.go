@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/engine/schedule"
 	"github.com/ccl/ccl/internal/kernel"
-	"github.com/ccl/ccl/internal/schedule"
 )
 
 // maxPlans limits the plans that are kept, which differ by root.

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 // frame is the one kind of header on a link. It never gives the length of what follows:

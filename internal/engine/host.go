@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 // line is the spacing that keeps two words from sharing a cache line, or a pair that is fetched together.

@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/engine/shm"
 	"github.com/ccl/ccl/internal/kernel"
-	"github.com/ccl/ccl/internal/shm"
 )
 
 // lockstep runs collectives among ranks that all share memory.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/schedule"
+	"github.com/ccl/ccl/internal/engine/schedule"
 )
 
 // network is the state of collectives that run over links.

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/engine/shm"
 	"github.com/ccl/ccl/internal/kernel"
-	"github.com/ccl/ccl/internal/shm"
 )
 
 // pushAllReduce has each worker goroutine reduce its share of the vector, and write the result to every rank.

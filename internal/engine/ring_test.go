@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 func TestRingKeepsItsBytesWhileItsCountsWrap(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 // processes passes each *process from the rank that made it to the other goroutines, during joinHost.

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ccl/ccl/internal/engine/shm"
 	"github.com/ccl/ccl/internal/kernel"
-	"github.com/ccl/ccl/internal/recorder"
-	"github.com/ccl/ccl/internal/shm"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // bell wakes a sleeping rank. The sleeper says whom it awaits, looks once more for what it needs, and sleeps;

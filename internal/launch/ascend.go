@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/ranktable"
+	"github.com/ccl/ccl/internal/launch/ranktable"
 )
 
 // ascend reads what Ascend start scripts export. The device stands in for the local rank, since that picks the device.

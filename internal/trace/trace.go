@@ -15,7 +15,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/recorder"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 // Format and Version head every file. Fields may be added within a version, and readers ignore those they lack.

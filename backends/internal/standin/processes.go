@@ -18,7 +18,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal/haltest"
-	"github.com/ccl/ccl/internal/port"
+	"github.com/ccl/ccl/internal/launch/port"
 )
 
 // roleVariable makes the test binary one rank of a job.

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // Backend is the hal.Accelerator for one Vendor.

@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/recorder"
 	"github.com/ccl/ccl/internal/trace"
 	"github.com/ccl/ccl/internal/trace/analysis"
+	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
 func floats(n int) ccl.Buffer { return ccl.Slice(make([]float32, n)) }

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/matrix"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 func TestProductOfEachChip(t *testing.T) {

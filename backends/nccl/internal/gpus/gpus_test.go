@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ccl/ccl/internal/topo"
+	"github.com/ccl/ccl/internal/launch/topo"
 )
 
 // machine is a mock with four GPUs, which NVML lists in falling order of their buses 0x40 to 0x10.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"github.com/ccl/ccl/internal/topo"
+	"github.com/ccl/ccl/internal/launch/topo"
 )
 
 // The most that Linux allows.

@@ -1,0 +1,213 @@
+package lower
+
+import (
+	"fmt"
+
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/rules/route"
+)
+
+// direct issues op as one call of via.
+func (r *Runner) direct(op hal.Op, via hal.Kind) {
+	switch op.Kind {
+	case via:
+	case hal.AllGather:
+		op.DstCounts, op.Count = r.repeat(op.Count), r.size*op.Count
+	case hal.AllToAll:
+		op.DstCounts = r.repeat(op.Count)
+		op.SrcCounts, op.Count = op.DstCounts, 0
+	default:
+		op.Matrix, op.Count = nil, 0
+	}
+	op.Kind = via
+	// HCCL, the one vendor with these two calls, wants separate buffers for them.
+	switch {
+	case via == hal.AllGatherV && InPlace(&op):
+		part := r.temp(aliasArea, op.Src.Size)
+		r.copy(part, op.Src)
+		op.Src = part
+		r.issue(op)
+		r.flush()
+	case via == hal.ReduceScatterV && InPlace(&op):
+		dst := op.Dst
+		op.Dst = r.temp(aliasArea, dst.Size)
+		r.issue(op)
+		r.copy(dst, op.Dst)
+	default:
+		r.issue(op)
+	}
+}
+
+// exchange issues a batch's sends and receives. Those to this rank itself become copies: not every library has them.
+func (r *Runner) exchange(ops []hal.Op) {
+	toSelf := func(k hal.Kind, i int) int {
+		for i < len(ops) && (ops[i].Kind != k || ops[i].Peer != r.rank || ops[i].Count == 0) {
+			i++
+		}
+		return i
+	}
+	send, recv := toSelf(hal.Send, 0), toSelf(hal.Recv, 0)
+	for ; send < len(ops) || recv < len(ops); send, recv = toSelf(hal.Send, send+1), toSelf(hal.Recv, recv+1) {
+		if send == len(ops) || recv == len(ops) || ops[send].Count != ops[recv].Count || ops[send].DType != ops[recv].DType {
+			r.fail(fmt.Errorf("%w: each send to oneself needs a receive of the same type and length in its batch", hal.ErrMismatch))
+			return
+		}
+		r.copy(ops[recv].Dst, ops[send].Src)
+	}
+	for i := range ops {
+		op := &ops[i]
+		if op.Peer == r.rank || op.Count == 0 {
+			continue
+		}
+		way := r.routeOf(op)
+		switch {
+		case way == nil:
+			return
+		case op.Kind == hal.Send:
+			r.message(hal.Send, op.Peer, way.Wire, op.Src)
+		default:
+			r.message(hal.Recv, op.Peer, way.Wire, op.Dst)
+		}
+	}
+}
+
+// message issues the Send or Recv of m, as several if it is too long for one, and as none if it is empty.
+func (r *Runner) message(k hal.Kind, peer int, t hal.DType, m hal.Mem) {
+	for m.Size > 0 {
+		part := clip(m, 0, r.limits.count&^7)
+		op := hal.Op{Kind: k, DType: t, Peer: peer, Count: part.Size / t.Size()}
+		if k == hal.Send {
+			op.Src = part
+		} else {
+			op.Dst = part
+		}
+		r.issue(op)
+		m = m.Slice(part.Size, m.Size)
+	}
+}
+
+// keepOwn copies what this rank gives to itself.
+func (r *Runner) keepOwn(op *hal.Op) {
+	src, dst := 0, 0
+	for peer := range r.rank {
+		dst += r.flow(op, peer, r.rank)
+		if !replicates(op.Kind) {
+			src += r.flow(op, r.rank, peer)
+		}
+	}
+	size := r.flow(op, r.rank, r.rank)
+	r.copy(op.Dst.Slice(dst, dst+size), op.Src.Slice(src, src+size))
+}
+
+// messages moves each part straight to the rank that wants it.
+func (r *Runner) messages(op hal.Op) {
+	r.keepOwn(&op)
+	r.flush()
+	src, dst := 0, 0
+	for peer := range r.size {
+		out, in := r.flow(&op, r.rank, peer), r.flow(&op, peer, r.rank)
+		if peer != r.rank {
+			r.message(hal.Send, peer, op.DType, op.Src.Slice(src, src+out))
+			r.message(hal.Recv, peer, op.DType, op.Dst.Slice(dst, dst+in))
+		}
+		dst += in
+		if !replicates(op.Kind) {
+			src += out
+		}
+	}
+}
+
+// broadcasts makes an AllGather or AllGatherV.
+func (r *Runner) broadcasts(op hal.Op) {
+	r.keepOwn(&op)
+	at := 0
+	for root := range r.size {
+		size := r.flow(&op, root, r.rank)
+		r.broadcast(&op, root, op.Dst.Slice(at, at+size))
+		at += size
+	}
+}
+
+func (r *Runner) broadcast(of *hal.Op, root int, m hal.Mem) {
+	if m.Size > 0 {
+		r.issue(hal.Op{Kind: hal.Broadcast, DType: of.DType, Seq: of.Seq, Peer: root, Count: m.Size / of.DType.Size(), Dst: m, Src: m})
+	}
+}
+
+// windows shows every rank the same window of all ranks' inputs, window after window, and each keeps what is
+// meant for it. That costs up to n times the bytes of a direct exchange, but any collective will do for it.
+func (r *Runner) windows(op hal.Op, via hal.Kind) {
+	r.keepOwn(&op)
+	// For each rank: the length of its input, and where this rank's share begins in it.
+	lengths, begins := r.repeat(0), r.repeat(0)
+	longest := 0
+	for from := range r.size {
+		if replicates(op.Kind) {
+			lengths[from] = r.flow(&op, from, r.rank)
+		} else {
+			for to := range r.size {
+				if to == r.rank {
+					begins[from] = lengths[from]
+				}
+				lengths[from] += r.flow(&op, from, to)
+			}
+		}
+		longest = max(longest, lengths[from])
+	}
+	step := share(r.limits.window, r.size)
+	for at := 0; at < longest && r.err == nil; at += step {
+		width := min(step, longest-at)
+		all := r.show(&op, via, lengths, at, width)
+		dst := 0
+		for from := range r.size {
+			size := r.flow(&op, from, r.rank)
+			if lo, hi := max(begins[from], at), min(begins[from]+size, at+width); lo < hi && from != r.rank {
+				to, seen := dst-begins[from], from*width-at
+				r.copy(op.Dst.Slice(to+lo, to+hi), all.Slice(seen+lo, seen+hi))
+			}
+			dst += size
+		}
+		r.flush()
+	}
+}
+
+// show gathers bytes [at, at+width) of every rank's input, padded where that is shorter, on all ranks.
+func (r *Runner) show(op *hal.Op, via hal.Kind, lengths []int, at, width int) hal.Mem {
+	all := r.temp(windowAll, r.size*width)
+	mine := clip(op.Src, at, min(at+width, max(at, lengths[r.rank])))
+	call := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: width / op.DType.Size(), Dst: all, Src: mine}
+	switch {
+	case via == hal.Broadcast:
+		r.copy(all.Slice(r.rank*width, r.rank*width+mine.Size), mine)
+		for root, length := range lengths {
+			r.broadcast(op, root, all.Slice(root*width, root*width+max(0, min(width, length-at))))
+		}
+		return all
+	case via == hal.AllToAll || via == hal.AllToAllV:
+		call.Kind, call.Src = hal.AllToAll, r.temp(windowOne, all.Size)
+		for to := range r.size {
+			r.copy(call.Src.Slice(to*width, to*width+mine.Size), mine)
+		}
+	case mine.Size < width:
+		call.Src = r.temp(windowOne, width)
+		r.copy(call.Src.Slice(0, mine.Size), mine)
+	}
+	r.direct(call, via)
+	return all
+}
+
+// share divides a budget of bytes among n, in whole elements of any type.
+func share(budget, n int) int { return max(8, budget/n&^7) }
+
+// token makes a Barrier from a call that no rank can finish before all have begun it.
+func (r *Runner) token(op hal.Op, way *route.Route) {
+	size := way.Wire.Size()
+	m := r.temp(tokenArea, alignment+r.size*size)
+	call := hal.Op{Kind: way.Via, DType: way.Wire, Seq: op.Seq, Count: 1, Src: m.Slice(0, size), Dst: m.Slice(alignment, m.Size)}
+	if way.Via == hal.AllReduce {
+		call.Reduce, call.Dst = hal.Sum, call.Dst.Slice(0, size)
+	}
+	r.flush() // a library may run one batch's calls side by side
+	r.emit(call)
+	r.flush()
+}

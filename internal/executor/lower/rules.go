@@ -1,0 +1,218 @@
+package lower
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ccl/ccl/caps"
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/rules/matrix"
+	"github.com/ccl/ccl/internal/rules/route"
+)
+
+// Rules gives the verdicts under one set of Terms, each worked out once. It may be used from several goroutines.
+type Rules struct {
+	terms    Terms
+	profiles [2]*matrix.Profile // as set, and for training
+	steps    []int              // the sizes at which a verdict may change
+	maxCount int
+	plans    [calls]atomic.Pointer[plan]
+}
+
+// plan is all that is known about one kind, type and reduction.
+type plan struct {
+	route   route.Route
+	found   bool
+	answers []atomic.Pointer[matrix.Answer] // by size, then workload, then in place
+	logged  atomic.Bool
+}
+
+// NewRules returns the rules for t. Errors wrap hal.ErrInvalid.
+func NewRules(t Terms) (*Rules, error) {
+	if t.Policy != "strict" && t.Policy != "vendor" && t.Policy != "portable" {
+		return nil, fmt.Errorf("%w: unknown policy %q; use one of strict, vendor, portable", hal.ErrInvalid, t.Policy)
+	}
+	r := &Rules{terms: t, maxCount: standard.count}
+	target := t.Target
+	for i := range r.profiles {
+		r.profiles[i] = matrix.Unlimited()
+		if target.Product != "" {
+			var err error
+			if r.profiles[i], err = matrix.Resolve(target); err != nil {
+				return nil, err
+			}
+		}
+		r.steps = append(r.steps, r.profiles[i].SizeSteps()...)
+		target.Workload = "training"
+	}
+	slices.Sort(r.steps)
+	r.steps = slices.Compact(r.steps)
+	return r, nil
+}
+
+// Worse returns the worse of two verdicts.
+func Worse(a, b caps.Verdict) caps.Verdict {
+	if severity(b) > severity(a) {
+		return b
+	}
+	return a
+}
+
+func severity(v caps.Verdict) int {
+	switch v {
+	case caps.Native:
+		return 0
+	case caps.Composed:
+		return 1
+	case caps.Fallback:
+		return 2
+	default:
+		return 3
+	}
+}
+
+// Check returns the worst verdict among ops, and the first refusal.
+func (r *Rules) Check(ops []hal.Op, use Use) (caps.Verdict, error) {
+	worst := caps.Native
+	var refusal error
+	for i := range ops {
+		op := &ops[i]
+		if empty(op) {
+			continue
+		}
+		p, answer := r.judge(op, use)
+		worst = Worse(worst, answer.Verdict)
+		if refusal == nil {
+			refusal = r.refusal(op, p, answer, use)
+		}
+		if !p.found {
+			worst = caps.Unsupported
+		}
+	}
+	return worst, refusal
+}
+
+func (r *Rules) has(k hal.Kind, t hal.DType, op hal.ReduceOp) bool {
+	i := callIndex(k, t, op)
+	return i/8 < len(r.terms.Offers) && r.terms.Offers[i/8]&(1<<(i%8)) != 0 && r.profiles[0].Has(k, t, op)
+}
+
+func (r *Rules) plan(k hal.Kind, t hal.DType, op hal.ReduceOp) *plan {
+	slot := &r.plans[callIndex(k, t, op)]
+	if p := slot.Load(); p != nil {
+		return p
+	}
+	p := &plan{answers: make([]atomic.Pointer[matrix.Answer], 4*(len(r.steps)+1))}
+	p.route, p.found = route.Find(route.Part{Kind: k, DType: t, Op: op}, r.has)
+	slot.CompareAndSwap(nil, p)
+	return slot.Load()
+}
+
+func (r *Rules) judge(op *hal.Op, use Use) (*plan, *matrix.Answer) {
+	call := matrix.Call{
+		Kind: op.Kind, DType: op.DType, Op: op.Reduce, Bytes: vectorBytes(op, r.terms.Target.Ranks), InPlace: InPlace(op),
+	}
+	if call.DType == 0 && call.Kind != hal.Barrier {
+		call.DType = hal.Uint8
+	}
+	p := r.plan(call.Kind, call.DType, call.Op)
+	band := 0
+	for band < len(r.steps) && call.Bytes >= r.steps[band] {
+		band++
+	}
+	slot := &p.answers[4*band+2*bit(use.Training)+bit(call.InPlace)]
+	answer := slot.Load()
+	if answer == nil {
+		answer = new(r.profiles[bit(use.Training)].Judge(call, r.has))
+		slot.Store(answer)
+	}
+	return p, answer
+}
+
+func bit(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// asBytes reports whether op is issued as an AllToAllV of bytes. A rank with nothing to send or receive need not
+// know the others' type, so where there may be such a rank, no rank's calls may depend on the type.
+func (r *Rules) asBytes(op *hal.Op) bool {
+	if op.Kind == hal.AllToAllV || op.Kind == hal.AllToAllVC && hasIdleRank(op.Matrix, len(op.SrcCounts)) {
+		return r.plan(hal.AllToAllV, hal.Uint8, 0).found
+	}
+	return false
+}
+
+func (r *Rules) refusal(op *hal.Op, p *plan, answer *matrix.Answer, use Use) error {
+	way, wire := &p.route, p.route.Wire
+	if r.asBytes(op) {
+		way, wire = &r.plan(hal.AllToAllV, hal.Uint8, 0).route, hal.Uint8
+	}
+	var why string
+	switch {
+	case !p.found || answer.Verdict == caps.Unsupported && (!way.Host || r.terms.Policy != "portable"):
+		why = explain(answer)
+	case answer.Verdict == caps.Fallback && r.terms.Policy == "strict":
+		why = explain(answer) + " GOCCL_POLICY=vendor lets it run outside the mode."
+	case use.Enqueue && way.Waits:
+		why = "Enqueue cannot run it, because the host takes part (" + way.How + "); use Do or Start"
+	case r.tooLong(op, way.Method, wire):
+		why = fmt.Sprintf("one rank's part may have at most %d elements of %s; divide it among several calls", r.maxCount, wire)
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s on %s: %s", hal.ErrUnsupported, describe(op), r.product(), why)
+}
+
+// tooLong reports whether op would give the library a count above its limit, in a call that cannot be cut.
+func (r *Rules) tooLong(op *hal.Op, m route.Method, wire hal.DType) bool {
+	if op.Count <= r.maxCount/8 && max(op.Src.Size, op.Dst.Size) <= r.maxCount {
+		return false
+	}
+	if contiguous(op.Kind) || op.Kind.PointToPoint() ||
+		m != route.Direct && m != route.Broadcasts && m != route.Reduces && (m != route.Divide || wire != op.DType) {
+		return false
+	}
+	longest := op.Count
+	if op.SrcCounts != nil || op.DstCounts != nil {
+		longest = 0
+		for _, counts := range [][]int{op.SrcCounts, op.DstCounts, op.Matrix} {
+			for _, c := range counts {
+				longest = max(longest, c)
+			}
+		}
+	}
+	return longest*op.DType.Size()/wire.Size() > r.maxCount
+}
+
+func (r *Rules) product() string { return cmp.Or(r.terms.Target.Product, "this backend") }
+
+func explain(a *matrix.Answer) string {
+	if a.Instead == "" {
+		return a.Reason
+	}
+	return a.Reason + " Instead: " + a.Instead + "."
+}
+
+// announce tells the user, once for each kind of call, that op leaves the chosen mode or is computed on the host.
+// It reports whether op is to be issued, and is a call that the library has.
+func (r *Rules) announce(logger *slog.Logger, rank int, op *hal.Op, use Use) bool {
+	if empty(op) {
+		return false
+	}
+	p, answer := r.judge(op, use)
+	if severity(answer.Verdict) >= severity(caps.Fallback) && !p.logged.Swap(true) {
+		message := "ccl: the call runs outside the chosen mode"
+		if p.route.Host {
+			message = "ccl: the call is computed on the host"
+		}
+		logger.Warn(message, "call", describe(op), "verdict", string(answer.Verdict), "product", r.product(), "rank", rank,
+			"reason", answer.Reason)
+	}
+	return p.route.Native
+}

@@ -1,0 +1,74 @@
+package envfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/ccl/ccl/internal/rules/envcheck"
+)
+
+// MaxSize is the size in bytes of the largest file that Check reads.
+const MaxSize = 1 << 20
+
+// readText returns a file as valid UTF-8, with plain line ends and no byte order mark.
+func readText(r io.Reader) (string, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	if err != nil {
+		return "", err
+	}
+	if len(raw) > MaxSize {
+		return "", fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
+	}
+	var text string
+	switch {
+	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
+		text = fromUTF16(raw, binary.LittleEndian)
+	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
+		text = fromUTF16(raw, binary.BigEndian)
+	default:
+		// Names and valid values are ASCII, so a comment in GBK or Latin-1 can be lost without harm.
+		text = strings.ToValidUTF8(string(raw), "\u00bf")
+	}
+	if strings.Contains(text, "\x00") {
+		return "", errors.New("not a text file: it has NUL bytes")
+	}
+	return strings.NewReplacer("\ufeff", "", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\x1a", "").Replace(text), nil
+}
+
+func fromUTF16(raw []byte, order binary.ByteOrder) string {
+	units := make([]uint16, len(raw)/2)
+	for i := range units {
+		units[i] = order.Uint16(raw[2*i:])
+	}
+	return string(utf16.Decode(units))
+}
+
+func invisible(r rune) bool { return r > unicode.MaxASCII && unicode.In(r, unicode.Zs, unicode.Cf) }
+
+// showInvisible reports the no-break and zero-width spaces, as pasted from a web page, that keep a line from setting
+// a catalogued variable. It returns text without those, so that the values are checked too.
+func showInvisible(checker *envcheck.Checker, text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		head, value, assigns := strings.Cut(line, "=")
+		at := strings.IndexFunc(head, invisible)
+		if !assigns || at < 0 {
+			continue
+		}
+		words := strings.FieldsFunc(head, func(r rune) bool { return unicode.IsSpace(r) || invisible(r) })
+		if n := len(words); (n == 1 || n == 2 && words[0] == "export") && checker.Knows(words[n-1]) {
+			checker.Report(envcheck.Finding{
+				Severity: envcheck.Error, Line: i + 1, Name: words[n-1],
+				Text: fmt.Sprintf("the invisible character %U keeps this line from setting it; type the line again", []rune(head[at:])[0]),
+			})
+			lines[i] = strings.Join(words, " ") + "=" + value
+		}
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,250 @@
+package envfile
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/ccl/ccl/internal/rules/envcheck"
+)
+
+// A walker feeds a script's assignments to a checker.
+type walker struct {
+	checker *envcheck.Checker
+	parser  *syntax.Parser
+	dotenv  bool
+	text    string // what was parsed
+	skipped int    // the lines of the file before text
+}
+
+func (w *walker) line(p syntax.Pos) int {
+	if p.Line() == 0 { // past the largest line number that a Pos holds
+		return w.skipped + 1 + strings.Count(w.text[:min(int(p.Offset()), len(w.text))], "\n")
+	}
+	return w.skipped + int(p.Line())
+}
+
+func (w *walker) walk(node syntax.Node) { syntax.Walk(node, w.visit) }
+
+// block returns a function that walks the statements.
+func (w *walker) block(statements ...*syntax.Stmt) func() {
+	return func() {
+		for _, s := range statements {
+			w.walk(s)
+		}
+	}
+}
+
+func (w *walker) visit(node syntax.Node) bool {
+	switch n := node.(type) {
+	case *syntax.IfClause:
+		var arms []func()
+		for ; n != nil; n = n.Else {
+			arms = append(arms, w.block(slices.Concat(n.Cond, n.Then)...))
+		}
+		w.checker.Branch(arms...)
+		return false
+	case *syntax.CaseClause:
+		var arms []func()
+		for _, item := range n.Items {
+			arms = append(arms, w.block(item.Stmts...))
+		}
+		w.checker.Branch(arms...)
+		return false
+	case *syntax.FuncDecl:
+		w.checker.Branch(w.block(n.Body))
+		return false
+	case *syntax.Subshell:
+		w.checker.Command(w.block(n.Stmts...))
+		return false
+	case *syntax.DeclClause:
+		for _, a := range n.Args {
+			w.assign(a)
+		}
+	case *syntax.CallExpr:
+		w.call(n)
+	case *syntax.WordIter:
+		w.checker.SetUnknown(w.line(n.Pos()), n.Name.Value, "a loop sets it")
+	case *syntax.ParamExp:
+		if n.Param != nil && n.Exp != nil && (n.Exp.Op == syntax.AssignUnset || n.Exp.Op == syntax.AssignUnsetOrNull) {
+			w.checker.SetUnknown(w.line(n.Pos()), n.Param.Value, expands)
+		}
+	}
+	return true
+}
+
+const expands = "the value depends on an expansion"
+
+func (w *walker) assign(a *syntax.Assign) {
+	line := w.line(a.Pos())
+	switch {
+	case a.Name == nil:
+		w.pair(a.Value, "") // export "NAME=value"
+	case a.Naked:
+		w.misassigned(a.Pos(), a.Name.Value)
+	case a.Append || a.Array != nil || a.Index != nil:
+		w.checker.SetUnknown(line, a.Name.Value, expands)
+	default:
+		name := a.Name.Value
+		value, whole := literal(a.Value, true)
+		if !whole {
+			w.checker.SetUnknown(line, name, expands)
+			return
+		}
+		if w.checker.Knows(name) {
+			value = w.uncut(a, value)
+		}
+		w.checker.Set(line, name, value)
+	}
+}
+
+// uncut reports a value that goes on after the space, ; or | at which a shell ends it, and returns all of it.
+func (w *walker) uncut(a *syntax.Assign, value string) string {
+	name := a.Name.Value
+	rest := w.restOfLine(int(a.Name.End().Offset()) + len("="))
+	meant := unquote(strings.TrimSpace(rest))
+	if meant == value || !strings.HasPrefix(rest, value) {
+		return value
+	}
+	// In a .env file, one plain word after a value is part of it (8 MB). More, or a path, is taken for a command.
+	spaced := w.dotenv && len(strings.Fields(rest)) == 2 && !strings.ContainsAny(rest, "=;&|<>()/.") && w.checker.Fits(name, value)
+	if !spaced && !w.checker.Fits(name, meant) {
+		return value
+	}
+	w.misread(a.Pos(), name, "a shell ends the value early, at the first space, ; or |; put it in quotes, right after the =")
+	return meant
+}
+
+// misassigned reports NAME = value and NAME: value, which assign nothing in a shell.
+func (w *walker) misassigned(at syntax.Pos, name string) {
+	if !w.checker.Knows(name) {
+		return
+	}
+	rest := strings.TrimSpace(w.restOfLine(int(at.Offset()) + len(name)))
+	if strings.IndexAny(rest, "=:") != 0 {
+		return
+	}
+	w.misread(at, name, "a shell does not read this as an assignment; write "+name+"=VALUE, without spaces")
+	if value := unquote(strings.TrimSpace(rest[1:])); strings.ContainsAny(value, "$`") {
+		w.checker.SetUnknown(w.line(at), name, expands)
+	} else {
+		w.checker.Set(w.line(at), name, value)
+	}
+}
+
+// misread reports what a shell gets wrong, and the loader of a .env file may get right.
+func (w *walker) misread(at syntax.Pos, name, text string) {
+	severity := envcheck.Error
+	if w.dotenv {
+		severity = envcheck.Warning
+	}
+	w.checker.Report(envcheck.Finding{Severity: severity, Line: w.line(at), Name: name, Text: text})
+}
+
+// restOfLine returns the text from offset to a comment or the line's end, as far as a value could go.
+func (w *walker) restOfLine(offset int) string {
+	const longestValue = 1024
+	rest := w.text[min(offset, len(w.text)):min(offset+longestValue, len(w.text))]
+	for _, end := range []string{"\n", " #", "\t#"} {
+		rest, _, _ = strings.Cut(rest, end)
+	}
+	return rest
+}
+
+func (w *walker) call(call *syntax.CallExpr) {
+	assign := func() {
+		for _, a := range call.Assigns {
+			w.assign(a)
+		}
+	}
+	if len(call.Args) == 0 || w.dotenv && len(call.Assigns) > 0 {
+		assign()
+		return
+	}
+	switch first := call.Args[0].Lit(); first {
+	case "unset":
+		for _, arg := range call.Args[1:] {
+			w.checker.Unset(arg.Lit())
+		}
+	case "setenv": // csh
+		w.nameThenValue(call.Args[1:])
+	default:
+		if name := strings.TrimSuffix(first, ":"); w.checker.Knows(name) {
+			w.misassigned(call.Args[0].Pos(), name)
+			return
+		}
+		w.checker.Command(func() {
+			assign()
+			w.arguments(call.Args)
+		})
+	}
+}
+
+// launchers are the programs whose options set variables for the program that they start.
+var launchers = []string{"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "srun", "sbatch", "docker", "podman", "apptainer", "singularity"}
+
+// arguments finds the assignments among the arguments of env, sudo and the launchers.
+func (w *walker) arguments(args []*syntax.Word) {
+	var pairs, options bool
+	for i, arg := range args {
+		text, _ := literal(arg, false)
+		switch {
+		case path.Base(text) == "env" || text == "sudo":
+			pairs = true
+		case slices.Contains(launchers, path.Base(text)):
+			pairs, options = false, true
+		case pairs && strings.Contains(text, "=") && !strings.HasPrefix(text, "-"):
+			w.pair(arg, "")
+		case !options || i+1 == len(args) && !strings.Contains(text, "="):
+		case strings.HasPrefix(text, "--env="):
+			w.pair(arg, "--env=")
+		case strings.HasPrefix(text, "--export="):
+			w.exportList(arg)
+		case text == "-x" || text == "-e" || text == "--env":
+			w.pair(args[i+1], "")
+		case text == "-genv" || text == "-env":
+			w.nameThenValue(args[i+1:])
+		}
+	}
+}
+
+// pair checks a word of the form NAME=value, after a prefix.
+func (w *walker) pair(word *syntax.Word, prefix string) {
+	text, whole := literal(word, false)
+	if name, value, ok := strings.Cut(strings.TrimPrefix(text, prefix), "="); ok {
+		w.set(word, name, value, whole)
+	}
+}
+
+// exportList checks Slurm's --export=ALL,NAME=value,..., in which every comma ends a value.
+func (w *walker) exportList(word *syntax.Word) {
+	text, whole := literal(word, false)
+	items := strings.Split(strings.TrimPrefix(text, "--export="), ",")
+	for i, item := range items {
+		if name, value, ok := strings.Cut(item, "="); ok {
+			w.set(word, name, value, (whole || i < len(items)-1) && !strings.ContainsAny(value, `"'`))
+		}
+	}
+}
+
+func (w *walker) nameThenValue(args []*syntax.Word) {
+	if len(args) == 0 {
+		return
+	}
+	if name, _ := literal(args[0], false); strings.Contains(name, "=") {
+		w.pair(args[0], "")
+	} else if len(args) > 1 {
+		value, whole := literal(args[1], false)
+		w.set(args[0], name, value, whole)
+	}
+}
+
+func (w *walker) set(word *syntax.Word, name, value string, known bool) {
+	if known {
+		w.checker.Set(w.line(word.Pos()), name, value)
+	} else {
+		w.checker.SetUnknown(w.line(word.Pos()), name, expands)
+	}
+}
