@@ -76,6 +76,18 @@ func WithEncrypt(on bool) Option { return override("GOCCL_ENCRYPT", strconv.Form
 // WithTraceDir sets GOCCL_TRACE_DIR: the folder to which each rank writes its flight record on a failure.
 func WithTraceDir(path string) Option { return override("GOCCL_TRACE_DIR", path) }
 
+// WithName sets GOCCL_NAME: the communicator's name in the vendor's logs, equal on all ranks.
+// It has up to 64 letters, digits, dots, dashes and underscores. The default is made up.
+func WithName(name string) Option { return override("GOCCL_NAME", name) }
+
+// WithBufferSize sets GOCCL_BUFFER_SIZE: the bytes in HCCL's own buffer, of which each communicator holds two.
+// It is equal on all ranks, and at least 1 MiB. The default is HCCL's. Other libraries do not read it.
+func WithBufferSize(bytes int) Option { return override("GOCCL_BUFFER_SIZE", strconv.Itoa(bytes)) }
+
+// WithAbortDevice sets GOCCL_ABORT_DEVICE: whether a broken communicator on Ascend is aborted even while the
+// process's other communicators have work running, which breaks them too. By default it is not.
+func WithAbortDevice(on bool) Option { return override("GOCCL_ABORT_DEVICE", strconv.FormatBool(on)) }
+
 // WithMode sets HCCL_OP_EXPANSION_MODE, such as "AIV". Only Ascend products have modes.
 func WithMode(mode string) Option { return override("HCCL_OP_EXPANSION_MODE", mode) }
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/config/bytesize"
 	"github.com/ccl/ccl/internal/kernel"
-	"github.com/ccl/ccl/internal/tool/bytesize"
 )
 
 func machine() string {

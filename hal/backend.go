@@ -37,6 +37,8 @@ type Settings struct {
 	Deterministic bool          // HCCL's deterministic computing
 	Workload      string        // "inference" or "training"
 	Scope         string        // "server", "supernode" or "cluster"
+	BufferSize    int           // bytes in the library's own buffer for one communicator; 0 is the library's default
+	AbortDevice   bool          // a library that can only abort a whole device may do so under other communicators
 	Timeout       time.Duration // the limit on one call; 0 is none. The caller enforces it.
 	Logger        *slog.Logger  // never nil
 }
@@ -63,6 +65,13 @@ type Config struct {
 	Device Device // from the backend's OpenDevice; nil if it is no Accelerator
 	// World is true for the communicator that the launcher's ranks form, and false for those derived from it.
 	World bool
+	// Name is for the library's logs. It is equal on all ranks, has at most 100 bytes, and is never empty.
+	Name string
+	// Break breaks the communicator with cause, unless it is broken already, and returns once the other ranks accept
+	// no more results from it. An aborted kernel may let its peers complete on bad data, so a backend calls Break
+	// before any abort that Aborter.Abort or Close did not ask for. It may be called from any goroutine, also inside
+	// the Conn's methods and after Close, and takes at most a few seconds.
+	Break func(cause error)
 }
 
 // Group is the set of ranks of one communicator, already in touch with each other. ccl implements it.
@@ -115,7 +124,8 @@ type Conn interface {
 	Has(k Kind, t DType, r ReduceOp) bool
 
 	// Submit issues ops as one batch: its sends and receives come first in the list and progress together, matched
-	// per peer in list order; the collectives follow in list order. A batch runs after the work already on
+	// per peer in list order; the collectives follow in list order. No message needs to move until every peer has
+	// submitted its side of all of them. A batch runs after the work already on
 	// stream and after earlier batches, whichever streams they used. An empty batch only marks that place.
 	// Submit keeps neither ops nor its slices, and is never called twice at once on one Device.
 	Submit(ctx context.Context, stream Stream, ops []Op) (Ticket, error)
@@ -132,6 +142,7 @@ type Conn interface {
 // Aborter is a Conn that can stop its unfinished batches.
 type Aborter interface {
 	// Abort is called at most once, after the communicator broke and Submit and Wait returned, and before Close.
+	// By then the other ranks accept no more results from the communicator.
 	Abort() error
 }
 

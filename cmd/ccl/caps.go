@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config/bytesize"
 	"github.com/ccl/ccl/internal/rules/matrix"
-	"github.com/ccl/ccl/internal/tool/bytesize"
 )
 
 func init() { commands = append(commands, newCapsCommand) }

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/ccl/ccl/internal/config/bytesize"
 	"github.com/ccl/ccl/internal/engine/shm"
-	"github.com/ccl/ccl/internal/tool/bytesize"
 	"github.com/ccl/ccl/internal/tool/perf"
 )
 

@@ -102,6 +102,21 @@ variables:
     option: WithTraceDir
     about: The folder for the flight recorder's files.
     type: path
+  - name: GOCCL_NAME
+    option: WithName
+    about: The communicator's name in the vendor's logs, of up to 64 letters, digits, dots, dashes and underscores.
+    type: text
+    unset: made up
+  - name: GOCCL_BUFFER_SIZE
+    option: WithBufferSize
+    about: The size of HCCL's own buffer, such as 64M. Each communicator holds two.
+    type: text
+    unset: HCCL_BUFFSIZE
+  - name: GOCCL_ABORT_DEVICE
+    option: WithAbortDevice
+    about: Whether a broken communicator on Ascend is aborted even while the process's other communicators have work running, which breaks them too.
+    type: toggle
+    default: "off"
   - name: GOCCL_LAUNCHER
     about: The launcher whose variables Init believes.
     type: choice

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -91,7 +92,8 @@ func openAnew(ctx context.Context, c *Comm) (hal.Conn, error) {
 }
 
 func (c *Comm) config() hal.Config {
-	return hal.Config{Settings: c.settings.Settings, Group: c.group, Device: c.device}
+	return hal.Config{Settings: c.settings.Settings, Group: c.group, Device: c.device,
+		Name: cmp.Or(c.settings.Name, "ccl") + "-" + c.group.ID(), Break: func(cause error) { _ = c.fail(cause) }}
 }
 
 func (c *Comm) mixed() bool {

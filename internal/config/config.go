@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config/bytesize"
 	"github.com/ccl/ccl/internal/engine/schedule"
 )
 
@@ -30,6 +32,7 @@ type Settings struct {
 	Encrypt      bool
 	Heartbeat    time.Duration
 	TraceDir     string
+	Name         string
 
 	// Instance, if set, is the backend, whatever Backend names.
 	Instance hal.Backend
@@ -70,6 +73,9 @@ var variables = []variable{
 	{"GOCCL_TOKEN", func(s *Settings, v string) string { return text(&s.Token, v) }},
 	{"GOCCL_ENCRYPT", func(s *Settings, v string) string { return toggle(&s.Encrypt, v) }},
 	{"GOCCL_TRACE_DIR", func(s *Settings, v string) string { return text(&s.TraceDir, v) }},
+	{"GOCCL_NAME", func(s *Settings, v string) string { return name(&s.Name, v) }},
+	{"GOCCL_BUFFER_SIZE", func(s *Settings, v string) string { return size(&s.BufferSize, v) }},
+	{"GOCCL_ABORT_DEVICE", func(s *Settings, v string) string { return toggle(&s.AbortDevice, v) }},
 }
 
 // Names lists the variables that Load reads.
@@ -180,6 +186,25 @@ func ordinal(to *int, value string) string {
 		return "a device ordinal, 0 or more"
 	}
 	*to = int(n)
+	return ""
+}
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
+
+func name(to *string, value string) string {
+	if !namePattern.MatchString(value) {
+		return "up to 64 letters, digits, dots, dashes and underscores"
+	}
+	*to = value
+	return ""
+}
+
+func size(to *int, value string) string {
+	n, err := bytesize.Parse(strings.TrimSpace(value), math.MaxInt32)
+	if err != nil || n < 1<<20 {
+		return "a size of at least 1M and below 2G, such as 64M"
+	}
+	*to = n
 	return ""
 }
 

@@ -12,9 +12,9 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/config/bytesize"
 	"github.com/ccl/ccl/internal/config/registry"
 	"github.com/ccl/ccl/internal/launch/spawn"
-	"github.com/ccl/ccl/internal/tool/bytesize"
 	"github.com/ccl/ccl/internal/tool/perf"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ccl/ccl/internal/tool/bytesize"
+	"github.com/ccl/ccl/internal/config/bytesize"
 )
 
 // The plot is two panels side by side, over a legend. Lengths are pixels.

@@ -3,7 +3,7 @@ package perf
 import (
 	"fmt"
 
-	"github.com/ccl/ccl/internal/tool/bytesize"
+	"github.com/ccl/ccl/internal/config/bytesize"
 )
 
 // Limits on a sweep.
