@@ -36,3 +36,10 @@ type Device interface {
 	// Close is called last, after every Conn has closed and all memory and streams were released.
 	Close() error
 }
+
+// StreamChecker is a Device that cannot work on every stream that a caller may name.
+type StreamChecker interface {
+	// CheckStream returns an error that wraps ErrInvalid if Submit must not be given s, such as a stream that is
+	// capturing a graph. It is called before every Enqueue is admitted, so it allocates nothing for a good stream.
+	CheckStream(s Stream) error
+}
