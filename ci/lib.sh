@@ -45,6 +45,47 @@ need_conda() {
   echo "$prefix"
 }
 
+# go_test [--no-skips] [--must TEST]... ARGUMENT... is go test that cannot pass by running nothing. It also fails if
+#   - a package ran no test, unless it has no test files and only a pattern with ... names it;
+#   - a TEST did not pass, or one of the alternatives in -run PATTERN matches no test that passed;
+#   - with --no-skips, a test was skipped.
+# It prints a line for each package, or everything with -v. For another module, change to its folder.
+go_test() (
+  skips=true shown='^ok ' names=() previous=''
+  while :; do
+    case $1 in
+    --no-skips) skips=false && shift ;;
+    --must) names+=("^$2\$") && shift 2 ;;
+    *) break ;;
+    esac
+  done
+  log=$(mktemp)
+  trap 'rm -f "$log"' EXIT
+  if ! go test -v "$@" >"$log" 2>&1; then
+    grep -v -- '^=== \|--- PASS' "$log"
+    die "go test $* failed"
+  fi
+
+  for word; do
+    [[ $previous == -run ]] && word=-run=$word
+    previous=$word
+    case $word in
+    -v) shown='' ;;
+    -run=*) mapfile -t -O "${#names[@]}" names < <(tr -d '()' <<<"${word#-run=}" | tr '|/' '\n') ;;
+    *...) ;;
+    . | ./*) if grep -E "^\?\s+$(go list -e "$word")\s" "$log"; then die "$word has no tests"; fi ;;
+    esac
+  done
+  grep "$shown" "$log" || die "go test $* ran no test"
+  idle=$(awk '/^--- (PASS|SKIP): / { ran = 1 } /^ok  \t/ { if (!ran) print $2; ran = 0 }' "$log")
+  [[ -z $idle ]] || die "no test ran in $idle"
+  passed=$(awk '$1 $2 == "---PASS:" { print $3; gsub("/", "\n", $3); print $3 }' "$log")
+  for name in "${names[@]}"; do
+    grep -Eq -- "$name" <<<"$passed" || die "no test that matches $name passed"
+  done
+  if ! $skips && grep -- '--- SKIP' "$log"; then die "a test was skipped"; fi
+)
+
 # refuses_without_cgo TAG fails unless a build with that tag and no cgo stops, and says why.
 refuses_without_cgo() {
   local output

@@ -31,7 +31,7 @@ from_git() {
     GOPROXY=$proxy go "$@" 2>"$work/log" || { cat "$work/log"; die "go $* failed"; }
 }
 
-# from_cache ARGUMENT... builds what from_git fetched, beside the other modules' usual copies, which are compiled already.
+# from_cache COMMAND... builds what from_git fetched, beside the other modules' usual copies, which are compiled already.
 from_cache() {
-  GONOSUMDB=$repository GONOPROXY=none GOPROXY=file://$work/modules/cache/download go "$@"
+  GONOSUMDB=$repository GONOPROXY=none GOPROXY=file://$work/modules/cache/download "$@"
 }

@@ -32,4 +32,4 @@ jobs:
         with:
           path: ~/.cache/ccl-ci
           key: ccl-ci-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('ci/**') }}
-      - run: .ci/run --all
+      - run: .ci/run
