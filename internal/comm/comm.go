@@ -31,9 +31,6 @@ type Comm struct {
 	checker    *engine.Engine // compares calls where conn does not; nil if that is off
 	streams    bool           // Enqueue leaves work on the device
 
-	confirm   func() // runs checker.Confirm into confirmed; kept, so that starting it allocates nothing
-	confirmed chan error
-
 	life       context.Context // ends when the communicator breaks
 	end        context.CancelFunc
 	untilClose context.Context

@@ -17,7 +17,7 @@ func (c *Comm) perform(j *job) error {
 	case c.checker != nil:
 		err = c.compareAndMove(j)
 	case j.then == nil:
-		err = c.move(j, j.Ops, engine.Accord{})
+		err = c.move(j, j.Ops, engine.Agreement{})
 	}
 	switch {
 	case err != nil:
@@ -31,7 +31,7 @@ func (c *Comm) perform(j *job) error {
 }
 
 // move has the backend do ops, unless they are on a stream already.
-func (c *Comm) move(j *job, ops []hal.Op, accord engine.Accord) error {
+func (c *Comm) move(j *job, ops []hal.Op, accord engine.Agreement) error {
 	if j.state == submitted {
 		return nil
 	}
@@ -50,10 +50,8 @@ func (c *Comm) stages(j *job, op *hal.Op) bool {
 // already is still compared, as other ranks may be waiting for that.
 func (c *Comm) compareAndMove(j *job) error {
 	if messages := j.Ops[:j.Messages]; len(messages) > 0 {
-		accord, more, err := c.checker.Announce(c.life, messages, c.stages(j, &messages[0]))
-		if err == nil && more {
-			err = c.confirmAndMove(j, messages)
-		} else if err == nil {
+		accord, err := c.checker.Announce(c.life, messages, c.stages(j, &messages[0]))
+		if err == nil {
 			err = c.move(j, messages, accord)
 		}
 		if err != nil {
@@ -70,17 +68,6 @@ func (c *Comm) compareAndMove(j *job) error {
 		}
 	}
 	return nil
-}
-
-// confirmAndMove compares the rest of the messages while they move. The first failure stops the other half.
-func (c *Comm) confirmAndMove(j *job, messages []hal.Op) error {
-	if c.confirm == nil {
-		c.confirmed = make(chan error)
-		c.confirm = func() { c.confirmed <- c.fail(c.checker.Confirm(c.life)) }
-	}
-	go c.confirm()
-	err := c.fail(c.move(j, messages, engine.Accord{}))
-	return errors.Join(<-c.confirmed, err)
 }
 
 // intercept shows j to the test hook before the rank enters it. The mutex is held on entry and on return.

@@ -19,6 +19,8 @@ type countExchange struct {
 type poll struct {
 	longest int64 // the bytes of the largest part between two ranks
 	against int64 // 1 if a rank votes no
+
+	hash, inverse int64 // of the rest of a batch; they are still complements only if all ranks gave the same
 }
 
 // offer describes the part of a rank's source that is meant for one peer, in elements.
@@ -28,8 +30,10 @@ func memOf[T offer | poll](first *T, n int) hal.Mem {
 	return hal.Mem{Ptr: unsafe.Pointer(first), Size: n * int(unsafe.Sizeof(*first))}
 }
 
+func isUneven(k hal.Kind) bool { return k == hal.AllToAllV || k == hal.AllToAllVC }
+
 // exchangeCounts fills e.counts. It returns nil only if every rank expects exactly what it will be sent.
-func (e *Engine) exchangeCounts(ctx context.Context, op *hal.Op, sig *signature, vote bool) error {
+func (e *Engine) exchangeCounts(ctx context.Context, op *hal.Op, sig *signature, mine poll) error {
 	x := &e.counts
 	if x.offers == nil {
 		x.offers, x.offered = make([]offer, e.size), make([]offer, e.size)
@@ -50,18 +54,16 @@ func (e *Engine) exchangeCounts(ctx context.Context, op *hal.Op, sig *signature,
 			return m
 		}
 	}
-	return e.poll(ctx, sig, op, vote)
+	return e.poll(ctx, sig, op, mine)
 }
 
 // poll fills e.counts.poll.
-func (e *Engine) poll(ctx context.Context, sig *signature, op *hal.Op, vote bool) error {
+func (e *Engine) poll(ctx context.Context, sig *signature, op *hal.Op, mine poll) error {
 	x := &e.counts
-	if x.poll = (poll{against: 1}); vote {
-		x.poll.against = 0
-	}
+	x.poll = mine
 	for _, count := range op.SrcCounts {
 		x.poll.longest = max(x.poll.longest, int64(count*op.DType.Size()))
 	}
-	x.op = hal.Op{Kind: hal.AllReduce, DType: hal.Int64, Reduce: hal.Max, Count: 2, Dst: memOf(&x.poll, 1), Src: memOf(&x.poll, 1)}
+	x.op = hal.Op{Kind: hal.AllReduce, DType: hal.Int64, Reduce: hal.Max, Count: 4, Dst: memOf(&x.poll, 1), Src: memOf(&x.poll, 1)}
 	return e.run(ctx, &x.op, sig)
 }

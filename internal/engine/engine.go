@@ -29,6 +29,10 @@ type Config struct {
 	Algo    schedule.Algo
 	Heap    *shm.Heap // this rank's; ranks whose heaps are shared can use shared memory
 	Logger  *slog.Logger
+
+	// StrictBatches holds back every message of a batch, at both its ends, until all of that batch's messages are
+	// matched. NCCL and HCCL promise no more, so a program that needs more then deadlocks here too.
+	StrictBatches bool
 }
 
 // Engine is one rank's end. It implements hal.Conn, for one goroutine at a time.
@@ -47,6 +51,8 @@ type Engine struct {
 	parts  parts
 	counts countExchange
 	batch  batchState
+	owed   []*link // those that await this batch's frameMatched
+	hashed []byte  // scratch memory of hash
 
 	// Connecting and blocking I/O run in the background, until Close.
 	background context.Context
@@ -108,8 +114,8 @@ func (e *Engine) Wait(context.Context, hal.Ticket) error { return nil }
 func (e *Engine) collective(ctx context.Context, op *hal.Op) error {
 	var sig signature
 	sig.set(op)
-	if op.Kind == hal.AllToAllV || op.Kind == hal.AllToAllVC {
-		if err := e.exchangeCounts(ctx, op, &sig, false); err != nil {
+	if isUneven(op.Kind) {
+		if err := e.exchangeCounts(ctx, op, &sig, poll{}); err != nil {
 			return err
 		}
 	}

@@ -110,8 +110,7 @@ func (l *link) pump() (moved bool, err error) {
 }
 
 // reader decides what a link reads next. It is called whenever the link has nothing left to read.
-// Returning stop makes flow return early, with the other work still queued.
-type reader func(e *Engine, ctx context.Context, l *link) (stop bool, err error)
+type reader func(e *Engine, ctx context.Context, l *link) error
 
 // flow moves bytes on the active links, all together, until their queues are empty.
 func (e *Engine) flow(ctx context.Context, next reader) error {
@@ -163,7 +162,7 @@ func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err 
 		}
 		moved = moved || progress
 		if next != nil && l.in.empty() {
-			if stop, err := next(e, ctx, l); stop || err != nil {
+			if err := next(e, ctx, l); err != nil {
 				return moved, false, err
 			}
 		}

@@ -105,22 +105,22 @@ func (e *Engine) meet(ctx context.Context, sig *signature, src []byte) error {
 }
 
 // greet is the reader of meet.
-func (e *Engine) greet(ctx context.Context, l *link) (stop bool, err error) {
+func (e *Engine) greet(ctx context.Context, l *link) error {
 	nw := &e.network
 	if l != nw.from {
-		return false, nil
+		return nil
 	}
 	nw.from = nil
 	f := decodeFrame(&l.frame)
 	if f.purpose != frameEnter {
-		return false, hal.Lost(ctx, l.peer, errProtocol)
+		return hal.Lost(ctx, l.peer, errProtocol)
 	}
 	if !nw.sig.matches(&f.sig) {
-		return false, mismatch(l.peer, &nw.sig, &f.sig)
+		return mismatch(l.peer, &nw.sig, &f.sig)
 	}
 	nw.sig.dtype = max(nw.sig.dtype, f.sig.dtype) // a rank without a type passes on the one it heard
 	l.in.push(nw.payload)
-	return false, nil
+	return nil
 }
 
 // direct sends every part straight to the rank that wants it.

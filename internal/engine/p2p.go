@@ -11,6 +11,10 @@ import (
 // Each end of a message announces it with frameEnter, and both compare. Only then does data move: after a
 // frameData, or by the receiver copying from the sender's buffer and answering frameTaken. So a link never
 // carries bytes that its reader has no place for, and one waiting message cannot hold up another.
+//
+// A strict batch moves its data just as early, and only the ends of the calls wait. A call goes on while the peer's
+// batch has an announcement that it cannot match. A batch with several peers also sends each a frameMatched, which
+// crosses the data and so adds no trip.
 
 // maxAhead limits the announcements kept from a peer whose batch is ahead of this rank's calls.
 const maxAhead = 1 << 20
@@ -43,19 +47,20 @@ type talk struct {
 	theirSends, theirRecvs fifo[frame]   // the peer's
 	arriving               fifo[*hal.Op] // matched receives that await frameData
 	lent                   int           // matched sends that await frameTaken
+	more                   bool          // the peer's batch has another frameEnter or its frameMatched to send
 	framed                 bool          // link.frame is being read
 }
 
 // batchState is what the links of one batch have in common.
 type batchState struct {
-	compareOnly    bool // no data moves
-	vote, seconded bool // this rank's vote, and that of the peer of the last match
-	matched        bool // some message has been
-	untilMatch     bool // flow is to stop then
+	strict          bool
+	compareOnly     bool // no data moves
+	vote, peerVoted bool // this rank's vote, and that of the peer of the last match
+	unmatched       int
 }
 
 func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
-	e.batch = batchState{}
+	e.batch = batchState{strict: e.cfg.StrictBatches}
 	e.announce(ops)
 	copyToSelf(ops, e.rank)
 	if err := e.flow(ctx, (*Engine).listen); err != nil {
@@ -66,11 +71,23 @@ func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
 
 func (e *Engine) announce(ops []hal.Op) {
 	for i := range ops {
+		if ops[i].Peer != e.rank {
+			e.link(ops[i].Peer)
+			e.batch.unmatched++
+		}
+	}
+	if e.batch.strict && len(e.active) > 1 {
+		e.owed = append(e.owed[:0], e.active...)
+	}
+	left := e.batch.unmatched
+	for i := range ops {
 		op := &ops[i]
 		if op.Peer == e.rank {
 			continue
 		}
+		left--
 		l, f := e.link(op.Peer), frame{purpose: frameEnter, sig: signatureOf(op)}
+		f.more = e.batch.strict && (left > 0 || len(e.owed) > 0)
 		if e.batch.vote {
 			f.sig.view = viewVote
 		}
@@ -105,22 +122,29 @@ func copyToSelf(ops []hal.Op, rank int) {
 }
 
 // listen is the reader of a batch: it acts on the frame just read, and asks for another if one is due.
-func (e *Engine) listen(ctx context.Context, l *link) (stop bool, err error) {
+func (e *Engine) listen(ctx context.Context, l *link) error {
 	t := &l.talk
 	if t.framed {
 		t.framed = false
 		if err := l.take(ctx, decodeFrame(&l.frame)); err != nil {
-			return false, err
+			return err
 		}
 	}
 	if err := e.match(ctx, l); err != nil {
-		return false, err
+		return err
 	}
-	if l.in.empty() && t.sendOps.len()+t.recvOps.len()+t.arriving.len()+t.lent > 0 {
+	if e.batch.unmatched == 0 {
+		for _, to := range e.owed {
+			e.link(to.peer).send(frame{purpose: frameMatched})
+		}
+		e.owed = e.owed[:0]
+	}
+	held := t.more || e.batch.strict && t.theirSends.len()+t.theirRecvs.len() > 0
+	if l.in.empty() && (held || t.sendOps.len()+t.recvOps.len()+t.arriving.len()+t.lent > 0) {
 		t.framed = true
 		l.in.push(l.frame[:])
 	}
-	return e.batch.untilMatch && e.batch.matched, nil
+	return nil
 }
 
 func (l *link) take(ctx context.Context, f frame) error {
@@ -130,8 +154,10 @@ func (l *link) take(ctx context.Context, f frame) error {
 		return hal.Lost(ctx, l.peer, fmt.Errorf("it is more than %d messages ahead", maxAhead))
 	case f.purpose == frameEnter && f.sig.kind == hal.Send:
 		t.theirSends.push(f)
+		t.more = f.more
 	case f.purpose == frameEnter && f.sig.kind == hal.Recv:
 		t.theirRecvs.push(f)
+		t.more = f.more
 	case f.purpose == frameEnter && t.sendOps.len() > 0: // the peer went on to a collective
 		mine := signatureOf(t.sendOps.pop())
 		return mismatch(l.peer, &mine, &f.sig)
@@ -142,6 +168,8 @@ func (l *link) take(ctx context.Context, f frame) error {
 		l.in.push(t.arriving.pop().Dst.Bytes())
 	case f.purpose == frameTaken && t.lent > 0:
 		t.lent--
+	case f.purpose == frameMatched && t.more:
+		t.more = false
 	default:
 		return hal.Lost(ctx, l.peer, errProtocol)
 	}
@@ -153,7 +181,8 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 	t := &l.talk
 	for t.sends.len() > 0 && t.theirRecvs.len() > 0 {
 		op, mine, theirs := t.sendOps.pop(), t.sends.pop(), t.theirRecvs.pop()
-		e.batch.matched, e.batch.seconded = true, theirs.sig.view == viewVote
+		e.batch.unmatched--
+		e.batch.peerVoted = theirs.sig.view == viewVote
 		switch {
 		case !mine.sig.sameData(&theirs.sig):
 			return mismatch(l.peer, &mine.sig, &theirs.sig)
@@ -167,7 +196,8 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 	}
 	for t.recvOps.len() > 0 && t.theirSends.len() > 0 {
 		op, theirs := t.recvOps.pop(), t.theirSends.pop()
-		e.batch.matched, e.batch.seconded = true, theirs.sig.view == viewVote
+		e.batch.unmatched--
+		e.batch.peerVoted = theirs.sig.view == viewVote
 		switch mine := signatureOf(op); {
 		case !mine.sameData(&theirs.sig):
 			return mismatch(l.peer, &mine, &theirs.sig)

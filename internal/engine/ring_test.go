@@ -44,7 +44,7 @@ func TestRingKeepsItsBytesWhileItsCountsWrap(t *testing.T) {
 }
 
 func FuzzFrame(f *testing.F) {
-	sample := frame{frameEnter, signature{1<<32 - 1, hal.Send, hal.Int8, 0, viewRef, -1, 7, 1 << 40}, shm.Ref{Block: 1 << 61, Size: 3}}
+	sample := frame{frameEnter, true, signature{1<<32 - 1, hal.Send, hal.Int8, 0, viewRef, -1, 7, 1 << 40}, shm.Ref{Block: 1 << 61, Size: 3}}
 	f.Add(sample.appendTo(nil))
 	require.Equal(f, sample, decodeFrame((*[frameSize]byte)(sample.appendTo(nil))))
 	f.Fuzz(func(t *testing.T, data []byte) {
