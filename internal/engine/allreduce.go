@@ -12,7 +12,7 @@ import (
 func (l *lockstep) shares(size int) (workers, share int) {
 	const least = 8 << 10
 	workers = l.e.size
-	if l.gate != nil {
+	if l.barrier != nil {
 		workers = min(workers, max(1, size/least))
 	}
 	return workers, (size + workers*line - 1) / (workers * line) * line
@@ -22,7 +22,7 @@ func (l *lockstep) shares(size int) (workers, share int) {
 // Ranks that take turns for the cores also take turns for the cache.
 func (l *lockstep) streams(op *hal.Op) bool {
 	size := op.Dst.Size
-	if l.gate != nil {
+	if l.barrier != nil {
 		size *= l.e.waiter.perCore
 	}
 	return size >= streamFrom && op.Dst.Ptr != op.Src.Ptr
@@ -115,7 +115,7 @@ func (l *lockstep) pairAllReduce(ctx context.Context, op *hal.Op) error {
 		}
 		own, ahead := window(src, from, chunk), window(src, from+chunk, chunk)
 		theirs := l.current()[1-l.e.rank].data[:len(own)] // two operands give the same bits in either order
-		kernel.ReduceBeside(op.DType, op.Reduce, dst[from:from+len(own)], own, theirs, 2, l.next().data, ahead, stream)
+		kernel.ReduceAndCopy(op.DType, op.Reduce, dst[from:from+len(own)], own, theirs, 2, l.next().data, ahead, stream)
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -65,6 +65,6 @@ func (e *Engine) hash(ops []hal.Op) int64 {
 func (e *Engine) Announce(ctx context.Context, ops []hal.Op, vote bool) (Agreement, error) {
 	e.batch = batchState{strict: true, compareOnly: true, vote: vote && len(ops) == 1}
 	e.announce(ops)
-	err := e.flow(ctx, (*Engine).listen)
+	err := e.progress(ctx, (*Engine).listen)
 	return Agreement{Unanimous: e.batch.vote && e.batch.peerVoted}, e.fail(err)
 }

@@ -17,7 +17,7 @@ type descriptor struct {
 	epoll int // 0 if there is no descriptor
 }
 
-// poller rings a rank's bell when an armed descriptor is ready. It starts with the first.
+// poller wakes a rank when an armed descriptor is ready. It starts with the first.
 type poller struct {
 	once  sync.Once
 	epoll int
@@ -41,7 +41,7 @@ func (p *poller) start(e *Engine) {
 		_ = raw.Read(func(uintptr) bool { // ends when the file is closed
 			for {
 				if n, err := unix.EpollWait(epoll, events[:], 0); n > 0 {
-					e.waiter.bell.wake()
+					e.waiter.notifier.wake()
 				} else if err != unix.EINTR { //nolint:errorlint // a bare errno
 					return false
 				}
@@ -79,7 +79,7 @@ func (e *Engine) adopt(conn net.Conn) (d descriptor) {
 
 func (d descriptor) usable() bool { return d.epoll != 0 }
 
-// arm has the bell rung once, when the socket can be read or written as asked.
+// arm has the rank woken once, when the socket can be read or written as asked.
 func (d descriptor) arm(read, write bool) {
 	event := unix.EpollEvent{Events: unix.EPOLLONESHOT}
 	if read {
@@ -88,7 +88,7 @@ func (d descriptor) arm(read, write bool) {
 	if write {
 		event.Events |= unix.EPOLLOUT
 	}
-	_ = unix.EpollCtl(d.epoll, unix.EPOLL_CTL_MOD, d.fd, &event) // if it fails, the nap still ends
+	_ = unix.EpollCtl(d.epoll, unix.EPOLL_CTL_MOD, d.fd, &event) // if it fails, the sleep still ends
 }
 
 func (d descriptor) close() { _ = unix.Close(d.fd) }

@@ -135,7 +135,7 @@ func (e *Engine) fail(err error) error {
 	if err == nil {
 		return nil
 	}
-	e.host.withdraw()
+	e.host.revoke()
 	for _, l := range e.active {
 		l.pipe.interrupt()
 	}
@@ -153,4 +153,4 @@ func (e *Engine) Close() error {
 	return e.host.close()
 }
 
-var errWithdrawn = errors.New("it gave up the call")
+var errRevoked = errors.New("it gave up the call")

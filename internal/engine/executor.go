@@ -199,7 +199,7 @@ func (e *Engine) runRound(ctx context.Context, op *hal.Op, round []schedule.Step
 			}
 		}
 	}
-	if err := e.flow(ctx, nil); err != nil {
+	if err := e.progress(ctx, nil); err != nil {
 		return err
 	}
 	for _, i := range v.folded {

@@ -21,10 +21,10 @@ const line = 128
 type geometry struct{ n, slotSize, ringSize int }
 
 type header struct {
-	users     atomic.Int32  // ranks that have the segment mapped
-	withdrawn atomic.Uint32 // 1 + a rank that has taken its buffers back after a failure
-	_         [line - 8]byte
-	gate      gate
+	users   atomic.Int32  // ranks that have the segment mapped
+	revoked atomic.Uint32 // 1 + a rank that has taken its buffers back after a failure
+	_       [line - 8]byte
+	barrier centralBarrier
 }
 
 type rankState struct {
@@ -54,16 +54,16 @@ func (g geometry) size() int         { return g.ringAt(g.n * g.n) }
 
 // process is what goroutine ranks share in place of a mapped segment.
 type process struct {
-	segment []byte // up to the rings
-	signals []chan struct{}
-	exposed [][][]byte // by place: the buffers that others may read; a Ref's Block is the index
+	segment   []byte // up to the rings
+	signals   []chan struct{}
+	published [][][]byte // by place: the buffers that others may read; a Ref's Block is the index
 
 	mu    sync.Mutex
 	rings map[int][]byte
 }
 
 func newProcess(g geometry) *process {
-	p := &process{segment: aligned(g.ringAt(0)), exposed: make([][][]byte, g.n), rings: map[int][]byte{}}
+	p := &process{segment: aligned(g.ringAt(0)), published: make([][][]byte, g.n), rings: map[int][]byte{}}
 	for range g.n {
 		p.signals = append(p.signals, make(chan struct{}, 1))
 	}
@@ -73,12 +73,12 @@ func newProcess(g geometry) *process {
 // host is this rank's view of the ranks that it shares memory with. A rank's place is its index among them.
 type host struct {
 	geometry
-	ranks   []int
-	me      int // place
-	segment []byte
-	header  *header
-	states  []*rankState
-	bells   []bell
+	ranks     []int
+	me        int // place
+	segment   []byte
+	header    *header
+	states    []*rankState
+	notifiers []notifier
 
 	process *process // set between goroutines; between processes, the rest is
 	heap    *shm.Heap
@@ -92,11 +92,11 @@ func (h *host) attach() {
 	h.header.users.Add(1)
 	for i := range h.n {
 		state := (*rankState)(unsafe.Pointer(&h.segment[h.stateAt(i)]))
-		b := bell{awaits: &state.awaits}
+		b := notifier{awaits: &state.awaits}
 		if h.process != nil {
 			b.signal = h.process.signals[i]
 		}
-		h.states, h.bells = append(h.states, state), append(h.bells, b)
+		h.states, h.notifiers = append(h.states, state), append(h.notifiers, b)
 	}
 }
 
@@ -117,10 +117,10 @@ func (h *host) ring(from, to int) []byte {
 	return h.process.rings[i]
 }
 
-// expose lets the host's other ranks use m until conceal, if they can reach it.
-func (h *host) expose(m hal.Mem) (shm.Ref, bool) {
+// publish lets the host's other ranks use m until unpublish, if they can reach it.
+func (h *host) publish(m hal.Mem) (shm.Ref, bool) {
 	if h.process != nil {
-		mine := &h.process.exposed[h.me]
+		mine := &h.process.published[h.me]
 		*mine = append(*mine, m.Bytes())
 		return shm.Ref{Block: int64(len(*mine) - 1)}, true
 	}
@@ -130,27 +130,27 @@ func (h *host) expose(m hal.Mem) (shm.Ref, bool) {
 	return h.heap.Locate(m.Bytes())
 }
 
-// view returns what the rank at place exposed. It is called between beginRead and endRead.
+// view returns what the rank at place published. It is called between beginRead and endRead.
 func (h *host) view(place int, ref shm.Ref) ([]byte, error) {
 	if h.process != nil {
-		return h.process.exposed[place][ref.Block], nil
+		return h.process.published[place][ref.Block], nil
 	}
 	return h.views.Get(ref)
 }
 
-// conceal ends an operation in which buffers were exposed or viewed. Nobody is reading this rank's any more.
-func (h *host) conceal() error {
+// unpublish ends an operation in which buffers were published or viewed. Nobody is reading this rank's any more.
+func (h *host) unpublish() error {
 	if h.process == nil {
 		return h.views.Trim()
 	}
-	if mine := &h.process.exposed[h.me]; len(*mine) > 0 {
+	if mine := &h.process.published[h.me]; len(*mine) > 0 {
 		clear(*mine)
 		*mine = (*mine)[:0]
 	}
 	return nil
 }
 
-// beginRead starts a short stretch of reading other ranks' buffers, unless one has withdrawn them.
+// beginRead starts a short stretch of reading other ranks' buffers, unless one has revoked them.
 func (h *host) beginRead(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -166,19 +166,19 @@ func (h *host) endRead(ctx context.Context) error {
 }
 
 func (h *host) intact(ctx context.Context) error {
-	if rank := h.header.withdrawn.Load(); rank != 0 {
+	if rank := h.header.revoked.Load(); rank != 0 {
 		h.states[h.me].reading.Store(0)
-		return hal.Lost(ctx, int(rank-1), errWithdrawn)
+		return hal.Lost(ctx, int(rank-1), errRevoked)
 	}
 	return nil
 }
 
-// withdraw takes this rank's buffers back after a failure. Goroutines are waited for, since Go memory
+// revoke takes this rank's buffers back after a failure. Goroutines are waited for, since Go memory
 // must not be touched once the call has returned. A process reads through a mapping of its own, which is
 // harmless, and learns that what it read is void before it returns.
-func (h *host) withdraw() {
+func (h *host) revoke() {
 	h.states[h.me].reading.Store(0)
-	h.header.withdrawn.CompareAndSwap(0, uint32(h.ranks[h.me])+1)
+	h.header.revoked.CompareAndSwap(0, uint32(h.ranks[h.me])+1)
 	if h.process == nil {
 		return
 	}
@@ -187,7 +187,7 @@ func (h *host) withdraw() {
 			time.Sleep(20 * time.Microsecond)
 		}
 	}
-	_ = h.conceal() // cannot fail between goroutines
+	_ = h.unpublish() // cannot fail between goroutines
 }
 
 func (h *host) close() error {

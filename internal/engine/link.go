@@ -13,7 +13,7 @@ import (
 type pipe interface {
 	read(b []byte) (int, error)
 	write(queue [][]byte) (int, error)
-	// arm makes sure that this rank's bell rings when in or out, where not nil, can make progress.
+	// arm makes sure that this rank is woken when in or out, where not nil, can make progress.
 	arm(in, out []byte)
 	// interrupt lets go of the memory given to the other methods. The pipe is useless afterwards.
 	interrupt()
@@ -66,7 +66,7 @@ type link struct {
 
 	frame  [frameSize]byte // the incoming frame
 	frames []byte          // the outgoing ones
-	talk   talk
+	p2p    p2pState
 }
 
 // link returns the link to peer, as part of the current operation.
@@ -112,34 +112,34 @@ func (l *link) pump() (moved bool, err error) {
 // reader decides what a link reads next. It is called whenever the link has nothing left to read.
 type reader func(e *Engine, ctx context.Context, l *link) error
 
-// flow moves bytes on the active links, all together, until their queues are empty.
-func (e *Engine) flow(ctx context.Context, next reader) error {
-	var p patience
+// progress moves bytes on the active links, all together, until their queues are empty.
+func (e *Engine) progress(ctx context.Context, next reader) error {
+	var p backoff
 	polls, armed := 0, false
 	for {
 		moved, busy, err := e.sweep(ctx, next)
 		if armed && (moved || !busy || err != nil) {
-			e.waiter.bell.awaits.Store(0)
+			e.waiter.notifier.awaits.Store(0)
 			armed = false
 		}
 		switch {
 		case err != nil || !busy:
 			return err
 		case moved:
-			p, polls = patience{}, 0
+			p, polls = backoff{}, 0
 			if err := ctx.Err(); err != nil {
 				return err
 			}
 		case armed:
-			if err := e.nap(ctx); err != nil {
+			if err := e.block(ctx); err != nil {
 				return err
 			}
-		case !e.waiter.crowded && polls < e.spinSweeps():
+		case !e.waiter.oversubscribed && polls < e.spinSweeps():
 			polls++
 			kernel.Pause()
 		case !e.waiter.yield(&p):
 			armed = true
-			e.waiter.bell.awaits.Store(anyone)
+			e.waiter.notifier.awaits.Store(anyone)
 		}
 	}
 }
@@ -156,11 +156,11 @@ func (e *Engine) spinSweeps() int {
 func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err error) {
 	for i := 0; i < len(e.active); {
 		l := e.active[i]
-		progress, err := l.pump()
+		advanced, err := l.pump()
 		if err != nil {
 			return false, false, hal.Lost(ctx, l.peer, err)
 		}
-		moved = moved || progress
+		moved = moved || advanced
 		if next != nil && l.in.empty() {
 			if err := next(e, ctx, l); err != nil {
 				return moved, false, err
@@ -177,8 +177,8 @@ func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err 
 	return moved, len(e.active) > 0, nil
 }
 
-// nap sleeps until some link may have progressed. A long silence puts the awaited peers under watch.
-func (e *Engine) nap(ctx context.Context) error {
+// block sleeps until some link may have progressed. A long silence puts the awaited peers under watch.
+func (e *Engine) block(ctx context.Context) error {
 	for _, l := range e.active {
 		l.pipe.arm(l.in.front(), l.out.front())
 	}
@@ -188,6 +188,6 @@ func (e *Engine) nap(ctx context.Context) error {
 			e.group.Watch(l.peer)
 		}
 	}
-	e.waiter.bell.awaits.Store(anyone)
+	e.waiter.notifier.awaits.Store(anyone)
 	return err
 }

@@ -12,8 +12,8 @@ import (
 
 // lockstep runs collectives among ranks that all share memory.
 //
-// In a step, each rank fills one of its two slots, posts the step's number, and waits for everyone else's post.
-// It may then read their slots until it posts again. Slots alternate, and a rank that has seen all posts of one
+// In a step, each rank fills one of its two slots, writes the step's number in its header, and waits for everyone else's.
+// It may then read their slots until its next step. Slots alternate, and a rank that has seen all headers of one
 // step knows that nobody still reads the step before, so nothing needs acknowledging.
 //
 // The first step carries the signature and a view of the source: a copy if it is short, or else a reference
@@ -21,7 +21,7 @@ import (
 // through the slots, a chunk per step.
 type lockstep struct {
 	e       *Engine
-	gate    *gate // nil unless many ranks take turns for the cores
+	barrier *centralBarrier // nil unless many ranks take turns for the cores
 	step    uint32
 	slots   [4][]slot // by the step's last bits, then rank
 	sources [][]byte  // each rank's whole source, in the current operation
@@ -30,26 +30,26 @@ type lockstep struct {
 }
 
 type slot struct {
-	post *post
-	data []byte
+	header *slotHeader
+	data   []byte
 }
 
-// post is one cache line, so that a short call costs one transfer between cores.
-type post struct {
+// slotHeader is one cache line, so that a short call costs one transfer between cores.
+type slotHeader struct {
 	inline [inlineLimit]byte // the source, or its shm.Ref
 	sig    signature
 	step   atomic.Uint32
 	_      uint32
 }
 
-func (p *post) ref() *shm.Ref { return (*shm.Ref)(unsafe.Pointer(&p.inline)) }
+func (p *slotHeader) ref() *shm.Ref { return (*shm.Ref)(unsafe.Pointer(&p.inline)) }
 
 // viewKind says how a rank shows its source.
 type viewKind uint8
 
 const (
 	viewNone    viewKind = iota // it has to be staged
-	viewInline                  // copied into the post
+	viewInline                  // copied into the header
 	viewSlot                    // copied into the slot
 	viewRef                     // in the caller's buffer
 	viewInPlace                 // in the caller's buffer, which an all-reduce is overwriting
@@ -68,13 +68,13 @@ const (
 func newLockstep(e *Engine) *lockstep {
 	// The count starts just short of wrapping, so that every run exercises that.
 	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size, e.size+8)}
-	if e.waiter.crowded && e.size >= gateFrom {
-		l.gate = &e.host.header.gate
+	if e.waiter.oversubscribed && e.size >= barrierFrom {
+		l.barrier = &e.host.header.barrier
 	}
 	for phase := range l.slots {
 		for r := range e.size {
 			b := e.host.slot(r, phase&1)
-			l.slots[phase] = append(l.slots[phase], slot{(*post)(unsafe.Pointer(&b[0])), b[line:]})
+			l.slots[phase] = append(l.slots[phase], slot{(*slotHeader)(unsafe.Pointer(&b[0])), b[line:]})
 		}
 		// A pair of ranks trade their slots' data every other time, so that each writes to the lines that it has
 		// just read. Those are in its own cache, which halves the traffic between the cores.
@@ -93,29 +93,29 @@ func (l *lockstep) current() []slot { return l.slots[l.step&3] }
 
 // sync takes a step.
 func (l *lockstep) sync(ctx context.Context) error {
-	if l.gate != nil {
+	if l.barrier != nil {
 		return l.pass(ctx, nil)
 	}
 	e := l.e
 	l.step++
 	slots := l.current()
-	slots[e.rank].post.step.Store(l.step)
-	for bells, r := e.host.bells, 0; r < len(bells); r++ {
-		if bells[r].awaits.Load() != 0 {
-			bells[r].ring(e.rank)
+	slots[e.rank].header.step.Store(l.step)
+	for notifiers, r := e.host.notifiers, 0; r < len(notifiers); r++ {
+		if notifiers[r].awaits.Load() != 0 {
+			notifiers[r].notify(e.rank)
 		}
 	}
 	for r := range slots {
 		if r == e.rank {
 			continue
 		}
-		if step := &slots[r].post.step; step.Load() != l.step {
+		if step := &slots[r].header.step; step.Load() != l.step {
 			if err := e.waiter.until(ctx, step, l.step, uint32(r)+1); err != nil {
 				return err
 			}
 		}
 	}
-	kernel.Claim(unsafe.Pointer(l.next().post)) // everyone has finished with it, and it arrives while this rank works
+	kernel.Claim(unsafe.Pointer(l.next().header)) // everyone has finished with it, and it arrives while this rank works
 	return nil
 }
 
@@ -148,7 +148,7 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 		err = l.moveParts(ctx, op, v)
 	}
 	if err == nil {
-		err = l.e.host.conceal()
+		err = l.e.host.unpublish()
 	}
 	return err
 }
@@ -190,20 +190,20 @@ func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v view
 	if op.Kind == hal.Broadcast && op.Peer != e.rank {
 		src = nil
 	}
-	// Others may be polling the post's line, so it is written in one burst, after any long copy.
+	// Others may be polling the header's line, so it is written in one burst, after any long copy.
 	view := viewInline
 	if len(src) <= inlineLimit {
-		copy(mine.post.inline[:], src)
+		copy(mine.header.inline[:], src)
 	} else {
 		view = l.show(op, src, mine)
 	}
-	mine.post.sig = *sig
-	mine.post.sig.view = view
-	if l.gate != nil {
+	mine.header.sig = *sig
+	mine.header.sig.view = view
+	if l.barrier != nil {
 		if err := l.enter(ctx, op, sig); err != nil {
 			return v, err
 		}
-		return l.gate.views, nil
+		return l.barrier.views, nil
 	}
 	if err := l.sync(ctx); err != nil {
 		return v, err
@@ -214,21 +214,21 @@ func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v view
 		if r == e.rank {
 			continue
 		}
-		if !sig.matches(&s.post.sig) {
-			return v, mismatch(r, sig, &s.post.sig)
+		if !sig.matches(&s.header.sig) {
+			return v, mismatch(r, sig, &s.header.sig)
 		}
-		v.add(s.post.sig.view)
+		v.add(s.header.sig.view)
 	}
 	return v, nil
 }
 
-// show offers a source that does not fit the post.
+// show offers a source that does not fit the header.
 func (l *lockstep) show(op *hal.Op, src []byte, mine *slot) viewKind {
 	inPlace := op.Kind == hal.AllReduce && op.Dst.Ptr == op.Src.Ptr
 	fits := len(src) <= copyLimit
 	if len(src) >= refFrom && (!inPlace || !fits) {
-		if ref, ok := l.e.host.expose(op.Src); ok {
-			*mine.post.ref() = ref
+		if ref, ok := l.e.host.publish(op.Src); ok {
+			*mine.header.ref() = ref
 			if inPlace {
 				return viewInPlace
 			}
@@ -248,12 +248,12 @@ func (l *lockstep) follow(op *hal.Op) (err error) {
 		switch {
 		case r == l.e.rank:
 			l.sources[r] = op.Src.Bytes()
-		case s.post.sig.view == viewInline:
-			l.sources[r] = s.post.inline[:]
-		case s.post.sig.view == viewSlot:
+		case s.header.sig.view == viewInline:
+			l.sources[r] = s.header.inline[:]
+		case s.header.sig.view == viewSlot:
 			l.sources[r] = s.data
 		default:
-			if l.sources[r], err = l.e.host.view(r, *s.post.ref()); err != nil {
+			if l.sources[r], err = l.e.host.view(r, *s.header.ref()); err != nil {
 				return err
 			}
 		}

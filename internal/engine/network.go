@@ -13,7 +13,7 @@ type network struct {
 	plans  map[planKey]*schedule.Plan
 	vector vector
 
-	// The current round of meet.
+	// The current round of exchangeSignatures.
 	sig      signature
 	from     *link
 	payload  []byte // where that link's payload goes
@@ -33,7 +33,7 @@ func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) e
 	if short {
 		src = op.Src.Bytes()
 	}
-	if err := e.meet(ctx, sig, src); err != nil || op.Kind == hal.Barrier {
+	if err := e.exchangeSignatures(ctx, sig, src); err != nil || op.Kind == hal.Barrier {
 		return err
 	}
 	e.parts.describe(op, e.rank, &e.counts)
@@ -68,12 +68,12 @@ func (e *Engine) isShort(op *hal.Op) bool {
 	return false // the ranks' sources differ in size
 }
 
-// meet compares signatures, and gathers src, which is as long on every rank, into e.network.sources.
+// exchangeSignatures compares signatures, and gathers src, which is as long on every rank, into e.network.sources.
 //
 // It is Bruck's all-gather: in round k a rank sends what it has to the rank 2^k below it. The pattern depends
-// on no argument, so ranks that disagree still meet. One that sees a difference goes no further, and then no
+// on no argument, so ranks that disagree still hear from each other. One that sees a difference goes no further, and then no
 // rank that has yet to hear from it can finish.
-func (e *Engine) meet(ctx context.Context, sig *signature, src []byte) error {
+func (e *Engine) exchangeSignatures(ctx context.Context, sig *signature, src []byte) error {
 	nw, n := &e.network, e.size
 	nw.sig = *sig
 	all := grow(&nw.gathered, n*len(src)) // the sources of this rank and those above it, in turn
@@ -91,7 +91,7 @@ func (e *Engine) meet(ctx context.Context, sig *signature, src []byte) error {
 		}
 		nw.from, nw.payload = e.link((e.rank+have)%n), all[have*len(src):][:size]
 		nw.from.in.push(nw.from.frame[:])
-		if err := e.flow(ctx, (*Engine).greet); err != nil {
+		if err := e.progress(ctx, (*Engine).readSignature); err != nil {
 			return err
 		}
 	}
@@ -104,8 +104,8 @@ func (e *Engine) meet(ctx context.Context, sig *signature, src []byte) error {
 	return nil
 }
 
-// greet is the reader of meet.
-func (e *Engine) greet(ctx context.Context, l *link) error {
+// readSignature is the reader of exchangeSignatures.
+func (e *Engine) readSignature(ctx context.Context, l *link) error {
 	nw := &e.network
 	if l != nw.from {
 		return nil
@@ -135,5 +135,5 @@ func (e *Engine) direct(ctx context.Context) error {
 		}
 	}
 	move(p.recvs[e.rank], p.sends[e.rank], false)
-	return e.flow(ctx, nil)
+	return e.progress(ctx, nil)
 }

@@ -40,8 +40,8 @@ func (q *fifo[T]) pop() T {
 	return item
 }
 
-// talk is the state of the messages on one link.
-type talk struct {
+// p2pState is the state of the messages on one link.
+type p2pState struct {
 	sends                  fifo[frame]   // announcements of my unmatched sends
 	sendOps, recvOps       fifo[*hal.Op] // my unmatched sends and receives
 	theirSends, theirRecvs fifo[frame]   // the peer's
@@ -63,10 +63,10 @@ func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
 	e.batch = batchState{strict: e.cfg.StrictBatches}
 	e.announce(ops)
 	copyToSelf(ops, e.rank)
-	if err := e.flow(ctx, (*Engine).listen); err != nil {
+	if err := e.progress(ctx, (*Engine).listen); err != nil {
 		return err
 	}
-	return e.host.conceal()
+	return e.host.unpublish()
 }
 
 func (e *Engine) announce(ops []hal.Op) {
@@ -92,16 +92,16 @@ func (e *Engine) announce(ops []hal.Op) {
 			f.sig.view = viewVote
 		}
 		if op.Kind == hal.Recv {
-			l.talk.recvOps.push(op)
+			l.p2p.recvOps.push(op)
 		} else {
 			if l.place >= 0 && op.Src.Size >= refFrom && !e.batch.compareOnly {
 				var ok bool
-				if f.ref, ok = e.host.expose(op.Src); ok {
+				if f.ref, ok = e.host.publish(op.Src); ok {
 					f.sig.view = viewRef
 				}
 			}
-			l.talk.sends.push(f)
-			l.talk.sendOps.push(op)
+			l.p2p.sends.push(f)
+			l.p2p.sendOps.push(op)
 		}
 		l.send(f)
 	}
@@ -123,7 +123,7 @@ func copyToSelf(ops []hal.Op, rank int) {
 
 // listen is the reader of a batch: it acts on the frame just read, and asks for another if one is due.
 func (e *Engine) listen(ctx context.Context, l *link) error {
-	t := &l.talk
+	t := &l.p2p
 	if t.framed {
 		t.framed = false
 		if err := l.take(ctx, decodeFrame(&l.frame)); err != nil {
@@ -148,7 +148,7 @@ func (e *Engine) listen(ctx context.Context, l *link) error {
 }
 
 func (l *link) take(ctx context.Context, f frame) error {
-	t := &l.talk
+	t := &l.p2p
 	switch {
 	case t.theirSends.len()+t.theirRecvs.len() >= maxAhead:
 		return hal.Lost(ctx, l.peer, fmt.Errorf("it is more than %d messages ahead", maxAhead))
@@ -178,7 +178,7 @@ func (l *link) take(ctx context.Context, f frame) error {
 
 // match starts the messages that both ends have announced.
 func (e *Engine) match(ctx context.Context, l *link) error {
-	t := &l.talk
+	t := &l.p2p
 	for t.sends.len() > 0 && t.theirRecvs.len() > 0 {
 		op, mine, theirs := t.sendOps.pop(), t.sends.pop(), t.theirRecvs.pop()
 		e.batch.unmatched--

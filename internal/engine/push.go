@@ -14,7 +14,7 @@ import (
 func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature) error {
 	const chunk = 16 << 10 // stays in the first-level cache until it has been copied
 	e, size := l.e, op.Src.Size
-	target, _ := e.host.expose(op.Dst) // first on every rank, so that its Ref is the same
+	target, _ := e.host.publish(op.Dst) // first on every rank, so that its Ref is the same
 	if _, err := l.open(ctx, op, sig); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature
 	if err := l.sync(ctx); err != nil {
 		return err
 	}
-	return e.host.conceal()
+	return e.host.unpublish()
 }
 
 // push finishes bytes [from, to) on all ranks.

@@ -25,12 +25,12 @@ func (r *ring) span(at, n uint32) []byte {
 // ringPipe is the pipe to a rank on this host.
 type ringPipe struct {
 	in, out ring
-	peer    *bell
+	peer    *notifier
 	me      int
 }
 
 func newRingPipe(h *host, place int) *ringPipe {
-	return &ringPipe{ringAt(h.ring(place, h.me)), ringAt(h.ring(h.me, place)), &h.bells[place], h.me}
+	return &ringPipe{ringAt(h.ring(place, h.me)), ringAt(h.ring(h.me, place)), &h.notifiers[place], h.me}
 }
 
 // burst is the most that moves before the other end is told, so that both ends copy at the same time.
@@ -41,7 +41,7 @@ func (p *ringPipe) read(b []byte) (int, error) {
 	n := copy(b, p.in.span(at, min(p.in.written.Load()-at, p.burst())))
 	if n > 0 {
 		p.in.read.Store(at + uint32(n))
-		p.peer.ring(p.me)
+		p.peer.notify(p.me)
 	}
 	return n, nil
 }
@@ -55,12 +55,12 @@ func (p *ringPipe) write(queue [][]byte) (int, error) {
 	}
 	if n > 0 {
 		p.out.written.Store(at + uint32(n))
-		p.peer.ring(p.me)
+		p.peer.notify(p.me)
 	}
 	return n, nil
 }
 
-// The peer always rings, and no memory is held between calls.
+// The peer always notifies, and no memory is held between calls.
 
 func (p *ringPipe) arm(_, _ []byte) {}
 func (p *ringPipe) interrupt()      {}

@@ -18,7 +18,7 @@ func TestRingKeepsItsBytesWhileItsCountsWrap(t *testing.T) {
 		start := uint32(math.MaxUint32 - rapid.IntRange(0, 300).Draw(t, "before the wrap"))
 		r.written.Store(start)
 		r.read.Store(start)
-		p := ringPipe{in: r, out: r, peer: &bell{awaits: new(atomic.Uint32)}}
+		p := ringPipe{in: r, out: r, peer: &notifier{awaits: new(atomic.Uint32)}}
 
 		var out queue
 		var want, got []byte

@@ -15,33 +15,33 @@ import (
 // processes passes each *process from the rank that made it to the other goroutines, during joinHost.
 var processes sync.Map
 
-// greeting is what a rank tells the others when an engine is set up.
-type greeting struct {
-	shares  bool   // it can use shared memory
-	crowded bool   // it has to take turns for a core
-	offset  int64  // where the host's segment is, if this rank turns out to be the first that can
-	cores   []byte // the cores that it may run on
+// hostInfo is what a rank tells the others when an engine is set up.
+type hostInfo struct {
+	shares         bool   // it can use shared memory
+	oversubscribed bool   // it has to take turns for a core
+	offset         int64  // where the host's segment is, if this rank turns out to be the first that can
+	cores          []byte // the cores that it may run on
 }
 
-const greetingFixed = 10
+const hostInfoFixed = 10
 
-func (g greeting) encode() []byte {
-	b := make([]byte, greetingFixed)
+func (g hostInfo) encode() []byte {
+	b := make([]byte, hostInfoFixed)
 	if g.shares {
 		b[0] = 1
 	}
-	if g.crowded {
+	if g.oversubscribed {
 		b[1] = 1
 	}
 	binary.LittleEndian.PutUint64(b[2:], uint64(g.offset))
 	return append(b, g.cores...)
 }
 
-func decodeGreeting(b []byte) greeting {
-	if len(b) < greetingFixed {
-		return greeting{}
+func decodeHostInfo(b []byte) hostInfo {
+	if len(b) < hostInfoFixed {
+		return hostInfo{}
 	}
-	return greeting{b[0] == 1, b[1] == 1, int64(binary.LittleEndian.Uint64(b[2:])), b[greetingFixed:]}
+	return hostInfo{b[0] == 1, b[1] == 1, int64(binary.LittleEndian.Uint64(b[2:])), b[hostInfoFixed:]}
 }
 
 // joinHost sets up e.host and e.waiter. It returns a number for each rank, equal for those that share memory.
@@ -51,7 +51,7 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	key := func(rank int) string { return fmt.Sprint(e.group.ID(), "/", e.cfg.Channel, "/", rank) }
 	g := geometryOf(len(neighbours), e.group.InProcess())
 
-	mine := greeting{cores: shm.Cores()}
+	mine := hostInfo{cores: shm.Cores()}
 	switch {
 	case e.cfg.TCPOnly || len(neighbours) == 1:
 	case e.group.InProcess():
@@ -65,16 +65,16 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 		mine.offset, err = e.cfg.Heap.Reserve(g.size())
 		mine.shares = err == nil
 	}
-	greetings, err := e.group.Exchange(ctx, mine.encode())
+	infos, err := e.group.Exchange(ctx, mine.encode())
 	if err != nil {
 		return nil, err
 	}
-	e.waiter = e.newWaiter(neighbours, greetings)
+	e.waiter = e.newWaiter(neighbours, infos)
 
 	h := &host{geometry: g}
 	if mine.shares {
-		first := neighbours[slices.IndexFunc(neighbours, func(r int) bool { return decodeGreeting(greetings[r]).shares })]
-		if err := e.findSegment(h, key(first), decodeGreeting(greetings[first]).offset); err != nil {
+		first := neighbours[slices.IndexFunc(neighbours, func(r int) bool { return decodeHostInfo(infos[r]).shares })]
+		if err := e.findSegment(h, key(first), decodeHostInfo(infos[first]).offset); err != nil {
 			e.cfg.Logger.Warn("ccl: cannot map shared memory; using TCP", "rank", e.rank, "error", err)
 			mine.shares = false
 		}
@@ -87,7 +87,7 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	h.attach()
 
 	// This second exchange also keeps the segment's maker from leaving before the others have found it.
-	greetings, err = e.group.Exchange(ctx, greeting{shares: mine.shares, crowded: e.waiter.crowded}.encode())
+	infos, err = e.group.Exchange(ctx, hostInfo{shares: mine.shares, oversubscribed: e.waiter.oversubscribed}.encode())
 	if err != nil {
 		_ = h.close() // err is the one to report
 		return nil, err
@@ -95,7 +95,7 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	hosts, numbers := make([]int, e.size), map[string]int{}
 	for r, m := range members {
 		name := "shared " + m.Host
-		if !decodeGreeting(greetings[r]).shares {
+		if !decodeHostInfo(infos[r]).shares {
 			name = fmt.Sprint("alone ", r)
 		}
 		if _, known := numbers[name]; !known {
@@ -106,12 +106,12 @@ func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
 	for r, number := range hosts {
 		if number == hosts[e.rank] {
 			h.ranks = append(h.ranks, r)
-			// The size of a chunk and the use of the gate depend on this, so the host's ranks must agree on it.
-			e.waiter.crowded = e.waiter.crowded || decodeGreeting(greetings[r]).crowded
+			// The size of a chunk and the use of the central barrier depend on this, so the host's ranks must agree on it.
+			e.waiter.oversubscribed = e.waiter.oversubscribed || decodeHostInfo(infos[r]).oversubscribed
 		}
 	}
 	h.me = slices.Index(h.ranks, e.rank)
-	e.host, e.waiter.bell = h, &h.bells[h.me]
+	e.host, e.waiter.notifier = h, &h.notifiers[h.me]
 	return hosts, nil
 }
 
@@ -124,14 +124,14 @@ func (e *Engine) findSegment(h *host, key string, offset int64) (err error) {
 	}
 	found, _ := processes.Load(key)
 	if h.process, _ = found.(*process); h.process == nil {
-		return errWithdrawn
+		return errRevoked
 	}
 	h.segment = h.process.segment
 	return nil
 }
 
 // newWaiter chooses how to wait, given the ranks that run on this machine.
-func (e *Engine) newWaiter(neighbours []int, greetings [][]byte) waiter {
+func (e *Engine) newWaiter(neighbours []int, infos [][]byte) waiter {
 	members := e.group.Members()
 	goroutines := 0
 	for _, m := range members {
@@ -142,7 +142,7 @@ func (e *Engine) newWaiter(neighbours []int, greetings [][]byte) waiter {
 	// A launcher may pin each rank to a core of its own, so it is the union that counts.
 	var union []byte
 	for _, r := range neighbours {
-		for i, mask := range decodeGreeting(greetings[r]).cores {
+		for i, mask := range decodeHostInfo(infos[r]).cores {
 			if i == len(union) {
 				union = append(union, 0)
 			}
@@ -157,10 +157,10 @@ func (e *Engine) newWaiter(neighbours []int, greetings [][]byte) waiter {
 		cores = runtime.NumCPU()
 	}
 	return waiter{
-		crowded: len(neighbours) > cores || goroutines > min(runtime.GOMAXPROCS(0), runtime.NumCPU()),
-		perCore: (len(neighbours) + cores - 1) / cores,
-		elbow:   newElbow(e.rank),
-		gosched: goroutines > 1,
-		threads: goroutines < e.size,
+		oversubscribed: len(neighbours) > cores || goroutines > min(runtime.GOMAXPROCS(0), runtime.NumCPU()),
+		perCore:        (len(neighbours) + cores - 1) / cores,
+		migrator:       newCoreMigrator(e.rank),
+		gosched:        goroutines > 1,
+		threads:        goroutines < e.size,
 	}
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/ccl/ccl/internal/control"
 )
 
-// Processes differ in their GOMAXPROCS and in how many ranks they hold, so one may be crowded and another not.
-func TestRanksCutAlikeWhenOnlySomeAreCrowded(t *testing.T) {
+// Processes differ in their GOMAXPROCS and in how many ranks they hold, so one may be oversubscribed and another not.
+func TestRanksCutAlikeWhenOnlySomeAreOversubscribed(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

@@ -11,9 +11,9 @@ import (
 func (l *lockstep) isShort(op *hal.Op) bool {
 	switch op.Kind {
 	case hal.AllReduce:
-		return op.Src.Size < refFrom && (l.gate != nil || l.alone(op))
+		return op.Src.Size < refFrom && (l.barrier != nil || l.alone(op))
 	case hal.Reduce:
-		return op.Src.Size < refFrom && l.gate != nil
+		return op.Src.Size < refFrom && l.barrier != nil
 	case hal.AllGather, hal.ReduceScatter, hal.AllToAll, hal.Broadcast, hal.Barrier:
 		return op.Src.Size < refFrom
 	}
@@ -26,9 +26,9 @@ func (l *lockstep) short(ctx context.Context, op *hal.Op, sig *signature) error 
 	if op.Kind != hal.Broadcast || op.Peer == l.e.rank {
 		copy(mine.copyOf(len(src)), src)
 	}
-	mine.post.sig = *sig
-	if l.gate != nil {
-		return l.shortAtGate(ctx, op, sig)
+	mine.header.sig = *sig
+	if l.barrier != nil {
+		return l.shortAtBarrier(ctx, op, sig)
 	}
 	if err := l.sync(ctx); err != nil {
 		return err
@@ -36,7 +36,7 @@ func (l *lockstep) short(ctx context.Context, op *hal.Op, sig *signature) error 
 	return l.collect(op, sig)
 }
 
-// collect compares the posts of a short call, and computes its result.
+// collect compares the headers of a short call, and computes its result.
 func (l *lockstep) collect(op *hal.Op, sig *signature) error {
 	me, dst, src := l.e.rank, op.Dst.Bytes(), op.Src.Bytes()
 	from, part := 0, len(src) // what this rank takes of each source
@@ -49,7 +49,7 @@ func (l *lockstep) collect(op *hal.Op, sig *signature) error {
 		if r == me { // its own slot may be in another core's cache by now
 			continue
 		}
-		if theirs := &slots[r].post.sig; *theirs != *sig && !sig.matches(theirs) {
+		if theirs := &slots[r].header.sig; *theirs != *sig && !sig.matches(theirs) {
 			return mismatch(r, sig, theirs)
 		}
 		parts[r] = slots[r].copyOf(len(src))[from : from+part]
@@ -76,7 +76,7 @@ func (l *lockstep) collect(op *hal.Op, sig *signature) error {
 // copyOf returns where a copied source of n bytes is.
 func (s *slot) copyOf(n int) []byte {
 	if n <= inlineLimit {
-		return s.post.inline[:n]
+		return s.header.inline[:n]
 	}
 	return s.data[:n]
 }

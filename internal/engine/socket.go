@@ -17,7 +17,7 @@ const readAhead = 4 << 10
 // socket is the pipe to a rank on another host.
 //
 // The rank reads and writes the descriptor itself, which spares a trip through the scheduler. For an encrypted
-// connection, and on systems other than Linux, it hands each buffer to a goroutine that blocks and rings the bell.
+// connection, and on systems other than Linux, it hands each buffer to a goroutine that blocks and wakes the rank.
 type socket struct {
 	e *Engine
 
@@ -52,7 +52,7 @@ func (e *Engine) newSocket(peer int) *socket {
 			s.fd = e.adopt(s.conn)
 		}
 		s.connected.Store(true)
-		e.waiter.bell.wake()
+		e.waiter.notifier.wake()
 		if s.err == nil {
 			<-e.background.Done()
 			if s.fd.usable() { // either way, what was written is still delivered
@@ -88,7 +88,7 @@ func (s *socket) serve(ctx context.Context, d *blocking, do func(net.Conn, []byt
 			d.n, d.err = do(s.conn, b)
 			d.done.Store(true)
 			d.running.Done()
-			s.e.waiter.bell.wake()
+			s.e.waiter.notifier.wake()
 		}
 	}
 }

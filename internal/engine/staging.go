@@ -11,7 +11,7 @@ import (
 func (l *lockstep) chunkSize(size, cells int) int {
 	const least = 16 << 10
 	chunk := len(l.next().data) / cells
-	if !l.e.waiter.crowded {
+	if !l.e.waiter.oversubscribed {
 		chunk = min(chunk, max(least, size/4))
 	}
 	return chunk &^ (line - 1)

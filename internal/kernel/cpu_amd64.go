@@ -18,9 +18,9 @@ func vectorImplementations() []implementation {
 	if !x.HasAVX2 || cpuidFeatures()&f16c == 0 {
 		return nil
 	}
-	avx2 := implementation{"avx2", &avx2Kernels, &avx2BesideKernels}
+	avx2 := implementation{"avx2", &avx2Kernels, &avx2CopyKernels}
 	if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL {
-		return []implementation{{"avx512", &avx512Kernels, &avx512BesideKernels}, avx2}
+		return []implementation{{"avx512", &avx512Kernels, &avx512CopyKernels}, avx2}
 	}
 	return []implementation{avx2}
 }

@@ -31,7 +31,7 @@ const (
 type implementation struct {
 	name    string
 	kernels *table
-	besides *table // for ReduceBeside
+	copying *table // for ReduceAndCopy
 }
 
 var (
@@ -93,10 +93,10 @@ func reduceWith(code uintptr, dst []byte, srcs [][]byte, size, ranks int, stream
 	}
 }
 
-func (m *implementation) reduceBeside(t hal.DType, op hal.ReduceOp, dst, a, b []byte, ranks int, to, from []byte, stream bool) {
+func (m *implementation) reduceAndCopy(t hal.DType, op hal.ReduceOp, dst, a, b []byte, ranks int, to, from []byte, stream bool) {
 	const stride = 256 // bytes, a multiple of every kernel's
 	done := 0
-	if code := m.besides[t][op]; code != 0 && len(a) == len(dst) && len(b) == len(dst) && ranks > 0 &&
+	if code := m.copying[t][op]; code != 0 && len(a) == len(dst) && len(b) == len(dst) && ranks > 0 &&
 		(!stream || address(dst)%cacheLine == 0) {
 		done = min(len(dst), len(to), len(from), maxRead) &^ (stride - 1)
 		if operands := [][]byte{a[:done], b[:done], from[:done], to[:done]}; done > 0 {

@@ -36,10 +36,10 @@ func ReduceStream(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks
 	best.reduce(t, op, dst, srcs, ranks, canStream)
 }
 
-// ReduceBeside folds a and b into dst, as ReduceStream does if stream is set, and does copy(to, from), which share
+// ReduceAndCopy folds a and b into dst, as ReduceStream does if stream is set, and does copy(to, from), which share
 // no memory with them. On amd64 one loop does both, so that memory is read and written at once.
-func ReduceBeside(t hal.DType, op hal.ReduceOp, dst, a, b []byte, ranks int, to, from []byte, stream bool) {
-	best.reduceBeside(t, op, dst, a, b, ranks, to, from, stream && canStream)
+func ReduceAndCopy(t hal.DType, op hal.ReduceOp, dst, a, b []byte, ranks int, to, from []byte, stream bool) {
+	best.reduceAndCopy(t, op, dst, a, b, ranks, to, from, stream && canStream)
 }
 
 // Widen converts all of src, 8- or 16-bit floats of type t, to float32 at the start of dst.

@@ -62,7 +62,7 @@ func TestNoAllocation(t *testing.T) {
 		}
 		Stream(a, b)
 		Reduce(hal.Float32, hal.Sum, a, [][]byte{a, b, b, b, b, b, b, b, b}, 9)
-		ReduceBeside(hal.Float32, hal.Sum, a, a, b, 2, wide, b, false)
+		ReduceAndCopy(hal.Float32, hal.Sum, a, a, b, 2, wide, b, false)
 	}))
 }
 

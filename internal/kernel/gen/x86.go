@@ -35,7 +35,7 @@ func generateX86() {
 	all, reductions := newCatalogue(has), newCatalogue(func(k kernel) bool { return has(k) && !k.converts() })
 	for isa, width := range map[string]int{"avx2": 32, "avx512": 64} {
 		writeX86(isa, width, all, (*x86).function)
-		writeX86(isa+"Beside", width, reductions, (*x86).functionBeside)
+		writeX86(isa+"Copy", width, reductions, (*x86).functionWithCopy)
 	}
 }
 
@@ -57,8 +57,9 @@ func writeX86(isa string, width int, c catalogue, function func(*x86)) {
 		log.Fatal(err)
 	}
 	_, text, _ = bytes.Cut(text, []byte("\n\n")) // avo's own header
-	write(strings.ToLower(isa)+"_amd64.s", append(text, c.table(isa)...))
-	write(strings.ToLower(isa)+"_amd64.go", c.declarations(isa))
+	name := strings.Replace(isa, "Copy", "_copy", 1) + "_amd64"
+	write(name+".s", append(text, c.table(isa)...))
+	write(name+".go", c.declarations(isa))
 }
 
 // prologue starts a kernel, and loads its arguments.

@@ -8,9 +8,9 @@ import (
 // prefetchAhead is how many bytes ahead the copy asks for its source.
 const prefetchAhead = 1 << 10
 
-// functionBeside writes a kernel that folds the first two slices of srcs, and in the same loop copies the third
+// functionWithCopy writes a kernel that folds the first two slices of srcs, and in the same loop copies the third
 // to the fourth. It has only the unrolled stage.
-func (x *x86) functionBeside() {
+func (x *x86) functionWithCopy() {
 	x.prologue()
 	x.stream = x.Load(x.Param("stream"), x.GP8())
 	slice := func(i int) reg.Register {

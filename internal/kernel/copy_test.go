@@ -16,7 +16,7 @@ func onLine(n int) []byte {
 	return b[-address(b)%cacheLine:][:n]
 }
 
-func TestReduceBesideIsAReductionAndACopy(t *testing.T) {
+func TestReduceAndCopyIsAReductionAndACopy(t *testing.T) {
 	const half = 2 << 10
 	cases := []struct {
 		at, reduced, copied int
@@ -43,7 +43,7 @@ func TestReduceBesideIsAReductionAndACopy(t *testing.T) {
 					if c.inPlace {
 						first = dst[:copy(dst, first)]
 					}
-					m.reduceBeside(dtype, op, dst, first, b[:c.reduced], 3, got[half+1:], from[:c.copied], c.stream && canStream)
+					m.reduceAndCopy(dtype, op, dst, first, b[:c.reduced], 3, got[half+1:], from[:c.copied], c.stream && canStream)
 					require.True(t, bytes.Equal(want, got), "%s %v of %v, %+v", m.name, op, dtype, c)
 				}
 			}
@@ -59,7 +59,7 @@ func TestTwoSourcesGiveTheSameBitsInEitherOrder(t *testing.T) {
 			want := referenceReduce(dtype, op, [][]byte{a, b}, 2)
 			for _, m := range available() {
 				got := make([]byte, len(a))
-				m.reduceBeside(dtype, op, got, b, a, 2, make([]byte, len(a)), a, false)
+				m.reduceAndCopy(dtype, op, got, b, a, 2, make([]byte, len(a)), a, false)
 				requireSame(t, dtype, m.name+" "+op.String(), want, got, b, a)
 			}
 		}

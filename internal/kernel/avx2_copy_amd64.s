@@ -4,9 +4,9 @@
 
 #include "textflag.h"
 
-// func avx2BesideSumInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideSumInt8(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -67,9 +67,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxInt8(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -130,9 +130,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinInt8(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -193,9 +193,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideSumInt16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -256,9 +256,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideProdInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideProdInt16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -319,9 +319,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxInt16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -382,9 +382,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinInt16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -445,9 +445,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideSumInt32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -508,9 +508,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideProdInt32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -571,9 +571,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxInt32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -634,9 +634,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinInt32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -697,9 +697,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideAvgInt32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgInt32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -796,9 +796,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideSumInt64(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumInt64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -859,9 +859,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxUint8(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -922,9 +922,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinUint8(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -985,9 +985,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxUint16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1048,9 +1048,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinUint16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1111,9 +1111,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxUint32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1174,9 +1174,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinUint32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1237,9 +1237,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, F16C, MMX+
-TEXT ·avx2BesideSumFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1325,9 +1325,9 @@ DATA splat7fc000007fc00000<>+16(SB)/8, $0x7fc000007fc00000
 DATA splat7fc000007fc00000<>+24(SB)/8, $0x7fc000007fc00000
 GLOBL splat7fc000007fc00000<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideProdFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, F16C, MMX+
-TEXT ·avx2BesideProdFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1407,9 +1407,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, F16C, MMX+
-TEXT ·avx2BesideMaxFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1515,9 +1515,9 @@ DATA splat8000000080000000<>+16(SB)/8, $0x8000000080000000
 DATA splat8000000080000000<>+24(SB)/8, $0x8000000080000000
 GLOBL splat8000000080000000<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideMinFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, F16C, MMX+
-TEXT ·avx2BesideMinFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1605,9 +1605,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideAvgFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -1695,9 +1695,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideSumBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1854,9 +1854,9 @@ DATA splat0001000100010001<>+16(SB)/8, $0x0001000100010001
 DATA splat0001000100010001<>+24(SB)/8, $0x0001000100010001
 GLOBL splat0001000100010001<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideProdBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideProdBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2001,9 +2001,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMaxBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2188,9 +2188,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideMinBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2351,9 +2351,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideAvgBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgBFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -2510,9 +2510,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideSumFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2589,9 +2589,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideProdFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideProdFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2668,9 +2668,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideMaxFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2771,9 +2771,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideMinFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2862,9 +2862,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideAvgFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgFloat32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -2949,9 +2949,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideSumFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3034,9 +3034,9 @@ DATA splat7ff8000000000000<>+16(SB)/8, $0x7ff8000000000000
 DATA splat7ff8000000000000<>+24(SB)/8, $0x7ff8000000000000
 GLOBL splat7ff8000000000000<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideProdFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideProdFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3113,9 +3113,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideMaxFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3222,9 +3222,9 @@ DATA splat8000000000000000<>+16(SB)/8, $0x8000000000000000
 DATA splat8000000000000000<>+24(SB)/8, $0x8000000000000000
 GLOBL splat8000000000000000<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideMinFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, MMX+
-TEXT ·avx2BesideMinFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3313,9 +3313,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2BesideAvgFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgFloat64(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -3400,9 +3400,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideSumFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3657,9 +3657,9 @@ DATA splat0a0000000a000000<>+16(SB)/8, $0x0a0000000a000000
 DATA splat0a0000000a000000<>+24(SB)/8, $0x0a0000000a000000
 GLOBL splat0a0000000a000000<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideProdFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideProdFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3854,9 +3854,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideMaxFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4071,9 +4071,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideMinFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4276,9 +4276,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideAvgFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -4481,9 +4481,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideSumFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopySumFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideSumFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx2CopySumFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4668,9 +4668,9 @@ DATA splat0a8000000a800000<>+16(SB)/8, $0x0a8000000a800000
 DATA splat0a8000000a800000<>+24(SB)/8, $0x0a8000000a800000
 GLOBL splat0a8000000a800000<>(SB), RODATA|NOPTR, $32
 
-// func avx2BesideProdFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyProdFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideProdFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyProdFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4825,9 +4825,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMaxFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMaxFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideMaxFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMaxFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -5002,9 +5002,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideMinFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyMinFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideMinFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyMinFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -5167,9 +5167,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2BesideAvgFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx2CopyAvgFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2BesideAvgFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx2CopyAvgFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -5332,59 +5332,59 @@ done2:
 	VZEROUPPER
 	RET
 
-DATA ·avx2BesideKernels+72(SB)/8, $·avx2BesideSumInt8(SB)
-DATA ·avx2BesideKernels+88(SB)/8, $·avx2BesideMaxInt8(SB)
-DATA ·avx2BesideKernels+96(SB)/8, $·avx2BesideMinInt8(SB)
-DATA ·avx2BesideKernels+136(SB)/8, $·avx2BesideSumInt16(SB)
-DATA ·avx2BesideKernels+144(SB)/8, $·avx2BesideProdInt16(SB)
-DATA ·avx2BesideKernels+152(SB)/8, $·avx2BesideMaxInt16(SB)
-DATA ·avx2BesideKernels+160(SB)/8, $·avx2BesideMinInt16(SB)
-DATA ·avx2BesideKernels+200(SB)/8, $·avx2BesideSumInt32(SB)
-DATA ·avx2BesideKernels+208(SB)/8, $·avx2BesideProdInt32(SB)
-DATA ·avx2BesideKernels+216(SB)/8, $·avx2BesideMaxInt32(SB)
-DATA ·avx2BesideKernels+224(SB)/8, $·avx2BesideMinInt32(SB)
-DATA ·avx2BesideKernels+232(SB)/8, $·avx2BesideAvgInt32(SB)
-DATA ·avx2BesideKernels+264(SB)/8, $·avx2BesideSumInt64(SB)
-DATA ·avx2BesideKernels+328(SB)/8, $·avx2BesideSumInt8(SB)
-DATA ·avx2BesideKernels+344(SB)/8, $·avx2BesideMaxUint8(SB)
-DATA ·avx2BesideKernels+352(SB)/8, $·avx2BesideMinUint8(SB)
-DATA ·avx2BesideKernels+392(SB)/8, $·avx2BesideSumInt16(SB)
-DATA ·avx2BesideKernels+400(SB)/8, $·avx2BesideProdInt16(SB)
-DATA ·avx2BesideKernels+408(SB)/8, $·avx2BesideMaxUint16(SB)
-DATA ·avx2BesideKernels+416(SB)/8, $·avx2BesideMinUint16(SB)
-DATA ·avx2BesideKernels+456(SB)/8, $·avx2BesideSumInt32(SB)
-DATA ·avx2BesideKernels+464(SB)/8, $·avx2BesideProdInt32(SB)
-DATA ·avx2BesideKernels+472(SB)/8, $·avx2BesideMaxUint32(SB)
-DATA ·avx2BesideKernels+480(SB)/8, $·avx2BesideMinUint32(SB)
-DATA ·avx2BesideKernels+520(SB)/8, $·avx2BesideSumInt64(SB)
-DATA ·avx2BesideKernels+584(SB)/8, $·avx2BesideSumFloat16(SB)
-DATA ·avx2BesideKernels+592(SB)/8, $·avx2BesideProdFloat16(SB)
-DATA ·avx2BesideKernels+600(SB)/8, $·avx2BesideMaxFloat16(SB)
-DATA ·avx2BesideKernels+608(SB)/8, $·avx2BesideMinFloat16(SB)
-DATA ·avx2BesideKernels+616(SB)/8, $·avx2BesideAvgFloat16(SB)
-DATA ·avx2BesideKernels+648(SB)/8, $·avx2BesideSumBFloat16(SB)
-DATA ·avx2BesideKernels+656(SB)/8, $·avx2BesideProdBFloat16(SB)
-DATA ·avx2BesideKernels+664(SB)/8, $·avx2BesideMaxBFloat16(SB)
-DATA ·avx2BesideKernels+672(SB)/8, $·avx2BesideMinBFloat16(SB)
-DATA ·avx2BesideKernels+680(SB)/8, $·avx2BesideAvgBFloat16(SB)
-DATA ·avx2BesideKernels+712(SB)/8, $·avx2BesideSumFloat32(SB)
-DATA ·avx2BesideKernels+720(SB)/8, $·avx2BesideProdFloat32(SB)
-DATA ·avx2BesideKernels+728(SB)/8, $·avx2BesideMaxFloat32(SB)
-DATA ·avx2BesideKernels+736(SB)/8, $·avx2BesideMinFloat32(SB)
-DATA ·avx2BesideKernels+744(SB)/8, $·avx2BesideAvgFloat32(SB)
-DATA ·avx2BesideKernels+776(SB)/8, $·avx2BesideSumFloat64(SB)
-DATA ·avx2BesideKernels+784(SB)/8, $·avx2BesideProdFloat64(SB)
-DATA ·avx2BesideKernels+792(SB)/8, $·avx2BesideMaxFloat64(SB)
-DATA ·avx2BesideKernels+800(SB)/8, $·avx2BesideMinFloat64(SB)
-DATA ·avx2BesideKernels+808(SB)/8, $·avx2BesideAvgFloat64(SB)
-DATA ·avx2BesideKernels+840(SB)/8, $·avx2BesideSumFloat8E4M3(SB)
-DATA ·avx2BesideKernels+848(SB)/8, $·avx2BesideProdFloat8E4M3(SB)
-DATA ·avx2BesideKernels+856(SB)/8, $·avx2BesideMaxFloat8E4M3(SB)
-DATA ·avx2BesideKernels+864(SB)/8, $·avx2BesideMinFloat8E4M3(SB)
-DATA ·avx2BesideKernels+872(SB)/8, $·avx2BesideAvgFloat8E4M3(SB)
-DATA ·avx2BesideKernels+904(SB)/8, $·avx2BesideSumFloat8E5M2(SB)
-DATA ·avx2BesideKernels+912(SB)/8, $·avx2BesideProdFloat8E5M2(SB)
-DATA ·avx2BesideKernels+920(SB)/8, $·avx2BesideMaxFloat8E5M2(SB)
-DATA ·avx2BesideKernels+928(SB)/8, $·avx2BesideMinFloat8E5M2(SB)
-DATA ·avx2BesideKernels+936(SB)/8, $·avx2BesideAvgFloat8E5M2(SB)
-GLOBL ·avx2BesideKernels(SB), NOPTR, $1024
+DATA ·avx2CopyKernels+72(SB)/8, $·avx2CopySumInt8(SB)
+DATA ·avx2CopyKernels+88(SB)/8, $·avx2CopyMaxInt8(SB)
+DATA ·avx2CopyKernels+96(SB)/8, $·avx2CopyMinInt8(SB)
+DATA ·avx2CopyKernels+136(SB)/8, $·avx2CopySumInt16(SB)
+DATA ·avx2CopyKernels+144(SB)/8, $·avx2CopyProdInt16(SB)
+DATA ·avx2CopyKernels+152(SB)/8, $·avx2CopyMaxInt16(SB)
+DATA ·avx2CopyKernels+160(SB)/8, $·avx2CopyMinInt16(SB)
+DATA ·avx2CopyKernels+200(SB)/8, $·avx2CopySumInt32(SB)
+DATA ·avx2CopyKernels+208(SB)/8, $·avx2CopyProdInt32(SB)
+DATA ·avx2CopyKernels+216(SB)/8, $·avx2CopyMaxInt32(SB)
+DATA ·avx2CopyKernels+224(SB)/8, $·avx2CopyMinInt32(SB)
+DATA ·avx2CopyKernels+232(SB)/8, $·avx2CopyAvgInt32(SB)
+DATA ·avx2CopyKernels+264(SB)/8, $·avx2CopySumInt64(SB)
+DATA ·avx2CopyKernels+328(SB)/8, $·avx2CopySumInt8(SB)
+DATA ·avx2CopyKernels+344(SB)/8, $·avx2CopyMaxUint8(SB)
+DATA ·avx2CopyKernels+352(SB)/8, $·avx2CopyMinUint8(SB)
+DATA ·avx2CopyKernels+392(SB)/8, $·avx2CopySumInt16(SB)
+DATA ·avx2CopyKernels+400(SB)/8, $·avx2CopyProdInt16(SB)
+DATA ·avx2CopyKernels+408(SB)/8, $·avx2CopyMaxUint16(SB)
+DATA ·avx2CopyKernels+416(SB)/8, $·avx2CopyMinUint16(SB)
+DATA ·avx2CopyKernels+456(SB)/8, $·avx2CopySumInt32(SB)
+DATA ·avx2CopyKernels+464(SB)/8, $·avx2CopyProdInt32(SB)
+DATA ·avx2CopyKernels+472(SB)/8, $·avx2CopyMaxUint32(SB)
+DATA ·avx2CopyKernels+480(SB)/8, $·avx2CopyMinUint32(SB)
+DATA ·avx2CopyKernels+520(SB)/8, $·avx2CopySumInt64(SB)
+DATA ·avx2CopyKernels+584(SB)/8, $·avx2CopySumFloat16(SB)
+DATA ·avx2CopyKernels+592(SB)/8, $·avx2CopyProdFloat16(SB)
+DATA ·avx2CopyKernels+600(SB)/8, $·avx2CopyMaxFloat16(SB)
+DATA ·avx2CopyKernels+608(SB)/8, $·avx2CopyMinFloat16(SB)
+DATA ·avx2CopyKernels+616(SB)/8, $·avx2CopyAvgFloat16(SB)
+DATA ·avx2CopyKernels+648(SB)/8, $·avx2CopySumBFloat16(SB)
+DATA ·avx2CopyKernels+656(SB)/8, $·avx2CopyProdBFloat16(SB)
+DATA ·avx2CopyKernels+664(SB)/8, $·avx2CopyMaxBFloat16(SB)
+DATA ·avx2CopyKernels+672(SB)/8, $·avx2CopyMinBFloat16(SB)
+DATA ·avx2CopyKernels+680(SB)/8, $·avx2CopyAvgBFloat16(SB)
+DATA ·avx2CopyKernels+712(SB)/8, $·avx2CopySumFloat32(SB)
+DATA ·avx2CopyKernels+720(SB)/8, $·avx2CopyProdFloat32(SB)
+DATA ·avx2CopyKernels+728(SB)/8, $·avx2CopyMaxFloat32(SB)
+DATA ·avx2CopyKernels+736(SB)/8, $·avx2CopyMinFloat32(SB)
+DATA ·avx2CopyKernels+744(SB)/8, $·avx2CopyAvgFloat32(SB)
+DATA ·avx2CopyKernels+776(SB)/8, $·avx2CopySumFloat64(SB)
+DATA ·avx2CopyKernels+784(SB)/8, $·avx2CopyProdFloat64(SB)
+DATA ·avx2CopyKernels+792(SB)/8, $·avx2CopyMaxFloat64(SB)
+DATA ·avx2CopyKernels+800(SB)/8, $·avx2CopyMinFloat64(SB)
+DATA ·avx2CopyKernels+808(SB)/8, $·avx2CopyAvgFloat64(SB)
+DATA ·avx2CopyKernels+840(SB)/8, $·avx2CopySumFloat8E4M3(SB)
+DATA ·avx2CopyKernels+848(SB)/8, $·avx2CopyProdFloat8E4M3(SB)
+DATA ·avx2CopyKernels+856(SB)/8, $·avx2CopyMaxFloat8E4M3(SB)
+DATA ·avx2CopyKernels+864(SB)/8, $·avx2CopyMinFloat8E4M3(SB)
+DATA ·avx2CopyKernels+872(SB)/8, $·avx2CopyAvgFloat8E4M3(SB)
+DATA ·avx2CopyKernels+904(SB)/8, $·avx2CopySumFloat8E5M2(SB)
+DATA ·avx2CopyKernels+912(SB)/8, $·avx2CopyProdFloat8E5M2(SB)
+DATA ·avx2CopyKernels+920(SB)/8, $·avx2CopyMaxFloat8E5M2(SB)
+DATA ·avx2CopyKernels+928(SB)/8, $·avx2CopyMinFloat8E5M2(SB)
+DATA ·avx2CopyKernels+936(SB)/8, $·avx2CopyAvgFloat8E5M2(SB)
+GLOBL ·avx2CopyKernels(SB), NOPTR, $1024

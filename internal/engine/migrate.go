@@ -6,9 +6,9 @@ import (
 	"github.com/ccl/ccl/internal/engine/shm"
 )
 
-// elbow finds a rank a core of its own. Linux tends to wake a process on the core of its waker, and two ranks that
+// coreMigrator finds a rank a core of its own. Linux tends to wake a process on the core of its waker, and two ranks that
 // keep yielding to each other can then stay on one core for seconds while another is idle, at ten times the latency.
-type elbow struct {
+type coreMigrator struct {
 	tolerance int // differs between neighbouring ranks, or both would move
 	contended int // yields in a row during which something else ran
 	notBefore time.Duration
@@ -21,21 +21,21 @@ const (
 	longestPause   = time.Second // between moves, when moving does not help
 )
 
-func newElbow(rank int) elbow { return elbow{tolerance: 4 + 4*(rank%4)} }
+func newCoreMigrator(rank int) coreMigrator { return coreMigrator{tolerance: 4 + 4*(rank%4)} }
 
 // yielded notes how long a yield took, and leaves the core if it is always wanted by something else.
-func (e *elbow) yielded(took, now time.Duration) {
+func (m *coreMigrator) yielded(took, now time.Duration) {
 	if took < contendedYield {
-		e.contended = 0
+		m.contended = 0
 		return
 	}
-	if e.contended++; e.contended < e.tolerance || now < e.notBefore {
+	if m.contended++; m.contended < m.tolerance || now < m.notBefore {
 		return
 	}
-	if now > e.notBefore+e.pause {
-		e.pause = 0 // the last move helped for a good while
+	if now > m.notBefore+m.pause {
+		m.pause = 0 // the last move helped for a good while
 	}
-	e.pause = min(max(2*e.pause, leastPause), longestPause)
-	e.contended, e.notBefore = 0, now+e.pause
+	m.pause = min(max(2*m.pause, leastPause), longestPause)
+	m.contended, m.notBefore = 0, now+m.pause
 	shm.ChangeCore()
 }

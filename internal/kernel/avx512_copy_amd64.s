@@ -4,9 +4,9 @@
 
 #include "textflag.h"
 
-// func avx512BesideSumInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideSumInt8(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -69,9 +69,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMaxInt8(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -134,9 +134,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinInt8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMinInt8(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinInt8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -199,9 +199,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideSumInt16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -264,9 +264,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideProdInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideProdInt16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -329,9 +329,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMaxInt16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -394,9 +394,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinInt16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMinInt16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinInt16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -459,9 +459,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideSumInt32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -524,9 +524,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideProdInt32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -589,9 +589,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideMaxInt32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -654,9 +654,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideMinInt32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinInt32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -719,9 +719,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideAvgInt32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgInt32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -820,9 +820,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideSumInt64(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumInt64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -885,9 +885,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMaxUint8(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -950,9 +950,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMinUint8(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinUint8(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1015,9 +1015,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMaxUint16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1080,9 +1080,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinUint16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·avx512BesideMinUint16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinUint16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1145,9 +1145,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideMaxUint32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1210,9 +1210,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinUint32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideMinUint32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinUint32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1275,9 +1275,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideSumFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1360,9 +1360,9 @@ DATA splat7fc000007fc00000<>+48(SB)/8, $0x7fc000007fc00000
 DATA splat7fc000007fc00000<>+56(SB)/8, $0x7fc000007fc00000
 GLOBL splat7fc000007fc00000<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideProdFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideProdFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1435,9 +1435,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMaxFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1540,9 +1540,9 @@ DATA splat8000000080000000<>+48(SB)/8, $0x8000000080000000
 DATA splat8000000080000000<>+56(SB)/8, $0x8000000080000000
 GLOBL splat8000000080000000<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideMinFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMinFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1623,9 +1623,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideAvgFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -1706,9 +1706,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideSumBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -1863,9 +1863,9 @@ DATA splat0001000100010001<>+48(SB)/8, $0x0001000100010001
 DATA splat0001000100010001<>+56(SB)/8, $0x0001000100010001
 GLOBL splat0001000100010001<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideProdBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideProdBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2000,9 +2000,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMaxBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2177,9 +2177,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMinBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinBFloat16(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2330,9 +2330,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgBFloat16(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideAvgBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgBFloat16(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -2479,9 +2479,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideSumFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2552,9 +2552,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideProdFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideProdFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2625,9 +2625,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMaxFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2722,9 +2722,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMinFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinFloat32(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2807,9 +2807,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgFloat32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideAvgFloat32(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgFloat32(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -2888,9 +2888,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideSumFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -2971,9 +2971,9 @@ DATA splat7ff8000000000000<>+48(SB)/8, $0x7ff8000000000000
 DATA splat7ff8000000000000<>+56(SB)/8, $0x7ff8000000000000
 GLOBL splat7ff8000000000000<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideProdFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideProdFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3044,9 +3044,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMaxFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3151,9 +3151,9 @@ DATA splat8000000000000000<>+48(SB)/8, $0x8000000000000000
 DATA splat8000000000000000<>+56(SB)/8, $0x8000000000000000
 GLOBL splat8000000000000000<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideMinFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMinFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinFloat64(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3236,9 +3236,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgFloat64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512BesideAvgFloat64(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgFloat64(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -3317,9 +3317,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideSumFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3609,9 +3609,9 @@ DATA splat0a0000000a000000<>+48(SB)/8, $0x0a0000000a000000
 DATA splat0a0000000a000000<>+56(SB)/8, $0x0a0000000a000000
 GLOBL splat0a0000000a000000<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideProdFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideProdFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -3801,9 +3801,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMaxFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4013,9 +4013,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMinFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4213,9 +4213,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgFloat8E4M3(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideAvgFloat8E4M3(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgFloat8E4M3(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -4413,9 +4413,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideSumFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopySumFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideSumFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx512CopySumFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4615,9 +4615,9 @@ DATA splat0a8000000a800000<>+48(SB)/8, $0x0a8000000a800000
 DATA splat0a8000000a800000<>+56(SB)/8, $0x0a8000000a800000
 GLOBL splat0a8000000a800000<>(SB), RODATA|NOPTR, $64
 
-// func avx512BesideProdFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyProdFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideProdFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyProdFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4767,9 +4767,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMaxFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMaxFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMaxFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMaxFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -4939,9 +4939,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideMinFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyMinFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideMinFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyMinFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ   dst+8(FP), AX
 	MOVQ   srcs+16(FP), CX
 	MOVQ   nsrc+24(FP), DX
@@ -5099,9 +5099,9 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512BesideAvgFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
+// func avx512CopyAvgFloat8E5M2(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·avx512BesideAvgFloat8E5M2(SB), NOSPLIT, $0-57
+TEXT ·avx512CopyAvgFloat8E5M2(SB), NOSPLIT, $0-57
 	MOVQ         dst+8(FP), AX
 	MOVQ         srcs+16(FP), CX
 	MOVQ         nsrc+24(FP), DX
@@ -5259,59 +5259,59 @@ done2:
 	VZEROUPPER
 	RET
 
-DATA ·avx512BesideKernels+72(SB)/8, $·avx512BesideSumInt8(SB)
-DATA ·avx512BesideKernels+88(SB)/8, $·avx512BesideMaxInt8(SB)
-DATA ·avx512BesideKernels+96(SB)/8, $·avx512BesideMinInt8(SB)
-DATA ·avx512BesideKernels+136(SB)/8, $·avx512BesideSumInt16(SB)
-DATA ·avx512BesideKernels+144(SB)/8, $·avx512BesideProdInt16(SB)
-DATA ·avx512BesideKernels+152(SB)/8, $·avx512BesideMaxInt16(SB)
-DATA ·avx512BesideKernels+160(SB)/8, $·avx512BesideMinInt16(SB)
-DATA ·avx512BesideKernels+200(SB)/8, $·avx512BesideSumInt32(SB)
-DATA ·avx512BesideKernels+208(SB)/8, $·avx512BesideProdInt32(SB)
-DATA ·avx512BesideKernels+216(SB)/8, $·avx512BesideMaxInt32(SB)
-DATA ·avx512BesideKernels+224(SB)/8, $·avx512BesideMinInt32(SB)
-DATA ·avx512BesideKernels+232(SB)/8, $·avx512BesideAvgInt32(SB)
-DATA ·avx512BesideKernels+264(SB)/8, $·avx512BesideSumInt64(SB)
-DATA ·avx512BesideKernels+328(SB)/8, $·avx512BesideSumInt8(SB)
-DATA ·avx512BesideKernels+344(SB)/8, $·avx512BesideMaxUint8(SB)
-DATA ·avx512BesideKernels+352(SB)/8, $·avx512BesideMinUint8(SB)
-DATA ·avx512BesideKernels+392(SB)/8, $·avx512BesideSumInt16(SB)
-DATA ·avx512BesideKernels+400(SB)/8, $·avx512BesideProdInt16(SB)
-DATA ·avx512BesideKernels+408(SB)/8, $·avx512BesideMaxUint16(SB)
-DATA ·avx512BesideKernels+416(SB)/8, $·avx512BesideMinUint16(SB)
-DATA ·avx512BesideKernels+456(SB)/8, $·avx512BesideSumInt32(SB)
-DATA ·avx512BesideKernels+464(SB)/8, $·avx512BesideProdInt32(SB)
-DATA ·avx512BesideKernels+472(SB)/8, $·avx512BesideMaxUint32(SB)
-DATA ·avx512BesideKernels+480(SB)/8, $·avx512BesideMinUint32(SB)
-DATA ·avx512BesideKernels+520(SB)/8, $·avx512BesideSumInt64(SB)
-DATA ·avx512BesideKernels+584(SB)/8, $·avx512BesideSumFloat16(SB)
-DATA ·avx512BesideKernels+592(SB)/8, $·avx512BesideProdFloat16(SB)
-DATA ·avx512BesideKernels+600(SB)/8, $·avx512BesideMaxFloat16(SB)
-DATA ·avx512BesideKernels+608(SB)/8, $·avx512BesideMinFloat16(SB)
-DATA ·avx512BesideKernels+616(SB)/8, $·avx512BesideAvgFloat16(SB)
-DATA ·avx512BesideKernels+648(SB)/8, $·avx512BesideSumBFloat16(SB)
-DATA ·avx512BesideKernels+656(SB)/8, $·avx512BesideProdBFloat16(SB)
-DATA ·avx512BesideKernels+664(SB)/8, $·avx512BesideMaxBFloat16(SB)
-DATA ·avx512BesideKernels+672(SB)/8, $·avx512BesideMinBFloat16(SB)
-DATA ·avx512BesideKernels+680(SB)/8, $·avx512BesideAvgBFloat16(SB)
-DATA ·avx512BesideKernels+712(SB)/8, $·avx512BesideSumFloat32(SB)
-DATA ·avx512BesideKernels+720(SB)/8, $·avx512BesideProdFloat32(SB)
-DATA ·avx512BesideKernels+728(SB)/8, $·avx512BesideMaxFloat32(SB)
-DATA ·avx512BesideKernels+736(SB)/8, $·avx512BesideMinFloat32(SB)
-DATA ·avx512BesideKernels+744(SB)/8, $·avx512BesideAvgFloat32(SB)
-DATA ·avx512BesideKernels+776(SB)/8, $·avx512BesideSumFloat64(SB)
-DATA ·avx512BesideKernels+784(SB)/8, $·avx512BesideProdFloat64(SB)
-DATA ·avx512BesideKernels+792(SB)/8, $·avx512BesideMaxFloat64(SB)
-DATA ·avx512BesideKernels+800(SB)/8, $·avx512BesideMinFloat64(SB)
-DATA ·avx512BesideKernels+808(SB)/8, $·avx512BesideAvgFloat64(SB)
-DATA ·avx512BesideKernels+840(SB)/8, $·avx512BesideSumFloat8E4M3(SB)
-DATA ·avx512BesideKernels+848(SB)/8, $·avx512BesideProdFloat8E4M3(SB)
-DATA ·avx512BesideKernels+856(SB)/8, $·avx512BesideMaxFloat8E4M3(SB)
-DATA ·avx512BesideKernels+864(SB)/8, $·avx512BesideMinFloat8E4M3(SB)
-DATA ·avx512BesideKernels+872(SB)/8, $·avx512BesideAvgFloat8E4M3(SB)
-DATA ·avx512BesideKernels+904(SB)/8, $·avx512BesideSumFloat8E5M2(SB)
-DATA ·avx512BesideKernels+912(SB)/8, $·avx512BesideProdFloat8E5M2(SB)
-DATA ·avx512BesideKernels+920(SB)/8, $·avx512BesideMaxFloat8E5M2(SB)
-DATA ·avx512BesideKernels+928(SB)/8, $·avx512BesideMinFloat8E5M2(SB)
-DATA ·avx512BesideKernels+936(SB)/8, $·avx512BesideAvgFloat8E5M2(SB)
-GLOBL ·avx512BesideKernels(SB), NOPTR, $1024
+DATA ·avx512CopyKernels+72(SB)/8, $·avx512CopySumInt8(SB)
+DATA ·avx512CopyKernels+88(SB)/8, $·avx512CopyMaxInt8(SB)
+DATA ·avx512CopyKernels+96(SB)/8, $·avx512CopyMinInt8(SB)
+DATA ·avx512CopyKernels+136(SB)/8, $·avx512CopySumInt16(SB)
+DATA ·avx512CopyKernels+144(SB)/8, $·avx512CopyProdInt16(SB)
+DATA ·avx512CopyKernels+152(SB)/8, $·avx512CopyMaxInt16(SB)
+DATA ·avx512CopyKernels+160(SB)/8, $·avx512CopyMinInt16(SB)
+DATA ·avx512CopyKernels+200(SB)/8, $·avx512CopySumInt32(SB)
+DATA ·avx512CopyKernels+208(SB)/8, $·avx512CopyProdInt32(SB)
+DATA ·avx512CopyKernels+216(SB)/8, $·avx512CopyMaxInt32(SB)
+DATA ·avx512CopyKernels+224(SB)/8, $·avx512CopyMinInt32(SB)
+DATA ·avx512CopyKernels+232(SB)/8, $·avx512CopyAvgInt32(SB)
+DATA ·avx512CopyKernels+264(SB)/8, $·avx512CopySumInt64(SB)
+DATA ·avx512CopyKernels+328(SB)/8, $·avx512CopySumInt8(SB)
+DATA ·avx512CopyKernels+344(SB)/8, $·avx512CopyMaxUint8(SB)
+DATA ·avx512CopyKernels+352(SB)/8, $·avx512CopyMinUint8(SB)
+DATA ·avx512CopyKernels+392(SB)/8, $·avx512CopySumInt16(SB)
+DATA ·avx512CopyKernels+400(SB)/8, $·avx512CopyProdInt16(SB)
+DATA ·avx512CopyKernels+408(SB)/8, $·avx512CopyMaxUint16(SB)
+DATA ·avx512CopyKernels+416(SB)/8, $·avx512CopyMinUint16(SB)
+DATA ·avx512CopyKernels+456(SB)/8, $·avx512CopySumInt32(SB)
+DATA ·avx512CopyKernels+464(SB)/8, $·avx512CopyProdInt32(SB)
+DATA ·avx512CopyKernels+472(SB)/8, $·avx512CopyMaxUint32(SB)
+DATA ·avx512CopyKernels+480(SB)/8, $·avx512CopyMinUint32(SB)
+DATA ·avx512CopyKernels+520(SB)/8, $·avx512CopySumInt64(SB)
+DATA ·avx512CopyKernels+584(SB)/8, $·avx512CopySumFloat16(SB)
+DATA ·avx512CopyKernels+592(SB)/8, $·avx512CopyProdFloat16(SB)
+DATA ·avx512CopyKernels+600(SB)/8, $·avx512CopyMaxFloat16(SB)
+DATA ·avx512CopyKernels+608(SB)/8, $·avx512CopyMinFloat16(SB)
+DATA ·avx512CopyKernels+616(SB)/8, $·avx512CopyAvgFloat16(SB)
+DATA ·avx512CopyKernels+648(SB)/8, $·avx512CopySumBFloat16(SB)
+DATA ·avx512CopyKernels+656(SB)/8, $·avx512CopyProdBFloat16(SB)
+DATA ·avx512CopyKernels+664(SB)/8, $·avx512CopyMaxBFloat16(SB)
+DATA ·avx512CopyKernels+672(SB)/8, $·avx512CopyMinBFloat16(SB)
+DATA ·avx512CopyKernels+680(SB)/8, $·avx512CopyAvgBFloat16(SB)
+DATA ·avx512CopyKernels+712(SB)/8, $·avx512CopySumFloat32(SB)
+DATA ·avx512CopyKernels+720(SB)/8, $·avx512CopyProdFloat32(SB)
+DATA ·avx512CopyKernels+728(SB)/8, $·avx512CopyMaxFloat32(SB)
+DATA ·avx512CopyKernels+736(SB)/8, $·avx512CopyMinFloat32(SB)
+DATA ·avx512CopyKernels+744(SB)/8, $·avx512CopyAvgFloat32(SB)
+DATA ·avx512CopyKernels+776(SB)/8, $·avx512CopySumFloat64(SB)
+DATA ·avx512CopyKernels+784(SB)/8, $·avx512CopyProdFloat64(SB)
+DATA ·avx512CopyKernels+792(SB)/8, $·avx512CopyMaxFloat64(SB)
+DATA ·avx512CopyKernels+800(SB)/8, $·avx512CopyMinFloat64(SB)
+DATA ·avx512CopyKernels+808(SB)/8, $·avx512CopyAvgFloat64(SB)
+DATA ·avx512CopyKernels+840(SB)/8, $·avx512CopySumFloat8E4M3(SB)
+DATA ·avx512CopyKernels+848(SB)/8, $·avx512CopyProdFloat8E4M3(SB)
+DATA ·avx512CopyKernels+856(SB)/8, $·avx512CopyMaxFloat8E4M3(SB)
+DATA ·avx512CopyKernels+864(SB)/8, $·avx512CopyMinFloat8E4M3(SB)
+DATA ·avx512CopyKernels+872(SB)/8, $·avx512CopyAvgFloat8E4M3(SB)
+DATA ·avx512CopyKernels+904(SB)/8, $·avx512CopySumFloat8E5M2(SB)
+DATA ·avx512CopyKernels+912(SB)/8, $·avx512CopyProdFloat8E5M2(SB)
+DATA ·avx512CopyKernels+920(SB)/8, $·avx512CopyMaxFloat8E5M2(SB)
+DATA ·avx512CopyKernels+928(SB)/8, $·avx512CopyMinFloat8E5M2(SB)
+DATA ·avx512CopyKernels+936(SB)/8, $·avx512CopyAvgFloat8E5M2(SB)
+GLOBL ·avx512CopyKernels(SB), NOPTR, $1024
