@@ -93,6 +93,17 @@ refuses_without_cgo() {
   [[ $output == *CGO_ENABLED=1* ]] || die "without cgo, $1 fails unclearly: $output"
 }
 
+# builds_silently TAGS fails if a build with those tags prints anything. Go shows a C compiler's warnings only when it
+# runs that compiler, so each package with cgo gets a flag that the build cache has not seen.
+builds_silently() {
+  local flags output
+  flags=$(go list -deps -tags "$1" -f "{{if and .CgoFiles (not .Standard)}}-gcflags={{.ImportPath}}=-D=/$SRANDOM{{end}}" .)
+  [[ $flags ]] || die "no package uses cgo with $1"
+  # shellcheck disable=SC2086 # one flag a line
+  output=$(go build -tags "$1" $flags . 2>&1) || die "cannot build with $1: $output"
+  [[ -z $output ]] || die "a build with $1 prints: $output"
+}
+
 # no_violations LOG fails if a stand-in reported one there.
 no_violations() {
   if grep violation "$1"; then die "a stand-in saw its rules broken"; fi

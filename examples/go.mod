@@ -38,7 +38,7 @@ require (
 )
 
 require (
-	github.com/NVIDIA/go-nvml v0.13.4-1 // indirect
+	github.com/NVIDIA/go-nvml v0.12.9-0 // indirect
 	github.com/ccl/ccl/ddp/ddpgomlx v0.0.0-20261225203044-b8a94532864a
 	github.com/ccl/ccl/ddp/ddpgorgonia v0.0.0-20261225203044-b8a94532864a
 	go.yaml.in/yaml/v3 v3.0.6 // indirect

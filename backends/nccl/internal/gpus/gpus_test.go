@@ -231,6 +231,33 @@ func TestExplainGivesRecentXids(t *testing.T) {
 	})
 }
 
+func TestExplainReportsALostGPU(t *testing.T) {
+	for want, codes := range map[string][]uint64{
+		`reported GPU_IS_LOST \(it fell off the bus`:                          nil,
+		`firmware failed.*memory error.*Xid 149 \(NVLink.*, then GPU_IS_LOST`: {120, 140, 149},
+	} {
+		m := newMachine(t, "")
+		m.set.WaitFunc = func(uint32) (event nvml.EventData, r nvml.Return) {
+			if len(codes) == 0 {
+				return event, nvml.ERROR_GPU_IS_LOST
+			}
+			event.EventData, codes = codes[0], codes[1:]
+			return event, nvml.SUCCESS
+		}
+		manager := m.manager()
+		stop := manager.Watch(bus)
+		assert.Regexp(t, want, manager.Explain(bus))
+		stop()
+	}
+}
+
+func TestAllLinksAreCounted(t *testing.T) {
+	gpu := newMachine(t, "").gpus[2]
+	gpu.GetNvLinkStateFunc = func(int) (nvml.EnableState, nvml.Return) { return nvml.FEATURE_ENABLED, nvml.SUCCESS }
+	_, switched := nvlinks(gpu)
+	assert.Equal(t, 36, switched)
+}
+
 func TestAGPUWithoutEvents(t *testing.T) {
 	m := newMachine(t, "")
 	m.gpus[1].RegisterEventsFunc = func(uint64, nvml.EventSet) nvml.Return { return nvml.ERROR_NOT_SUPPORTED }

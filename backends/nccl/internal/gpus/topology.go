@@ -18,6 +18,9 @@ import (
 // The most that Linux allows.
 const maxCPUs, maxNodes = 8192, 1024
 
+// maxLinks is NVML_NVLINK_MAX_LINKS of the newest drivers. Older ones refuse the links that they do not know.
+const maxLinks = 36
+
 type gpu struct {
 	topo.Device
 	handle   nvml.Device
@@ -83,7 +86,7 @@ func (m *Manager) describe(index int) (gpu, error) {
 
 func nvlinks(d nvml.Device) (direct map[string]int, switched int) {
 	direct = map[string]int{}
-	for link := range nvml.NVLINK_MAX_LINKS {
+	for link := range maxLinks {
 		if state, r := d.GetNvLinkState(link); r != nvml.SUCCESS || state != nvml.FEATURE_ENABLED {
 			continue
 		}

@@ -29,6 +29,8 @@ var meanings = map[uint64]string{
 	45: "work was cleaned up after an earlier fault", 48: "uncorrectable memory error", 63: "a memory row was remapped",
 	64: "remapping a memory row failed", 74: "NVLink error", 79: "the GPU fell off the bus",
 	94: "contained memory error", 95: "uncontained memory error", 119: "the GPU's firmware timed out",
+	120: "the GPU's firmware failed", 140: "unrecovered memory error", 144: "NVLink error", 145: "NVLink error",
+	146: "NVLink error", 147: "NVLink error", 148: "NVLink error", 149: "NVLink error", 150: "NVLink error",
 }
 
 type xid struct {
@@ -110,14 +112,15 @@ func (w *watcher) run() {
 	}
 }
 
-// collect takes the waiting events, allowing ms for the first, and returns the recent Xids.
-func (w *watcher) collect(ms uint32) []xid {
+// collect takes the waiting events, allowing ms for the first, and returns the recent Xids and whether NVML
+// can no longer reach the GPU.
+func (w *watcher) collect(ms uint32) (xids []xid, lost bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.xids = slices.DeleteFunc(w.xids, func(x xid) bool { return time.Since(x.seen) > recent })
 	for n := 0; w.set != nil && n < 1000; n, ms = n+1, 0 { // a broken GPU can raise events without end
 		event, r := w.set.Wait(ms)
-		if r != nvml.SUCCESS {
+		if lost = r == nvml.ERROR_GPU_IS_LOST; r != nvml.SUCCESS {
 			break
 		}
 		if i := slices.IndexFunc(w.xids, func(x xid) bool { return x.code == event.EventData }); i >= 0 {
@@ -126,10 +129,10 @@ func (w *watcher) collect(ms uint32) []xid {
 			w.xids = append(w.xids, xid{event.EventData, time.Now()})
 		}
 	}
-	return slices.Clone(w.xids)
+	return slices.Clone(w.xids), lost
 }
 
-// Explain describes the recent Xid events of a watched GPU, or returns "".
+// Explain describes the recent Xid events of a watched GPU, and its loss, or returns "".
 func (m *Manager) Explain(busID string) string {
 	m.mu.Lock()
 	w := m.watchers[busID]
@@ -138,12 +141,16 @@ func (m *Manager) Explain(busID string) string {
 		return ""
 	}
 	var parts []string
-	for _, x := range w.collect(lagMS) {
+	xids, lost := w.collect(lagMS)
+	for _, x := range xids {
 		details := time.Since(x.seen).Round(time.Second).String() + " ago"
 		if meaning, ok := meanings[x.code]; ok {
 			details = meaning + ", " + details
 		}
 		parts = append(parts, fmt.Sprintf("Xid %d (%s)", x.code, details))
+	}
+	if lost {
+		parts = append(parts, "GPU_IS_LOST (it fell off the bus, or cannot be reached)")
 	}
 	if parts == nil {
 		return ""
