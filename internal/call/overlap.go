@@ -28,8 +28,21 @@ func Overlap(a, b hal.Mem) bool {
 	return s.from < t.to && t.from < s.to && s.device == t.device
 }
 
-// inPlace reports whether the smaller of op's overlapping buffers begins offset bytes into the larger.
-func inPlace(op *hal.Op, offset int) bool {
+// InPlace reports whether op has the in-place form of its kind. Broadcast, which has no other, does not count.
+func InPlace(op *hal.Op) bool {
+	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && Overlap(op.Dst, op.Src)
+}
+
+// Same reports whether a and b are the same run.
+func Same(a, b hal.Mem) bool {
+	return a.Ptr == b.Ptr && (a.Ptr != nil || a.Addr == b.Addr) && a.Size == b.Size
+}
+
+// Clip returns those of the bytes [from, to) that m has.
+func Clip(m hal.Mem, from, to int) hal.Mem { return m.Slice(min(from, m.Size), min(to, m.Size)) }
+
+// beginsAt reports whether the smaller of op's overlapping buffers begins offset bytes into the larger.
+func beginsAt(op *hal.Op, offset int) bool {
 	whole, part := spanOf(op.Dst), spanOf(op.Src)
 	if op.Src.Size > op.Dst.Size {
 		whole, part = part, whole

@@ -93,7 +93,7 @@ func (l *List) check(op *hal.Op, r *Request, at *Rank) error {
 	if src.Len != wantSrc {
 		return invalid("src has %d elements, but needs %d (dst has %d; %d ranks)", src.Len, wantSrc, dst.Len, n)
 	}
-	if Overlap(op.Dst, op.Src) && !inPlace(op, part*op.DType.Size()) {
+	if Overlap(op.Dst, op.Src) && !beginsAt(op, part*op.DType.Size()) {
 		return invalid("dst overlaps src, and not as the in-place form of %s does", Name(op.Kind))
 	}
 	return nil

@@ -286,11 +286,11 @@ func (r *Runner) emit(op hal.Op) {
 		r.broadcasts(op)
 	case route.Windows:
 		r.windows(op, way.Via)
-	case route.Token:
+	case route.OneElement:
 		r.token(op, way)
 	case route.Reduces:
 		r.reduces(op)
-	case route.Surplus:
+	case route.AllReduceAndSlice:
 		r.surplus(op)
 	case route.ReduceBroadcast:
 		r.reduceBroadcast(op)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // Part is one kind of call. DType is 0 for Barrier, and Op is 0 unless Kind reduces.
@@ -20,17 +21,17 @@ type Method uint8
 
 // The methods. Where one names other operations, those take their own Route in turn.
 const (
-	Direct          Method = iota + 1 // one call of Via, which lays its data out as the call does
-	Messages                          // a Send and a Recv for each pair of ranks that has data
-	Broadcasts                        // a Broadcast from each rank, of its part of the result
-	Windows                           // Via shows every rank all inputs, a window at a time, and each keeps its share
-	Token                             // Barrier: one element through Via
-	Reduces                           // a Reduce to each rank, of its part of the input
-	Surplus                           // an AllReduce, of which each rank keeps its share
-	ReduceBroadcast                   // AllReduce: Reduce, then Broadcast
-	ScatterGather                     // AllReduce: ReduceScatter, then AllGather
-	Divide                            // Avg: a Sum in type Wire, then a division on the host
-	OnHost                            // AllToAll, a reduction on the host, then AllGather or Gather if need be
+	Direct            Method = iota + 1 // one call of Via, which lays its data out as the call does
+	Messages                            // a Send and a Recv for each pair of ranks that has data
+	Broadcasts                          // a Broadcast from each rank, of its part of the result
+	Windows                             // Via shows every rank all inputs, a window at a time, and each keeps its share
+	OneElement                          // Barrier: one element through Via
+	Reduces                             // a Reduce to each rank, of its part of the input
+	AllReduceAndSlice                   // an AllReduce, of which each rank keeps its share
+	ReduceBroadcast                     // AllReduce: Reduce, then Broadcast
+	ScatterGather                       // AllReduce: ReduceScatter, then AllGather
+	Divide                              // Avg: a Sum in type Wire, then a division on the host
+	OnHost                              // AllToAll, a reduction on the host, then AllGather or Gather if need be
 )
 
 // Route is how one kind of call is made.
@@ -41,45 +42,45 @@ type Route struct {
 	How    string // for people: "Gather from Send and Recv"
 
 	Method Method
-	Via    hal.Kind  // the call that Direct, Windows and Token make
+	Via    hal.Kind  // the call that Direct, Windows and OneElement make
 	Wire   hal.DType // the type in which the data travels; its size divides the call's, except under Divide
 	// Waits is true if the host has to read results on the way, so that the call cannot be left on a stream.
 	Waits bool
 }
 
-// Find returns the best route for call, or false if the calls that has admits cannot make it at all.
-func Find(call Part, has func(hal.Kind, hal.DType, hal.ReduceOp) bool) (Route, bool) {
+// Find returns the best route for want, or false if the calls that has admits cannot make it at all.
+func Find(want Part, has func(hal.Kind, hal.DType, hal.ReduceOp) bool) (Route, bool) {
 	l := library(has)
-	if call.Kind == hal.Barrier {
-		call.DType = 0
+	if want.Kind == hal.Barrier {
+		want.DType = 0
 	}
-	if !call.Kind.Reduces() {
-		call.Op = 0
+	if !want.Kind.Reduces() {
+		want.Op = 0
 	}
 	switch {
-	case has(call.Kind, call.DType, call.Op):
-		return native(call), true
-	case call.Kind == hal.Barrier:
+	case has(want.Kind, want.DType, want.Op):
+		return native(want), true
+	case want.Kind == hal.Barrier:
 		return l.barrier()
-	case call.DType.Size() == 0:
+	case want.DType.Size() == 0:
 		return Route{}, false
-	case !call.Kind.Reduces():
-		return l.move(call.Kind, call.DType)
+	case !want.Kind.Reduces():
+		return l.move(want.Kind, want.DType)
 	}
-	if r, ok := l.reduce(call); ok {
+	if r, ok := l.reduce(want); ok {
 		return r, true
 	}
-	if r, ok := l.average(call); ok {
+	if r, ok := l.average(want); ok {
 		return r, true
 	}
-	return l.onHost(call)
+	return l.onHost(want)
 }
 
 // library reports whether the library has a call.
 type library func(hal.Kind, hal.DType, hal.ReduceOp) bool
 
-func native(call Part) Route {
-	return Route{Parts: []Part{call}, Native: true, How: title(call.Kind), Method: Direct, Via: call.Kind, Wire: call.DType}
+func native(want Part) Route {
+	return Route{Parts: []Part{want}, Native: true, How: title(want.Kind), Method: Direct, Via: want.Kind, Wire: want.DType}
 }
 
 // carrier finds a type in which k can move elements of type t: t itself, bytes, or else any that divides it.
@@ -155,13 +156,13 @@ func (l library) barrier() (Route, bool) {
 		if l(hal.AllReduce, t, hal.Sum) {
 			return Route{
 				Parts: []Part{{hal.AllReduce, t, hal.Sum}}, How: "Barrier from AllReduce",
-				Method: Token, Via: hal.AllReduce, Wire: t,
+				Method: OneElement, Via: hal.AllReduce, Wire: t,
 			}, true
 		}
 	}
 	for _, t := range types {
 		if r, ok := l.move(hal.AllGather, t); ok {
-			r = compose(hal.Barrier, Token, t, r)
+			r = compose(hal.Barrier, OneElement, t, r)
 			r.Via = hal.AllGather
 			return r, true
 		}
@@ -170,9 +171,9 @@ func (l library) barrier() (Route, bool) {
 }
 
 // reduce makes a reduction from the library's other reductions of the same type and operator.
-func (l library) reduce(call Part) (Route, bool) {
-	k, t := call.Kind, call.DType
-	own := func(k hal.Kind) (Route, bool) { return native(Part{k, t, call.Op}), l(k, t, call.Op) }
+func (l library) reduce(want Part) (Route, bool) {
+	k, t := want.Kind, want.DType
+	own := func(k hal.Kind) (Route, bool) { return native(Part{k, t, want.Op}), l(k, t, want.Op) }
 	if r, ok := own(k); ok {
 		return r, true
 	}
@@ -181,8 +182,8 @@ func (l library) reduce(call Part) (Route, bool) {
 		if hasRooted {
 			return compose(k, Reduces, t, rooted), true
 		}
-		all, ok := l.reduce(Part{hal.AllReduce, t, call.Op})
-		return compose(k, Surplus, t, all), ok
+		all, ok := l.reduce(Part{hal.AllReduce, t, want.Op})
+		return compose(k, AllReduceAndSlice, t, all), ok
 	}
 	if scatter, ok := own(hal.ReduceScatter); ok {
 		if gather, ok := l.move(hal.AllGather, t); ok {
@@ -195,18 +196,18 @@ func (l library) reduce(call Part) (Route, bool) {
 
 // average makes Avg from Sum. Narrow floats are summed as float32, since their sum may overflow where their
 // average does not. That is no way around a type that the library cannot sum.
-func (l library) average(call Part) (Route, bool) {
-	if call.Op != hal.Avg {
+func (l library) average(want Part) (Route, bool) {
+	if want.Op != hal.Avg {
 		return Route{}, false
 	}
-	wire := call.DType
-	sum, ok := l.reduce(Part{call.Kind, wire, hal.Sum})
-	if ok && wire.IsFloat() && wire.Size() < 4 {
-		wire = hal.Float32
-		sum, ok = l.reduce(Part{call.Kind, wire, hal.Sum})
+	wire := want.DType
+	sum, ok := l.reduce(Part{want.Kind, wire, hal.Sum})
+	if wide := call.PartialType(wire); ok && wide != wire {
+		wire = wide
+		sum, ok = l.reduce(Part{want.Kind, wire, hal.Sum})
 	}
 	r := Route{Parts: sum.Parts, How: "Avg as Sum and a division on the host", Method: Divide, Wire: wire, Waits: true}
-	if wire != call.DType {
+	if wire != want.DType {
 		r.How += ", carried in float32"
 	}
 	if !sum.Native {
@@ -215,9 +216,9 @@ func (l library) average(call Part) (Route, bool) {
 	return r, ok
 }
 
-func (l library) onHost(call Part) (Route, bool) {
+func (l library) onHost(want Part) (Route, bool) {
 	kinds := []hal.Kind{hal.AllToAll}
-	switch call.Kind {
+	switch want.Kind {
 	case hal.AllReduce:
 		kinds = append(kinds, hal.AllGather)
 	case hal.Reduce:
@@ -225,13 +226,13 @@ func (l library) onHost(call Part) (Route, bool) {
 	}
 	var moves []Route
 	for _, k := range kinds {
-		m, ok := l.move(k, call.DType)
+		m, ok := l.move(k, want.DType)
 		if !ok {
 			return Route{}, false
 		}
 		moves = append(moves, m)
 	}
-	r := compose(call.Kind, OnHost, call.DType, moves...)
+	r := compose(want.Kind, OnHost, want.DType, moves...)
 	r.How += ", reduced on the host"
 	r.Host, r.Waits = true, true
 	return r, true
