@@ -7,12 +7,19 @@ package dl
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+void ccl_save_signals(stack_t *stack);
+void ccl_restore_signals(const stack_t *stack);
+
 // dlerror belongs to the thread, so it is read in the call that failed.
 static void *ccl_dlopen(const char *file, char *why, size_t size) {
+	stack_t stack;
+	ccl_save_signals(&stack);
 	void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+	ccl_restore_signals(&stack);
 	if (!handle) snprintf(why, size, "%s", dlerror());
 	return handle;
 }

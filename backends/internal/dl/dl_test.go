@@ -5,9 +5,15 @@ package dl
 import (
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"regexp"
+	"runtime"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,4 +81,53 @@ func TestSymbolsStayInTheirLibrary(t *testing.T) {
 	assert.NotEqual(t, uintptr(a.Symbol("both")), uintptr(b.Symbol("only_a", "both")))
 	assert.NoError(t, a.Require("both", "only_a"))
 	assert.ErrorContains(t, b.Require("both", "only_a"), "libb.so lacks only_a")
+}
+
+// thief takes signals as CANN's libascend_trace.so does: with a handler that is unfit for a goroutine's stack, and
+// with an alternate stack of its own.
+const thief = `#include <signal.h>
+#include <unistd.h>
+static void die(int number) { _exit(number); }
+__attribute__((constructor)) static void take(void) {
+	static char room[1 << 16];
+	sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, 0);
+	signal(SIGSEGV, die);
+	signal(SIGTERM, die);
+	signal(SIGPIPE, SIG_IGN);
+}`
+
+// signalState reads what this process ignores and catches, and this thread's alternate stack.
+func signalState(t *testing.T) (masks []string, stack [3]uintptr) {
+	t.Helper()
+	status, err := os.ReadFile("/proc/self/status")
+	require.NoError(t, err)
+	_, _, errno := syscall.RawSyscall(syscall.SYS_SIGALTSTACK, 0, uintptr(unsafe.Pointer(&stack)), 0)
+	require.Zero(t, errno)
+	return regexp.MustCompile(`Sig(Ign|Cgt):.*`).FindAllString(string(status), -1), stack
+}
+
+func TestALibraryCannotTakeGosSignals(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	masks, stack := signalState(t)
+	_, err := load(compile(t, t.TempDir()+"/libthief.so", thief))
+	require.NoError(t, err)
+	masksAfter, stackAfter := signalState(t)
+	assert.Equal(t, masks, masksAfter)
+	assert.Equal(t, stack, stackAfter)
+
+	var missing *Library
+	assert.Panics(t, func() { t.Log(missing.Path) })
+	terminated, stop := signal.NotifyContext(t.Context(), syscall.SIGTERM)
+	defer stop()
+	require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
+	<-terminated.Done()
+}
+
+func TestKeepSignalsLeavesWhatGoAskedForMeanwhile(t *testing.T) {
+	continued := make(chan os.Signal, 1)
+	defer signal.Stop(continued)
+	KeepSignals(func() { signal.Notify(continued, syscall.SIGCONT) }) // Go has no handler for it until then
+	require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGCONT))
+	assert.Eventually(t, func() bool { return len(continued) == 1 }, 30*time.Second, time.Millisecond)
 }
