@@ -30,10 +30,10 @@ func residentPeak(t *testing.T) (bytes int) {
 }
 
 func TestBuffersNeedLittleExtraMemory(t *testing.T) {
-	size := 1<<22 + 6
-	if *large {
-		size = 1<<31 + 1<<20 + 6
+	if !*large {
+		t.Skip("the bound says nothing of small buffers; pass -large")
 	}
+	const size = 1<<31 + 1<<20 + 6
 	data := [2][]int8{make([]int8, size), make([]int8, size)}
 	for _, d := range data {
 		for i := 0; i < size; i += 4096 {
@@ -42,7 +42,7 @@ func TestBuffersNeedLittleExtraMemory(t *testing.T) {
 	}
 	debug.FreeOSMemory()
 	before := residentPeak(t)
-	marks := []int{0, size/2 - 1, size / 2, min(1<<31, size-2), size - 1}
+	marks := []int{0, size/2 - 1, size / 2, 1 << 31, size - 1}
 
 	for _, p := range []path{goroutines, shared, tcp, asProduct} {
 		require.NoError(t, p.run(2, func(ctx context.Context, c *ccl.Comm) error {
@@ -53,7 +53,7 @@ func TestBuffersNeedLittleExtraMemory(t *testing.T) {
 				for _, i := range marks {
 					mine[i] = int8(c.Rank() + 1)
 				}
-				require.NoError(t, call())
+				assert.NoError(t, call())
 				for n, i := range marks {
 					assert.Equal(t, want[n], mine[i], "%v: element %d", p, i)
 				}

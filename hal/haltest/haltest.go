@@ -16,6 +16,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -28,17 +29,18 @@ import (
 )
 
 // Run runs the suite on b as subtests of t. The ranks are goroutines with the given options, and rank i uses device i.
-// Parts that need more devices than b has are skipped. b need not be registered; if it is nil, the options and
-// the build choose the backend, as for [ccl.Run].
+// Parts that b cannot play are skipped, with the reason: those that need more devices than it has or a call that it
+// refuses, and those that leave work waiting on a stream if it is no [hal.Aborter]. b need not be registered; if it is nil,
+// the options and the build choose the backend, as for [ccl.Run].
 func Run(t *testing.T, b hal.Backend, opts ...ccl.Option) {
 	t.Helper()
 	s := newSubject(b, opts)
 	for _, p := range s.parts() {
 		t.Run(p.name, func(t *testing.T) {
-			if s.lacksDevices(p.ranks) {
-				t.Skipf("needs %d devices", p.ranks)
-			}
-			if err := p.run(t.Context()); err != nil {
+			switch err := s.run(t.Context(), p); {
+			case errors.Is(err, errSkipped):
+				t.Skip(err)
+			case err != nil:
 				t.Error(err)
 			}
 		})
@@ -46,13 +48,11 @@ func Run(t *testing.T, b hal.Backend, opts ...ccl.Option) {
 }
 
 // Check is like [Run], but returns the violations. It stops after the first part of the suite that has any.
+// A skipped part is no violation.
 func Check(ctx context.Context, b hal.Backend, opts ...ccl.Option) error {
 	s := newSubject(b, opts)
 	for _, p := range s.parts() {
-		if s.lacksDevices(p.ranks) {
-			continue
-		}
-		if err := p.run(ctx); err != nil {
+		if err := s.run(ctx, p); err != nil && !errors.Is(err, errSkipped) {
 			return fmt.Errorf("haltest: %s: %w", p.name, err)
 		}
 	}
@@ -90,6 +90,7 @@ func checkComm(ctx context.Context, c *ccl.Comm, large int) error {
 type subject struct {
 	opts  []ccl.Option
 	watch *watch
+	limit time.Duration // on one scenario: longer than any one call, so that a call's own error comes first
 }
 
 // A part is one job of the suite.
@@ -99,11 +100,17 @@ type part struct {
 	run   func(context.Context) error
 }
 
-// patience is the default limit on one call. It only ever ends a call to a broken backend.
-const patience = 2 * time.Minute
+// errSkipped is wrapped by the result of a part that the backend cannot play.
+var errSkipped = errors.New("skipped")
+
+// callTimeout is the default limit on one call. It only ever ends a call to a broken backend.
+const callTimeout = 2 * time.Minute
 
 func newSubject(b hal.Backend, opts []ccl.Option) *subject {
-	s := &subject{opts: slices.Concat([]ccl.Option{ccl.WithTimeout(patience)}, opts), watch: &watch{}}
+	s := &subject{opts: slices.Concat([]ccl.Option{ccl.WithTimeout(callTimeout)}, opts), watch: &watch{}, limit: callTimeout}
+	if settings, err := config.Load(os.Getenv, s.opts...); err == nil && settings.Timeout > 0 {
+		s.limit = 2 * settings.Timeout
+	}
 	if b == nil {
 		b = chosen(s.opts)
 	}
@@ -112,6 +119,13 @@ func newSubject(b hal.Backend, opts []ccl.Option) *subject {
 		s.opts = append(s.opts, ccl.WithBackend(b.Name()), func(c *config.Settings) { c.Instance = watched })
 	}
 	return s
+}
+
+func (s *subject) run(ctx context.Context, p part) error {
+	if s.lacksDevices(p.ranks) {
+		return fmt.Errorf("%w: it needs %d devices", errSkipped, p.ranks)
+	}
+	return p.run(ctx)
 }
 
 func (s *subject) lacksDevices(ranks int) bool {
@@ -131,7 +145,7 @@ func (s *subject) parts() []part {
 			return s.values(ctx, size.ranks, large)
 		}})
 	}
-	for _, sc := range scenarios {
+	for _, sc := range scenarios() {
 		parts = append(parts, part{sc.name, sc.ranks, func(ctx context.Context) error { return s.play(ctx, sc) }})
 	}
 	return parts

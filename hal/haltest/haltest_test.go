@@ -15,12 +15,15 @@ import (
 	"github.com/ccl/ccl/backends/fake"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/test/simulator"
 )
 
 // An outsider is an unregistered backend that passes each operation to ccl's own engine, through a flaw if it has one.
 type outsider struct {
 	has  func(hal.Kind, hal.DType, hal.ReduceOp) bool // nil for everything
 	flaw func(op hal.Op, do func(hal.Op))
+	// failed, if set, is called before Submit returns an error.
+	failed func(hal.Op)
 }
 
 func (outsider) Name() string                         { return "outsider" }
@@ -46,6 +49,11 @@ func (c outsiderConn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 }
 
 func (c outsiderConn) Submit(ctx context.Context, s hal.Stream, ops []hal.Op) (ticket hal.Ticket, err error) {
+	defer func() {
+		if err != nil && c.failed != nil {
+			c.failed(ops[0])
+		}
+	}()
 	if c.flaw == nil || len(ops) != 1 {
 		return c.Conn.Submit(ctx, s, ops)
 	}
@@ -140,6 +148,62 @@ func TestFlawsAreCaught(t *testing.T) {
 			require.ErrorContains(t, haltest.Check(t.Context(), outsider{flaw: tc.flaw}, ccl.WithTimeout(time.Minute)), tc.report)
 		})
 	}
+
+	t.Run("barrier does nothing", func(t *testing.T) {
+		t.Parallel()
+		b := outsider{has: everything, flaw: dropping(hal.Barrier)}
+		require.ErrorContains(t, haltest.Check(t.Context(), b), "left the barrier before")
+	})
+	for _, fault := range []string{"deadline", "cancel", "peer-left", "close"} {
+		for _, k := range []hal.Kind{hal.AllReduce, hal.Send, hal.Recv} {
+			t.Run(fmt.Sprint(k, " outlasts ", fault), func(t *testing.T) {
+				t.Parallel()
+				stuck := make(chan struct{}, 2)
+				b := outsider{has: everything, failed: func(op hal.Op) {
+					if op.Kind == k {
+						stuck <- struct{}{}
+						<-t.Context().Done()
+					}
+				}}
+				require.ErrorContains(t, haltest.Play(t.Context(), b, fault+"-in-"+k.String(), 200*time.Millisecond), "has not returned")
+				select {
+				case <-stuck:
+				case <-time.After(time.Minute):
+					t.Error("the scenario never had the backend fail in that call")
+				}
+			})
+		}
+	}
+}
+
+// everything as outsider.has makes ccl compare the calls, as it does for a vendor's library.
+func everything(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
+
+func dropping(k hal.Kind) func(hal.Op, func(hal.Op)) {
+	return func(op hal.Op, do func(hal.Op)) {
+		if op.Kind != k {
+			do(op)
+		}
+	}
+}
+
+// unstoppable is a backend with streams and no abort.
+type unstoppable struct{ hal.Accelerator }
+
+func (u unstoppable) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
+	conn, err := u.Accelerator.Open(ctx, cfg)
+	return struct{ hal.Conn }{conn}, err
+}
+
+func TestWhatCannotBePlayedIsSkipped(t *testing.T) {
+	t.Parallel()
+	noMessages := outsider{has: func(k hal.Kind, _ hal.DType, _ hal.ReduceOp) bool { return !k.PointToPoint() }}
+	assert.ErrorIs(t, haltest.Play(t.Context(), noMessages, "cancel-in-send", time.Minute), haltest.ErrSkipped)
+	assert.NoError(t, haltest.Play(t.Context(), noMessages, "cancel-in-allreduce", time.Minute))
+
+	noAbort := unstoppable{simulator.New(simulator.Library{})}
+	assert.ErrorIs(t, haltest.Play(t.Context(), noAbort, "cancel-in-allreduce", time.Minute), haltest.ErrSkipped)
+	assert.NoError(t, haltest.Play(t.Context(), noAbort, "cancel", time.Minute))
 }
 
 func TestCheckCommLeavesItUsable(t *testing.T) {

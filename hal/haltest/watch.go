@@ -9,10 +9,14 @@ import (
 	"github.com/ccl/ccl/internal/config/registry"
 )
 
-// A watch notes what a backend says of itself, which the public API does not tell. It changes nothing.
+// A watch notes what a backend says of itself, which the public API does not tell, and when it is given work.
 type watch struct {
 	deviceCount atomic.Int64
 	cannotStop  atomic.Bool // work on a stream stays there until its peers arrive
+	compared    atomic.Bool // ccl compares calls before the backend sees them, even with GOCCL_CHECK off
+
+	// submits, if set, counts the batches that rank 0 submits on the connections opened from then on.
+	submits atomic.Pointer[atomic.Int64]
 }
 
 // devices returns the number of accelerators, or 0 if ranks need none or it is not yet known.
@@ -32,11 +36,38 @@ type watchedBackend struct {
 
 func (b watchedBackend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	conn, err := b.Backend.Open(ctx, cfg)
-	if err == nil {
-		_, aborts := conn.(hal.Aborter)
-		b.watch.cannotStop.Store(conn.Features().Streams && !aborts)
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	aborter, aborts := conn.(hal.Aborter)
+	b.watch.cannotStop.Store(conn.Features().Streams && !aborts)
+	b.watch.compared.Store(b.Name() == "fake" && !conn.Features().Complete)
+	submits := b.watch.submits.Load()
+	switch {
+	case submits == nil || cfg.Group.Rank() != 0:
+		return conn, nil
+	case aborts:
+		return countedAborter{countedConn{conn, submits}, aborter}, nil
+	}
+	return countedConn{conn, submits}, nil
+}
+
+// countedConn hides the Conn's optional interfaces, so only scenarios that need none but hal.Aborter use it.
+type countedConn struct {
+	hal.Conn
+	submits *atomic.Int64
+}
+
+func (c countedConn) Submit(ctx context.Context, s hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	if len(ops) > 0 {
+		c.submits.Add(1)
+	}
+	return c.Conn.Submit(ctx, s, ops)
+}
+
+type countedAborter struct {
+	countedConn
+	hal.Aborter
 }
 
 type watchedAccelerator struct {
