@@ -1,6 +1,7 @@
 //go:build gloo && cgo
 
 #include "bridge.h"
+#include "supported.hh" // before Gloo's headers, so that its error comes first
 
 #include <algorithm>
 #include <cstdio>

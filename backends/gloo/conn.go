@@ -52,8 +52,8 @@ func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 }
 
 func (c *conn) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
-	if err := ctx.Err(); err != nil || len(ops) == 0 {
-		return 0, err
+	if len(ops) == 0 {
+		return 0, ctx.Err()
 	}
 	defer c.pinner.Unpin()
 	c.ops, c.parts = c.ops[:0], c.parts[:0]
@@ -64,8 +64,7 @@ func (c *conn) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Tick
 			dst: c.lend(op.Dst, op.DstCounts, op.DType), src: c.lend(op.Src, op.SrcCounts, op.DType),
 		})
 	}
-	c.watch.begin(ctx)
-	err := c.end(ctx, C.cg_run(c.handle, &c.ops[0], C.size_t(len(c.ops)), unsafe.SliceData(c.parts), &c.failure))
+	err := c.run(ctx)
 	for i := 0; err == nil && i < len(c.relays); i++ {
 		err = c.relays[i].flush(ctx)
 	}
@@ -85,10 +84,16 @@ func (c *conn) lend(m hal.Mem, counts []int, t hal.DType) C.cg_mem {
 	return lent
 }
 
-// end follows watch.begin and a call into Gloo, and returns that call's error.
-func (c *conn) end(ctx context.Context, status C.cg_status) error {
-	if interrupted := c.watch.end(); interrupted {
-		return ctx.Err() // even if the call completed, since no other will
+// run passes the listed batch to Gloo.
+func (c *conn) run(ctx context.Context) error {
+	var status C.cg_status
+	c.watch.begin(ctx)
+	if ctx.Err() == nil {
+		status = C.cg_run(c.handle, &c.ops[0], C.size_t(len(c.ops)), unsafe.SliceData(c.parts), &c.failure)
+	}
+	c.watch.end()
+	if err := ctx.Err(); err != nil {
+		return err // even if the call completed, since no other will
 	}
 	if status == C.CG_OK {
 		return nil

@@ -3,7 +3,7 @@
 package gloo
 
 /*
-#cgo CXXFLAGS: -std=c++17 -O3 -fno-strict-aliasing -Wall -isystem ${SRCDIR}/compat
+#cgo CXXFLAGS: -std=c++17 -O3 -fno-strict-aliasing -Wall -Wfatal-errors -isystem ${SRCDIR}/compat
 #cgo LDFLAGS: -lgloo
 #include <assert.h> // config.h uses static_assert
 #include <gloo/config.h> // install libgloo-dev

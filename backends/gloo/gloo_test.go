@@ -49,6 +49,7 @@ func TestProbe(t *testing.T) {
 	assert.Equal(t, "gloo", info.Product)
 	assert.Regexp(t, `^\d+\.\d+\.\d+$`, info.Version)
 	assert.Contains(t, filepath.Base(info.Library), "libgloo.so")
+	assert.True(t, strings.HasPrefix(info.Library, os.Getenv("CCL_TEST_GLOO_IN")), "ci/gloo meant another library than %s", info.Library)
 
 	_, err = gloo.New().Probe(hal.Settings{Library: info.Library})
 	assert.NoError(t, err)

@@ -1,26 +1,20 @@
 //go:build gloo && cgo
 
-// The quirks named here are those of Gloo at commit 5b14351, which Debian 12 has.
+// The quirks named here are those of Gloo at commits 5b14351 and 5354032, which Debian 12 and 13 have.
 
 #include "transport.hh"
 
 #include <algorithm>
-#include <future>
-#include <system_error>
 #include <thread>
 #include <utility>
 
-#include <signal.h>
-#include <sys/eventfd.h>
-
 #include <gloo/transport/tcp/context.h>
-#include <gloo/transport/tcp/device.h>
 #include <gloo/transport/tcp/pair.h>
 #include <gloo/transport/tcp/unbound_buffer.h>
 
-namespace cg {
+#include "device.hh"
 
-namespace tcp = gloo::transport::tcp;
+namespace cg {
 
 // Buffer is memory that Gloo sends from or receives into. Its destructor waits until the I/O thread has let go of it.
 class Buffer final : public tcp::UnboundBuffer {
@@ -126,10 +120,11 @@ public:
   // Returns when the I/O thread is not in the middle of reporting this pair's failure.
   void settle() noexcept { std::lock_guard lock(m_); }
 
-  // Takes a connected, non-blocking socket in place of the listener that Gloo's constructor opened.
+  // Takes a connected, non-blocking socket in place of any listener that Gloo's constructor opened.
   void adopt(int socket) {
     std::lock_guard lock(m_);
-    ::close(std::exchange(fd_, socket));
+    if (fd_ >= 0) ::close(fd_);
+    fd_ = socket;
     sockaddr_storage peer = {}; // only for messages
     socklen_t length = sizeof peer;
     getpeername(fd_, reinterpret_cast<sockaddr *>(&peer), &length);
@@ -182,59 +177,6 @@ public:
 private:
   Alarm &alarm_;
 };
-
-// A new pair listens until it adopts its socket, and the I/O thread would accept whoever called meanwhile.
-// That thread stands still while a Pause exists.
-class Pause final : tcp::Handler {
-public:
-  explicit Pause(tcp::Device &device) {
-    const int ready = eventfd(1, EFD_CLOEXEC);
-    if (ready < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
-    const std::future<void> begun = begun_.get_future();
-    try {
-      device.registerDescriptor(ready, EPOLLIN | EPOLLONESHOT, this);
-    } catch (...) {
-      ::close(ready);
-      throw;
-    }
-    begun.wait();
-    ::close(ready);
-  }
-  ~Pause() override { ended_.set_value(); }
-
-private:
-  // Uses only its own variables once the constructor may return.
-  void handleEvents(int) override {
-    const std::future<void> ended = ended_.get_future();
-    std::promise<void>(std::move(begun_)).set_value();
-    ended.wait();
-  }
-
-  std::promise<void> begun_, ended_;
-};
-
-// Gloo writes without MSG_NOSIGNAL, and SIGPIPE on a thread that Go did not start ends the process.
-// A thread that is started while a NoSigpipe exists inherits its mask.
-class NoSigpipe {
-public:
-  NoSigpipe() {
-    sigset_t pipe;
-    sigemptyset(&pipe);
-    sigaddset(&pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe, &before_);
-  }
-  ~NoSigpipe() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-  sigset_t before_;
-};
-
-std::shared_ptr<tcp::Device> openDevice(const char *ip) {
-  tcp::attr attr = tcp::CreateDeviceAttr(ip);
-  attr.ai_socktype |= SOCK_CLOEXEC;
-  NoSigpipe masked;
-  return std::make_shared<tcp::Device>(attr);
-}
 
 Pair &pairOf(Mesh &mesh, int peer) { return static_cast<Pair &>(*mesh.getPair(peer)); }
 

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "supported.hh"
+
 #include <gloo/context.h>
 
 #include "bridge.h"

@@ -7,53 +7,44 @@ import (
 	"sync"
 )
 
-// watch interrupts a call into Gloo when its context ends. It goes on watching between calls, to no effect,
-// so that the next call with that context allocates nothing.
+// watch interrupts a call into Gloo when its context ends. It goes on watching between calls, to no effect, so that the
+// next call with that context allocates nothing. A mixed communicator's contexts end after calls that succeeded.
 type watch struct {
 	interrupt func()
+	done      <-chan struct{} // of the watched context
+	stop      func() bool
 
-	mu          sync.Mutex
-	done        <-chan struct{} // of the watched context
-	stop        func() bool
-	running     bool
-	interrupted bool
+	mu      sync.Mutex
+	running <-chan struct{} // done, during a call
 }
 
+// begin starts a call. If ctx has ended already there may be no interrupt, so check that afterwards.
 func (w *watch) begin(ctx context.Context) {
 	done := ctx.Done()
-	if done != w.done { // only the calling goroutine writes it
+	if done != w.done {
 		w.forget()
-		w.follow(ctx, done)
+		w.done, w.stop = done, context.AfterFunc(ctx, w.interruptDuring(done))
 	}
-	w.mu.Lock()
-	w.running, w.interrupted = true, false
-	w.mu.Unlock()
-	if ctx.Err() != nil {
-		w.fire(done)
-	}
+	w.set(done)
 }
 
-func (w *watch) follow(ctx context.Context, done <-chan struct{}) {
+// end returns once interrupt is not running. Until the next begin, it is not called.
+func (w *watch) end() { w.set(nil) }
+
+func (w *watch) set(running <-chan struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.done, w.stop = done, context.AfterFunc(ctx, func() { w.fire(done) })
+	w.running = running
 }
 
-func (w *watch) fire(done <-chan struct{}) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.running && w.done == done {
-		w.interrupted = true
-		w.interrupt()
+func (w *watch) interruptDuring(done <-chan struct{}) func() {
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.running == done {
+			w.interrupt()
+		}
 	}
-}
-
-// end reports whether the call was interrupted. Until the next begin, interrupt is not called.
-func (w *watch) end() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.running = false
-	return w.interrupted
 }
 
 func (w *watch) forget() {
