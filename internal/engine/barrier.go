@@ -8,7 +8,7 @@ import (
 	"github.com/ccl/ccl/internal/kernel"
 )
 
-// barrierFrom is the number of ranks from which, when they take turns for the cores, they step through a central barrier.
+// barrierFrom is the least number of ranks that step through a central barrier, if they take turns for the cores.
 const barrierFrom = 5
 
 // centralBarrier makes a step cost each rank the same however many there are. Ranks count themselves in, and the last to
@@ -52,10 +52,11 @@ func (l *lockstep) compareAll(op *hal.Op) {
 		g.views.add(s.header.sig.view)
 	}
 	if size := op.Src.Size; g.agreed && (op.Kind == hal.AllReduce || op.Kind == hal.Reduce) && 0 < size && size < refFrom {
+		inputs := l.e.host.inputs
 		for r := range slots {
-			l.sources[r] = slots[r].copyOf(size)
+			inputs[r] = slots[r].copyOf(size)
 		}
-		kernel.Reduce(op.DType, op.Reduce, g.result[:size], l.sources, len(slots))
+		kernel.Reduce(op.DType, op.Reduce, g.result[:size], inputs, len(slots))
 	}
 }
 
@@ -87,6 +88,7 @@ func (l *lockstep) shortAtBarrier(ctx context.Context, op *hal.Op, sig *signatur
 		}
 	case hal.Barrier:
 	default:
+		l.makeTables()
 		return l.collect(op, sig)
 	}
 	return nil

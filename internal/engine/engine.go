@@ -10,15 +10,14 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"sync"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine/schedule"
 	"github.com/ccl/ccl/internal/engine/shm"
+	"github.com/ccl/ccl/internal/engine/transport"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
@@ -27,7 +26,8 @@ type Config struct {
 	Channel uint64 // distinguishes the engines of one group
 	TCPOnly bool
 	Algo    schedule.Algo
-	Heap    *shm.Heap // this rank's; ranks whose heaps are shared can use shared memory
+	Heap    *shm.Heap      // this rank's; ranks whose heaps are shared can use shared memory
+	Dial    transport.Dial // reaches the ranks that share no memory with this one; nil for transport.TCP
 	Logger  *slog.Logger
 
 	// StrictBatches holds back every message of a batch, at both its ends, until all of that batch's messages are
@@ -36,6 +36,9 @@ type Config struct {
 }
 
 // Engine is one rank's end. It implements hal.Conn, for one goroutine at a time.
+//
+// Goroutine ranks would together need memory for every pair of them if each had tables by rank.
+// So they share those that never change, and the rest are made when first used.
 type Engine struct {
 	cfg        Config
 	group      *control.Group
@@ -43,6 +46,9 @@ type Engine struct {
 
 	host     *host     // the ranks that share memory with this one, itself included
 	lockstep *lockstep // nil unless that is all of them
+	unshared []int     // the ranks that were to use shared memory, and cannot
+	endpoint *transport.Endpoint
+	closed   bool
 	network  network
 	waiter   waiter
 
@@ -53,26 +59,19 @@ type Engine struct {
 	batch  batchState
 	owed   []*link // those that await this batch's frameMatched
 	hashed []byte  // scratch memory of hash
-
-	// Connecting and blocking I/O run in the background, until Close.
-	background context.Context
-	stop       context.CancelFunc
-	workers    sync.WaitGroup
-	poller     poller
 }
 
 // New connects the ranks of group, which all call it.
 func New(ctx context.Context, group *control.Group, cfg Config) (*Engine, error) {
 	e := &Engine{cfg: cfg, group: group, rank: group.Rank(), size: group.Size()}
 	recorder.Calibrate()
-	hosts, err := e.joinHost(ctx)
-	if err != nil {
+	if cfg.Dial == nil {
+		e.cfg.Dial = transport.TCP
+	}
+	if err := e.joinHost(ctx); err != nil {
 		return nil, err
 	}
-	e.links = make([]*link, e.size)
-	e.parts = newParts(e.size)
-	e.network.layout = schedule.NewLayout(hosts)
-	e.background, e.stop = context.WithCancel(context.Background())
+	e.endpoint = transport.NewEndpoint(&e.waiter, e.connect)
 	if len(e.host.ranks) == e.size && (e.size == 1 || e.keepsOrder()) {
 		e.lockstep = newLockstep(e)
 	}
@@ -96,6 +95,9 @@ func (e *Engine) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
 func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
 	n := call.Messages(ops)
 	if n > 0 {
+		if err := checkMessages(n); err != nil {
+			return 0, err
+		}
 		if err := e.exchange(ctx, ops[:n]); err != nil {
 			return 0, e.fail(err)
 		}
@@ -137,20 +139,18 @@ func (e *Engine) fail(err error) error {
 	}
 	e.host.revoke()
 	for _, l := range e.active {
-		l.pipe.interrupt()
+		l.conn.Interrupt()
 	}
 	return err
 }
 
 // Close implements hal.Conn.
 func (e *Engine) Close() error {
-	if e.background.Err() != nil {
+	if e.closed {
 		return nil
 	}
-	e.stop()
-	e.workers.Wait()
+	e.closed = true
+	e.endpoint.Close()
 	e.waiter.close()
 	return e.host.close()
 }
-
-var errRevoked = errors.New("it gave up the call")

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -16,9 +17,18 @@ import (
 
 // onRanks runs f on n goroutine ranks, and closes their engines once all have returned.
 func onRanks(t *testing.T, n int, cfg Config, f func(ctx context.Context, e *Engine)) {
+	onHosts(t, slices.Repeat([]string{"a"}, n), cfg, f)
+}
+
+// onHosts is onRanks for ranks that pose as being on these hosts.
+func onHosts(t *testing.T, hosts []string, cfg Config, f func(ctx context.Context, e *Engine)) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	groups, err := control.Local(make([]control.Config, n))
+	cfgs := make([]control.Config, len(hosts))
+	for rank, host := range hosts {
+		cfgs[rank].Host = host
+	}
+	groups, err := control.Local(cfgs)
 	require.NoError(t, err)
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	var ranks sync.WaitGroup

@@ -45,6 +45,9 @@ type contribution struct {
 
 func (e *Engine) plan(op *hal.Op, kind hal.Kind) (*schedule.Plan, schedule.Choice) {
 	nw := &e.network
+	if nw.layout == nil {
+		nw.layout = schedule.NewLayout(e.hosts())
+	}
 	bytes := op.Count * op.DType.Size()
 	if op.Kind == hal.AllGather || op.Kind == hal.ReduceScatter {
 		bytes *= e.size

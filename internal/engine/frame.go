@@ -29,6 +29,13 @@ const frameSize = 64
 
 var le = binary.LittleEndian
 
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 func (s *signature) appendTo(b []byte) []byte {
 	b = append(b, byte(s.kind), byte(s.dtype), byte(s.reduce), byte(s.view))
 	b = le.AppendUint32(le.AppendUint32(le.AppendUint32(b, s.seq), uint32(s.peer)), s.counts)
@@ -36,11 +43,7 @@ func (s *signature) appendTo(b []byte) []byte {
 }
 
 func (f *frame) appendTo(b []byte) []byte {
-	var more byte
-	if f.more {
-		more = 1
-	}
-	b = f.sig.appendTo(append(b, byte(f.purpose), more, 0, 0, 0, 0, 0, 0))
+	b = f.sig.appendTo(append(b, byte(f.purpose), flag(f.more), 0, 0, 0, 0, 0, 0))
 	for _, n := range [...]int64{f.ref.Block, f.ref.BlockSize, f.ref.Start, f.ref.Size} {
 		b = le.AppendUint64(b, uint64(n))
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/engine/shm"
+	"github.com/ccl/ccl/internal/engine/transport"
 )
 
 // line is the spacing that keeps two words from sharing a cache line, or a pair that is fetched together.
@@ -21,9 +23,8 @@ const line = 128
 type geometry struct{ n, slotSize, ringSize int }
 
 type header struct {
-	users   atomic.Int32  // ranks that have the segment mapped
 	revoked atomic.Uint32 // 1 + a rank that has taken its buffers back after a failure
-	_       [line - 8]byte
+	_       [line - 4]byte
 	barrier centralBarrier
 }
 
@@ -49,70 +50,98 @@ func geometryOf(n int, inProcess bool) geometry {
 
 func (g geometry) stateAt(i int) int { return headerSize + i*stateSize }
 func (g geometry) slotAt(i int) int  { return g.stateAt(g.n) + i*(line+g.slotSize) }
-func (g geometry) ringAt(i int) int  { return g.slotAt(2*g.n) + i*(ringHeader+g.ringSize) }
+func (g geometry) ringAt(i int) int  { return g.slotAt(2*g.n) + i*(transport.RingHeader+g.ringSize) }
 func (g geometry) size() int         { return g.ringAt(g.n * g.n) }
 
-// process is what goroutine ranks share in place of a mapped segment.
+// segment is the memory that the ranks of a host share, and where its parts are. A rank's place is its index among them.
+type segment struct {
+	geometry
+	ranks     []int
+	memory    []byte
+	header    *header
+	states    []rankState
+	notifiers []notifier
+	slots     [4][]slot // by the last bits of a lockstep's step, then place
+	inputs    [][]byte  // scratch memory of the last rank to reach the central barrier
+}
+
+func newSegment(g geometry, ranks []int, memory []byte) segment {
+	s := segment{
+		geometry: g, ranks: ranks, memory: memory, header: (*header)(unsafe.Pointer(&memory[0])),
+		states: unsafe.Slice((*rankState)(unsafe.Pointer(&memory[g.stateAt(0)])), g.n), inputs: make([][]byte, g.n),
+	}
+	for place := range g.n {
+		s.notifiers = append(s.notifiers, notifier{awaits: &s.states[place].awaits})
+	}
+	for phase := range s.slots {
+		for place := range g.n {
+			i := 2*place + phase&1
+			b := memory[g.slotAt(i):g.slotAt(i+1)]
+			s.slots[phase] = append(s.slots[phase], slot{(*slotHeader)(unsafe.Pointer(&b[0])), b[line:]})
+		}
+		// A pair of ranks trade their slots' data every other time, so that each writes to the lines that it has
+		// just read. Those are in its own cache, which halves the traffic between the cores.
+		if pair := s.slots[phase]; g.n == 2 && phase >= 2 {
+			pair[0].data, pair[1].data = pair[1].data, pair[0].data
+		}
+	}
+	return s
+}
+
+// process is what goroutine ranks share in place of a mapping.
 type process struct {
-	segment   []byte // up to the rings
-	signals   []chan struct{}
+	segment   segment    // its memory ends before the rings
 	published [][][]byte // by place: the buffers that others may read; a Ref's Block is the index
 
 	mu    sync.Mutex
 	rings map[int][]byte
 }
 
-func newProcess(g geometry) *process {
-	p := &process{segment: aligned(g.ringAt(0)), published: make([][][]byte, g.n), rings: map[int][]byte{}}
-	for range g.n {
-		p.signals = append(p.signals, make(chan struct{}, 1))
+func newProcess(g geometry, ranks []int) *process {
+	p := &process{segment: newSegment(g, ranks, aligned(g.ringAt(0))), published: make([][][]byte, g.n), rings: map[int][]byte{}}
+	for place := range g.n {
+		p.segment.notifiers[place].signal = make(chan struct{}, 1)
 	}
 	return p
 }
 
-// host is this rank's view of the ranks that it shares memory with. A rank's place is its index among them.
+func (p *process) host() *host { return &host{segment: p.segment, process: p} }
+
+// host is this rank's view of the ranks that it shares memory with.
 type host struct {
-	geometry
-	ranks     []int
-	me        int // place
-	segment   []byte
-	header    *header
-	states    []*rankState
-	notifiers []notifier
+	segment
+	me int // place
 
 	process *process // set between goroutines; between processes, the rest is
 	heap    *shm.Heap
-	offset  int64
-	views   *shm.Views
+	mapping *shm.Segment
+	views   shm.Views
 }
 
-// attach finishes a host whose geometry, ranks and memory are set.
-func (h *host) attach() {
-	h.header = (*header)(unsafe.Pointer(&h.segment[0]))
-	h.header.users.Add(1)
-	for i := range h.n {
-		state := (*rankState)(unsafe.Pointer(&h.segment[h.stateAt(i)]))
-		b := notifier{awaits: &state.awaits}
-		if h.process != nil {
-			b.signal = h.process.signals[i]
-		}
-		h.states, h.notifiers = append(h.states, state), append(h.notifiers, b)
+// mapHost returns the host of processes whose segment is at offset.
+func mapHost(g geometry, ranks []int, heap *shm.Heap, offset int64) (*host, error) {
+	mapping, err := heap.Attach(offset, g.size())
+	if err != nil {
+		return nil, fmt.Errorf("%w: mapping %d bytes of shared memory: %w", hal.ErrUnavailable, g.size(), err)
 	}
+	return &host{segment: newSegment(g, ranks, mapping.Data), heap: heap, mapping: mapping, views: heap.Views()}, nil
 }
 
-func (h *host) slot(place, parity int) []byte {
-	return h.segment[h.slotAt(2*place+parity):h.slotAt(2*place+parity+1)]
+// rings returns the connection to the rank at place.
+func (h *host) rings(place int) transport.Conn {
+	peer, me := &h.notifiers[place], h.me
+	return transport.Rings(h.ring(place, me), h.ring(me, place), func() { peer.notify(me) })
 }
 
 func (h *host) ring(from, to int) []byte {
 	i := from*h.n + to
 	if h.process == nil {
-		return h.segment[h.ringAt(i):h.ringAt(i+1)]
+		return h.memory[h.ringAt(i):h.ringAt(i+1)]
 	}
 	h.process.mu.Lock()
 	defer h.process.mu.Unlock()
 	if h.process.rings[i] == nil {
-		h.process.rings[i] = aligned(ringHeader + h.ringSize)
+		h.process.rings[i] = aligned(transport.RingHeader + h.ringSize)
 	}
 	return h.process.rings[i]
 }
@@ -135,19 +164,17 @@ func (h *host) view(place int, ref shm.Ref) ([]byte, error) {
 	if h.process != nil {
 		return h.process.published[place][ref.Block], nil
 	}
-	return h.views.Get(ref)
+	return h.views.Get(h.ranks[place], ref)
 }
 
 // unpublish ends an operation in which buffers were published or viewed. Nobody is reading this rank's any more.
-func (h *host) unpublish() error {
+func (h *host) unpublish() {
 	if h.process == nil {
-		return h.views.Trim()
-	}
-	if mine := &h.process.published[h.me]; len(*mine) > 0 {
+		h.views.Release()
+	} else if mine := &h.process.published[h.me]; len(*mine) > 0 {
 		clear(*mine)
 		*mine = (*mine)[:0]
 	}
-	return nil
 }
 
 // beginRead starts a short stretch of reading other ranks' buffers, unless one has revoked them.
@@ -170,6 +197,10 @@ func (h *host) intact(ctx context.Context) error {
 		h.states[h.me].reading.Store(0)
 		return hal.Lost(ctx, int(rank-1), errRevoked)
 	}
+	if rank, gone := h.views.Gone(); gone {
+		h.states[h.me].reading.Store(0)
+		return hal.Lost(ctx, rank, errExited)
+	}
 	return nil
 }
 
@@ -179,25 +210,22 @@ func (h *host) intact(ctx context.Context) error {
 func (h *host) revoke() {
 	h.states[h.me].reading.Store(0)
 	h.header.revoked.CompareAndSwap(0, uint32(h.ranks[h.me])+1)
-	if h.process == nil {
-		return
-	}
-	for _, state := range h.states {
-		for state.reading.Load() != 0 {
+	for place := 0; h.process != nil && place < len(h.states); place++ {
+		for h.states[place].reading.Load() != 0 {
 			time.Sleep(20 * time.Microsecond)
 		}
 	}
-	_ = h.unpublish() // cannot fail between goroutines
+	h.unpublish()
 }
 
 func (h *host) close() error {
 	if h.process != nil {
 		return nil
 	}
-	last := h.header.users.Add(-1) == 0
-	err := errors.Join(h.views.Close(), shm.Unmap(h.segment))
-	if last {
-		err = errors.Join(err, h.heap.File().Discard(h.offset, h.size()))
-	}
-	return err
+	return h.mapping.Detach()
 }
+
+var (
+	errRevoked = errors.New("it gave up the call")
+	errExited  = errors.New("its process has ended")
+)

@@ -2,22 +2,14 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"net"
 	"slices"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/engine/transport"
 	"github.com/ccl/ccl/internal/kernel"
 )
-
-// pipe is a pair of byte streams to one peer. No method blocks on the peer.
-// After a read or write that moved nothing, the next must offer the same first bytes.
-type pipe interface {
-	read(b []byte) (int, error)
-	write(queue [][]byte) (int, error)
-	// arm makes sure that this rank is woken when in or out, where not nil, can make progress.
-	arm(in, out []byte)
-	// interrupt lets go of the memory given to the other methods. The pipe is useless afterwards.
-	interrupt()
-}
 
 // queue is a list of buffers that are consumed from the front.
 type queue struct {
@@ -60,7 +52,7 @@ func (q *queue) consume(n int) {
 type link struct {
 	peer    int
 	place   int // on this host, or -1
-	pipe    pipe
+	conn    transport.Conn
 	in, out queue
 	active  bool // it is in Engine.active
 
@@ -71,13 +63,16 @@ type link struct {
 
 // link returns the link to peer, as part of the current operation.
 func (e *Engine) link(peer int) *link {
+	if e.links == nil {
+		e.links = make([]*link, e.size)
+	}
 	l := e.links[peer]
 	if l == nil {
 		l = &link{peer: peer, place: -1}
 		if place, local := slices.BinarySearch(e.host.ranks, peer); local {
-			l.place, l.pipe = place, newRingPipe(e.host, place)
+			l.place, l.conn = place, e.host.rings(place)
 		} else {
-			l.pipe = e.newSocket(peer)
+			l.conn = e.cfg.Dial(e.endpoint, peer)
 		}
 		e.links[peer] = l
 	}
@@ -88,10 +83,18 @@ func (e *Engine) link(peer int) *link {
 	return l
 }
 
+// connect has the lower rank call the higher.
+func (e *Engine) connect(ctx context.Context, peer int) (net.Conn, error) {
+	if e.rank < peer {
+		return e.group.Dial(ctx, peer, e.cfg.Channel)
+	}
+	return e.group.Accept(ctx, peer, e.cfg.Channel)
+}
+
 // pump moves what can be moved without waiting.
 func (l *link) pump() (moved bool, err error) {
 	if !l.out.empty() {
-		n, err := l.pipe.write(l.out.buffers[l.out.head:])
+		n, err := l.conn.Write(l.out.buffers[l.out.head:])
 		if err != nil {
 			return false, err
 		}
@@ -99,7 +102,7 @@ func (l *link) pump() (moved bool, err error) {
 		moved = n > 0
 	}
 	if !l.in.empty() {
-		n, err := l.pipe.read(l.in.front())
+		n, err := l.conn.Read(l.in.front())
 		if err != nil {
 			return false, err
 		}
@@ -158,7 +161,10 @@ func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err 
 		l := e.active[i]
 		advanced, err := l.pump()
 		if err != nil {
-			return false, false, hal.Lost(ctx, l.peer, err)
+			if !errors.Is(err, hal.ErrUnavailable) { // that one is this rank's own failure
+				err = hal.Lost(ctx, l.peer, err)
+			}
+			return false, false, err
 		}
 		moved = moved || advanced
 		if next != nil && l.in.empty() {
@@ -180,7 +186,7 @@ func (e *Engine) sweep(ctx context.Context, next reader) (moved, busy bool, err 
 // block sleeps until some link may have progressed. A long silence puts the awaited peers under watch.
 func (e *Engine) block(ctx context.Context) error {
 	for _, l := range e.active {
-		l.pipe.arm(l.in.front(), l.out.front())
+		l.conn.Arm(l.in.front(), l.out.front())
 	}
 	timedOut, err := e.waiter.sleep(ctx, anyone)
 	if timedOut {

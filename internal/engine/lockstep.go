@@ -23,7 +23,7 @@ type lockstep struct {
 	e       *Engine
 	barrier *centralBarrier // nil unless many ranks take turns for the cores
 	step    uint32
-	slots   [4][]slot // by the step's last bits, then rank
+	slots   [4][]slot // the host's
 	sources [][]byte  // each rank's whole source, in the current operation
 
 	_ [line]byte // goroutine ranks are neighbours on the heap, so what each call writes has room after it
@@ -67,22 +67,21 @@ const (
 
 func newLockstep(e *Engine) *lockstep {
 	// The count starts just short of wrapping, so that every run exercises that.
-	l := &lockstep{e: e, step: firstStep, sources: make([][]byte, e.size, e.size+8)}
+	l := &lockstep{e: e, step: firstStep, slots: e.host.slots}
 	if e.waiter.oversubscribed && e.size >= barrierFrom {
 		l.barrier = &e.host.header.barrier
-	}
-	for phase := range l.slots {
-		for r := range e.size {
-			b := e.host.slot(r, phase&1)
-			l.slots[phase] = append(l.slots[phase], slot{(*slotHeader)(unsafe.Pointer(&b[0])), b[line:]})
-		}
-		// A pair of ranks trade their slots' data every other time, so that each writes to the lines that it has
-		// just read. Those are in its own cache, which halves the traffic between the cores.
-		if s := l.slots[phase]; e.size == 2 && phase >= 2 {
-			s[0].data, s[1].data = s[1].data, s[0].data
-		}
+	} else {
+		l.makeTables()
 	}
 	return l
+}
+
+// makeTables readies the tables by rank, which a short call at the central barrier can do without.
+func (l *lockstep) makeTables() {
+	if l.sources == nil {
+		l.sources = make([][]byte, l.e.size, l.e.size+8)
+		l.e.parts = newParts(l.e.size)
+	}
 }
 
 // next returns the slot that this rank fills for its next step.
@@ -132,6 +131,7 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	if l.isShort(op) {
 		return l.short(ctx, op, sig)
 	}
+	l.makeTables()
 	if op.Kind == hal.AllReduce && l.e.host.process != nil && l.e.size > 1 && op.Src.Size > copyLimit {
 		return l.pushAllReduce(ctx, op, sig)
 	}
@@ -148,7 +148,7 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 		err = l.moveParts(ctx, op, v)
 	}
 	if err == nil {
-		err = l.e.host.unpublish()
+		l.e.host.unpublish()
 	}
 	return err
 }

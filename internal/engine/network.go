@@ -36,6 +36,9 @@ func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) e
 	if err := e.exchangeSignatures(ctx, sig, src); err != nil || op.Kind == hal.Barrier {
 		return err
 	}
+	if e.parts.sends == nil {
+		e.parts = newParts(e.size)
+	}
 	e.parts.describe(op, e.rank, &e.counts)
 	defer e.parts.forget()
 	switch {
@@ -94,6 +97,9 @@ func (e *Engine) exchangeSignatures(ctx context.Context, sig *signature, src []b
 		if err := e.progress(ctx, (*Engine).readSignature); err != nil {
 			return err
 		}
+	}
+	if len(src) == 0 {
+		return nil
 	}
 	if nw.sources == nil {
 		nw.sources = make([][]byte, n)

@@ -16,10 +16,21 @@ import (
 // batch has an announcement that it cannot match. A batch with several peers also sends each a frameMatched, which
 // crosses the data and so adds no trip.
 
-// maxAhead limits the announcements kept from a peer whose batch is ahead of this rank's calls.
-const maxAhead = 1 << 20
+// MaxMessages is the most sends and receives in one batch.
+// It bounds the announcements that a rank keeps from a peer whose batch is ahead of its own calls.
+const MaxMessages = 1 << 20
 
-var errProtocol = errors.New("it sent a frame that makes no sense here")
+var (
+	errProtocol = errors.New("it sent a frame that makes no sense here")
+	errAhead    = fmt.Errorf("it is more than %d messages ahead", MaxMessages)
+)
+
+func checkMessages(n int) error {
+	if n > MaxMessages {
+		return fmt.Errorf("%w: the batch has %d sends and receives, and the limit is %d", hal.ErrInvalid, n, MaxMessages)
+	}
+	return nil
+}
 
 // fifo is a queue that keeps its memory.
 type fifo[T interface{ *hal.Op | frame }] struct {
@@ -63,10 +74,11 @@ func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
 	e.batch = batchState{strict: e.cfg.StrictBatches}
 	e.announce(ops)
 	copyToSelf(ops, e.rank)
-	if err := e.progress(ctx, (*Engine).listen); err != nil {
-		return err
+	err := e.progress(ctx, (*Engine).listen)
+	if err == nil {
+		e.host.unpublish()
 	}
-	return e.host.unpublish()
+	return err
 }
 
 func (e *Engine) announce(ops []hal.Op) {
@@ -150,8 +162,8 @@ func (e *Engine) listen(ctx context.Context, l *link) error {
 func (l *link) take(ctx context.Context, f frame) error {
 	t := &l.p2p
 	switch {
-	case t.theirSends.len()+t.theirRecvs.len() >= maxAhead:
-		return hal.Lost(ctx, l.peer, fmt.Errorf("it is more than %d messages ahead", maxAhead))
+	case t.theirSends.len()+t.theirRecvs.len() > MaxMessages:
+		return hal.Lost(ctx, l.peer, errAhead)
 	case f.purpose == frameEnter && f.sig.kind == hal.Send:
 		t.theirSends.push(f)
 		t.more = f.more
@@ -216,7 +228,7 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 
 // fetch copies a message from the sender's own buffer.
 func (e *Engine) fetch(ctx context.Context, l *link, dst []byte, f *frame) error {
-	if l.place < 0 {
+	if l.place < 0 || e.host.process == nil && f.ref.Size != int64(len(dst)) {
 		return hal.Lost(ctx, l.peer, errProtocol)
 	}
 	for from := 0; from < len(dst); from += readChunk {
@@ -231,6 +243,7 @@ func (e *Engine) fetch(ctx context.Context, l *link, dst []byte, f *frame) error
 		if err := e.host.endRead(ctx); err != nil {
 			return err
 		}
+		e.host.views.Release()
 	}
 	return nil
 }

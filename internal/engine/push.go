@@ -38,7 +38,8 @@ func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature
 	if err := l.sync(ctx); err != nil {
 		return err
 	}
-	return e.host.unpublish()
+	e.host.unpublish()
+	return nil
 }
 
 // push finishes bytes [from, to) on all ranks.

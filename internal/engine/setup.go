@@ -2,13 +2,13 @@ package engine
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"math/bits"
 	"runtime"
 	"slices"
 	"sync"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/engine/shm"
 )
 
@@ -25,113 +25,122 @@ type hostInfo struct {
 
 const hostInfoFixed = 10
 
-func (g hostInfo) encode() []byte {
-	b := make([]byte, hostInfoFixed)
-	if g.shares {
-		b[0] = 1
-	}
-	if g.oversubscribed {
-		b[1] = 1
-	}
-	binary.LittleEndian.PutUint64(b[2:], uint64(g.offset))
-	return append(b, g.cores...)
+func (i hostInfo) encode() []byte {
+	return append(le.AppendUint64([]byte{flag(i.shares), flag(i.oversubscribed)}, uint64(i.offset)), i.cores...)
 }
 
-func decodeHostInfo(b []byte) hostInfo {
-	if len(b) < hostInfoFixed {
-		return hostInfo{}
+// exchangeInfo returns every rank's hostInfo.
+func (e *Engine) exchangeInfo(ctx context.Context, mine hostInfo) ([]hostInfo, error) {
+	parts, err := e.group.Exchange(ctx, mine.encode())
+	if err != nil {
+		return nil, err
 	}
-	return hostInfo{b[0] == 1, b[1] == 1, int64(binary.LittleEndian.Uint64(b[2:])), b[hostInfoFixed:]}
+	infos := make([]hostInfo, len(parts))
+	for rank, b := range parts {
+		if len(b) < hostInfoFixed || b[0] > 1 || b[1] > 1 {
+			return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{rank},
+				Text: fmt.Sprintf("rank %d broke the protocol: its description of its host is unreadable", rank)}
+		}
+		infos[rank] = hostInfo{b[0] == 1, b[1] == 1, int64(le.Uint64(b[2:])), b[hostInfoFixed:]}
+	}
+	return infos, nil
 }
 
-// joinHost sets up e.host and e.waiter. It returns a number for each rank, equal for those that share memory.
+// joinHost sets up e.host and e.waiter.
 // A rank that cannot use shared memory counts as a host of its own, and so is reached by TCP.
-func (e *Engine) joinHost(ctx context.Context) ([]int, error) {
-	members, neighbours := e.group.Members(), e.group.Neighbours()
-	key := func(rank int) string { return fmt.Sprint(e.group.ID(), "/", e.cfg.Channel, "/", rank) }
+func (e *Engine) joinHost(ctx context.Context) error {
+	neighbours := e.group.Neighbours()
+	key := fmt.Sprint(e.group.ID(), "/", e.cfg.Channel, "/", neighbours[0])
 	g := geometryOf(len(neighbours), e.group.InProcess())
 
 	mine := hostInfo{cores: shm.Cores()}
 	switch {
-	case e.cfg.TCPOnly || len(neighbours) == 1:
+	case e.cfg.TCPOnly:
+	case len(neighbours) == 1:
+		mine.shares = true
 	case e.group.InProcess():
 		mine.shares = true
 		if e.rank == neighbours[0] {
-			processes.Store(key(e.rank), newProcess(g))
-			defer processes.Delete(key(e.rank))
+			processes.Store(key, newProcess(g, neighbours))
+			defer processes.Delete(key)
 		}
-	case e.cfg.Heap.File() != nil:
-		var err error
-		mine.offset, err = e.cfg.Heap.Reserve(g.size())
-		mine.shares = err == nil
+	case e.cfg.Heap.Shared():
+		if mine.offset, mine.shares = e.cfg.Heap.Reserve(g.size()); !mine.shares {
+			e.cfg.Logger.Warn("ccl: the limit on file size (ulimit -f) leaves no more shared memory; using TCP", "rank", e.rank)
+		}
 	}
-	infos, err := e.group.Exchange(ctx, mine.encode())
+	infos, err := e.exchangeInfo(ctx, mine)
 	if err != nil {
-		return nil, err
-	}
-	e.waiter = e.newWaiter(neighbours, infos)
-
-	h := &host{geometry: g}
-	if mine.shares {
-		first := neighbours[slices.IndexFunc(neighbours, func(r int) bool { return decodeHostInfo(infos[r]).shares })]
-		if err := e.findSegment(h, key(first), decodeHostInfo(infos[first]).offset); err != nil {
-			e.cfg.Logger.Warn("ccl: cannot map shared memory; using TCP", "rank", e.rank, "error", err)
-			mine.shares = false
-		}
-	}
-	if !mine.shares {
-		h = &host{geometry: geometryOf(1, true)}
-		h.process = newProcess(h.geometry)
-		h.segment = h.process.segment
-	}
-	h.attach()
-
-	// This second exchange also keeps the segment's maker from leaving before the others have found it.
-	infos, err = e.group.Exchange(ctx, hostInfo{shares: mine.shares, oversubscribed: e.waiter.oversubscribed}.encode())
-	if err != nil {
-		_ = h.close() // err is the one to report
-		return nil, err
-	}
-	hosts, numbers := make([]int, e.size), map[string]int{}
-	for r, m := range members {
-		name := "shared " + m.Host
-		if !decodeHostInfo(infos[r]).shares {
-			name = fmt.Sprint("alone ", r)
-		}
-		if _, known := numbers[name]; !known {
-			numbers[name] = len(numbers)
-		}
-		hosts[r] = numbers[name]
-	}
-	for r, number := range hosts {
-		if number == hosts[e.rank] {
-			h.ranks = append(h.ranks, r)
-			// The size of a chunk and the use of the central barrier depend on this, so the host's ranks must agree on it.
-			e.waiter.oversubscribed = e.waiter.oversubscribed || decodeHostInfo(infos[r]).oversubscribed
-		}
-	}
-	h.me = slices.Index(h.ranks, e.rank)
-	e.host, e.waiter.notifier = h, &h.notifiers[h.me]
-	return hosts, nil
-}
-
-func (e *Engine) findSegment(h *host, key string, offset int64) (err error) {
-	if !e.group.InProcess() {
-		file := e.cfg.Heap.File()
-		h.heap, h.offset, h.views = e.cfg.Heap, offset, shm.NewViews(file)
-		h.segment, err = file.Map(offset, h.size())
 		return err
 	}
-	found, _ := processes.Load(key)
-	if h.process, _ = found.(*process); h.process == nil {
-		return errRevoked
+	e.waiter = e.newWaiter(neighbours, infos)
+	for rank, info := range infos {
+		if !info.shares && !e.cfg.TCPOnly {
+			e.unshared = append(e.unshared, rank)
+		}
 	}
-	h.segment = h.process.segment
+
+	sharing := slices.DeleteFunc(neighbours, func(r int) bool { return !infos[r].shares })
+	switch {
+	case !mine.shares || len(sharing) == 1:
+		e.host = newProcess(geometryOf(1, true), []int{e.rank}).host()
+	case e.group.InProcess():
+		found, ok := processes.Load(key)
+		if !ok {
+			return hal.Lost(ctx, sharing[0], errRevoked)
+		}
+		e.host = found.(*process).host()
+	default:
+		if e.host, err = mapHost(g, sharing, e.cfg.Heap, infos[sharing[0]].offset); err != nil {
+			return err
+		}
+	}
+	h := e.host
+	h.me = slices.Index(h.ranks, e.rank)
+	e.waiter.notifier = &h.notifiers[h.me]
+
+	// This second exchange also keeps the segment's maker from leaving before the others have found it.
+	if infos, err = e.exchangeInfo(ctx, hostInfo{oversubscribed: e.waiter.oversubscribed}); err != nil {
+		_ = h.close() // err is the one to report
+		return err
+	}
+	// The size of a chunk and the use of the central barrier depend on this, so the host's ranks must agree on it.
+	e.waiter.oversubscribed = slices.ContainsFunc(h.ranks, func(r int) bool { return infos[r].oversubscribed })
 	return nil
 }
 
+// hosts returns, for each rank, the first rank that it shares memory with.
+func (e *Engine) hosts() []int {
+	hosts, first := make([]int, e.size), map[string]int{}
+	for rank, m := range e.group.Members() {
+		hosts[rank] = rank
+		if _, alone := slices.BinarySearch(e.unshared, rank); alone || e.cfg.TCPOnly {
+			continue
+		}
+		if _, known := first[m.Host]; !known {
+			first[m.Host] = rank
+		}
+		hosts[rank] = first[m.Host]
+	}
+	return hosts
+}
+
+// Transport words what carries the ranks' data: "shared memory", "TCP", or "shared memory and TCP".
+// All ranks give the same answer, and any goroutine may ask.
+func (e *Engine) Transport() string {
+	if len(e.host.ranks) == e.size {
+		return "shared memory"
+	}
+	for rank, first := range e.hosts() {
+		if first != rank {
+			return "shared memory and TCP"
+		}
+	}
+	return "TCP"
+}
+
 // newWaiter chooses how to wait, given the ranks that run on this machine.
-func (e *Engine) newWaiter(neighbours []int, infos [][]byte) waiter {
+func (e *Engine) newWaiter(neighbours []int, infos []hostInfo) waiter {
 	members := e.group.Members()
 	goroutines := 0
 	for _, m := range members {
@@ -142,7 +151,7 @@ func (e *Engine) newWaiter(neighbours []int, infos [][]byte) waiter {
 	// A launcher may pin each rank to a core of its own, so it is the union that counts.
 	var union []byte
 	for _, r := range neighbours {
-		for i, mask := range decodeHostInfo(infos[r]).cores {
+		for i, mask := range infos[r].cores {
 			if i == len(union) {
 				union = append(union, 0)
 			}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 	"unsafe"
@@ -53,4 +54,78 @@ func TestRanksCutAlikeWhenOnlySomeAreOversubscribed(t *testing.T) {
 		})
 	}
 	require.NoError(t, ranks.Wait())
+}
+
+func TestTransportSaysWhatCarriesTheData(t *testing.T) {
+	for _, c := range []struct {
+		hosts   []string
+		tcpOnly bool
+		want    string
+	}{
+		{[]string{"a", "a"}, false, "shared memory"},
+		{[]string{"a", "a"}, true, "TCP"},
+		{[]string{"a", "b"}, false, "TCP"},
+		{[]string{"a", "b", "a"}, false, "shared memory and TCP"},
+	} {
+		onHosts(t, c.hosts, Config{TCPOnly: c.tcpOnly}, func(_ context.Context, e *Engine) {
+			assert.Equal(t, c.want, e.Transport(), "%v", c)
+		})
+	}
+}
+
+func TestUnreadableHostInfoIsAnError(t *testing.T) {
+	for _, sent := range [][]byte{nil, {1, 0}, {2, 0, 0, 0, 0, 0, 0, 0, 0, 0}} {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		groups, err := control.Local(make([]control.Config, 2))
+		require.NoError(t, err)
+		var peer sync.WaitGroup
+		peer.Go(func() {
+			_, err := groups[1].Exchange(ctx, sent)
+			assert.NoError(t, err)
+		})
+		_, err = New(ctx, groups[0], Config{})
+		peer.Wait()
+		cancel()
+		groups[0].Leave(nil)
+		groups[1].Leave(nil)
+
+		require.ErrorContains(t, err, "rank 1 broke the protocol")
+		assert.ErrorIs(t, err, hal.ErrPeer)
+	}
+}
+
+func TestMemoryOfEachRankDoesNotGrowWithTheRanks(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2)) // so that both sizes use the central barrier
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	perRank := func(n int) float64 {
+		groups, err := control.Local(make([]control.Config, n))
+		require.NoError(t, err)
+		engines := make([]*Engine, n)
+		var ranks errgroup.Group
+		for rank, group := range groups {
+			defer group.Leave(nil)
+			ranks.Go(func() (err error) {
+				if engines[rank], err = New(t.Context(), group, Config{Logger: slog.New(slog.DiscardHandler)}); err != nil {
+					return err
+				}
+				m := hal.HostMem(make([]byte, 8))
+				return submit(t.Context(), engines[rank], hal.Op{Kind: hal.AllReduce, DType: hal.Int64, Reduce: hal.Sum, Count: 1, Dst: m, Src: m})
+			})
+		}
+		require.NoError(t, ranks.Wait())
+		with := heap()
+		for rank, e := range engines {
+			require.NoError(t, e.Close())
+			engines[rank] = nil
+		}
+		return (with - heap()) / float64(n)
+	}
+	few, many := perRank(50), perRank(500)
+	require.Greater(t, few, float64(2*copyLimit), "the slots alone are that large")
+	assert.Less(t, many, 1.15*few) // one word for each pair of ranks would add a fifth
 }

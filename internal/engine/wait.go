@@ -110,8 +110,11 @@ func (w *waiter) yield(p *backoff) bool {
 	return true
 }
 
-// relyOnGoroutines makes the rank give way at once, since helper goroutines do its I/O and need the core.
-func (w *waiter) relyOnGoroutines() { w.gosched, w.oversubscribed = true, true }
+// Wake implements transport.Waiter.
+func (w *waiter) Wake() { w.notifier.wake() }
+
+// RelyOnGoroutines makes the rank give way at once, since helper goroutines do its I/O and need the core.
+func (w *waiter) RelyOnGoroutines() { w.gosched, w.oversubscribed = true, true }
 
 // until waits for another rank to store want in word. awaits says which, as in a notifier.
 func (w *waiter) until(ctx context.Context, word *atomic.Uint32, want, awaits uint32) error {

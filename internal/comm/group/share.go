@@ -3,13 +3,17 @@ package group
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"runtime"
 	"slices"
-	"time"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine/shm"
 )
@@ -17,15 +21,18 @@ import (
 // handOver is the channel on which the file is passed. Engines count theirs from 1.
 const handOver = 0
 
-// handOverLimit is how long a rank waits for the file before it settles for TCP.
-const handOverLimit = 30 * time.Second
-
-// ShareHeap gives the heaps of the processes on each host one file, made by the first of them.
-// All ranks call it. A rank that cannot get the file keeps a private heap, and is then reached by TCP.
+// ShareHeap gives the heaps of the processes on each host one file, made by the first of them. All ranks call it.
+// Where the system does not support that, a rank keeps a private heap and is reached by TCP. Any other failure is an error.
 func ShareHeap(ctx context.Context, ctl *control.Group, heap *shm.Heap, logger *slog.Logger) error {
 	neighbours := ctl.Neighbours()
-	serving, stop := context.WithCancel(ctx)
 	var servers errgroup.Group
+	serving, stop := context.WithCancel(ctx)
+	defer func() {
+		stop()
+		if err := servers.Wait(); err != nil { // if that matters, the rank reports it itself
+			logger.Debug("ccl: a rank did not take the shared memory", "error", err)
+		}
+	}()
 
 	if len(neighbours) > 1 && runtime.GOOS == "linux" {
 		var file *shm.File
@@ -35,44 +42,49 @@ func ShareHeap(ctx context.Context, ctl *control.Group, heap *shm.Heap, logger *
 			file, err = fetch(ctx, ctl, neighbours[0])
 		} else {
 			file, err = shm.Create()
-			for _, r := range neighbours[1:] {
-				servers.Go(func() error { return serve(serving, ctl, r, file) })
-			}
 		}
 		if err == nil {
-			heap.Share(file, place, len(neighbours))
-		} else if ctx.Err() == nil {
+			err = heap.Share(file, place, len(neighbours))
+		}
+		switch _, blames := errors.AsType[*hal.PeerError](err); {
+		case errors.Is(err, errors.ErrUnsupported):
+			file = nil
 			logger.Warn("ccl: cannot set up shared memory; using TCP", "rank", ctl.Rank(), "error", err)
+		case blames || err != nil && errors.Is(err, ctx.Err()):
+			return err
+		case err != nil:
+			return fmt.Errorf("%w: setting up shared memory: %w", hal.ErrUnavailable, err)
+		}
+		for i := 1; place == 0 && i < len(neighbours); i++ {
+			servers.Go(func() error { return serve(serving, ctl, neighbours[i], file) })
 		}
 	}
 	_, err := ctl.Exchange(ctx, nil) // after it, nobody is still fetching
-	stop()
-	if failed := servers.Wait(); failed != nil {
-		logger.Debug("ccl: a rank did not take the shared memory", "error", failed)
-	}
 	return err
 }
 
-// serve gives file to one rank. With no file, it only hangs up.
+// serve gives file, which may be nil, to one rank.
 func serve(ctx context.Context, ctl *control.Group, rank int, file *shm.File) error {
 	conn, err := ctl.AcceptLocal(ctx, rank, handOver)
 	if err != nil {
 		return err
 	}
-	if file != nil {
-		err = file.Send(conn)
-	}
-	return errors.Join(err, conn.Close())
+	return errors.Join(shm.Send(conn, file), conn.Close())
 }
 
 func fetch(ctx context.Context, ctl *control.Group, from int) (*shm.File, error) {
-	ctx, cancel := context.WithTimeout(ctx, handOverLimit)
-	defer cancel()
 	conn, err := ctl.DialLocal(ctx, from, handOver)
+	if errors.Is(err, hal.ErrUnavailable) && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err) // there are no local sockets
+	}
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	return shm.Receive(conn)
+	file, err := shm.Receive(conn)
+	if _, broke := errors.AsType[*net.OpError](err); broke || errors.Is(err, io.EOF) {
+		return nil, hal.Lost(ctx, from, err)
+	}
+	return file, err
 }

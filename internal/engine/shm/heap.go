@@ -1,147 +1,228 @@
 // Package shm is the memory that the ranks of one host share, and the system calls for waiting on it.
 //
-// A job has one File per host. Each rank owns a vast range of its offsets and never uses one twice,
-// so an offset names the same memory to every rank for as long as the job lasts.
+// A job has one File per host. Each rank owns a vast range of its offsets and never maps one for a second purpose,
+// so an offset names the same mapping to every rank for as long as the job lasts.
 package shm
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
-const (
-	fileSize      int64  = 1 << 62
-	assumedMemory uint64 = 1 << 42
-)
+// assumedMemory stands for the host's memory where that is not known.
+const assumedMemory = 1 << 42
 
-func pages(size int) int64 {
-	page := int64(os.Getpagesize())
-	return (int64(size) + page - 1) / page * page
+// private counts the bytes that this process's heaps have handed out and that no File's account shows.
+var private atomic.Int64
+
+func pages(size int) int {
+	page := os.Getpagesize()
+	return (size + page - 1) / page * page
 }
 
 // Heap hands out one rank's memory: from the host's File once Share was called, and otherwise private.
 // Its zero value is ready, and its methods may be called from any goroutine.
 type Heap struct {
-	mu        sync.Mutex
-	file      *File
-	next, end int64   // this rank's unused offsets
-	blocks    []block // by address
-	used      uint64
+	mu      sync.Mutex
+	chunks  []*chunk // by address
+	classes map[int]*class
+	shared  *shared
 }
 
-type block struct {
+// class is the chunks whose cells have one size.
+type class struct {
+	cell  int      // bytes
+	cells int      // in all its chunks
+	open  []*chunk // those with a free cell
+}
+
+// chunk is one mapping, cut into cells that each hold an allocation. A process may have only some 65,000 mappings.
+type chunk struct {
+	class  *class
 	data   []byte
-	offset int64
+	offset int64 // in the File, or 0 if the chunk is private
+	sizes  []int // of each cell's allocation, in whole pages; 0 if it is free
+	free   []int // cells
 }
 
-func (b block) compare(addr uintptr) int { return cmp.Compare(address(b.data), addr) }
+func (c *chunk) compare(addr uintptr) int { return cmp.Compare(address(c.data), addr) }
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
-// Share gives the heap the host's file, of which it is user number index out of users. It precedes any Alloc.
-func (h *Heap) Share(file *File, index, users int) {
-	share := fileSize / int64(users) &^ (1<<30 - 1)
-	h.file, h.next, h.end = file, int64(index)*share, int64(index+1)*share
-}
-
-// File returns the host's file, or nil if the heap is private.
-func (h *Heap) File() *File { return h.file }
-
-// Reserve sets aside size bytes of the file, which cost nothing until they are touched.
-func (h *Heap) Reserve(size int) (offset int64, err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.reserve(size)
-}
-
-func (h *Heap) reserve(size int) (int64, error) {
-	if pages(size) > h.end-h.next {
-		return 0, errors.New("out of shared address space")
+// find returns the index of the chunk that holds addr, and where in that chunk addr is.
+func (h *Heap) find(addr uintptr) (i, at int, found bool) {
+	if i, found = slices.BinarySearchFunc(h.chunks, addr, (*chunk).compare); !found {
+		i--
 	}
-	h.next += pages(size)
-	return h.next - pages(size), nil
+	if i < 0 || addr-address(h.chunks[i].data) >= uintptr(len(h.chunks[i].data)) {
+		return 0, 0, false
+	}
+	return i, int(addr - address(h.chunks[i].data)), true
 }
 
-// Alloc returns size zeroed bytes, outside the Go heap and aligned to a page.
+// classOf rounds whole pages up by at most an eighth, or 8 MiB. Pages that are never touched cost nothing.
+func (h *Heap) classOf(size int) *class {
+	step := min(1<<bits.Len(uint(size))/16, 8<<20)
+	cell := (size + step - 1) / step * step
+	if h.classes[cell] == nil {
+		if h.classes == nil {
+			h.classes = map[int]*class{}
+		}
+		h.classes[cell] = &class{cell: cell}
+	}
+	return h.classes[cell]
+}
+
+// grow gives a class a quarter more cells, or a GiB of them, so that many allocations need few mappings.
+func (h *Heap) grow(cl *class) (err error) {
+	cells := 1 + min(cl.cells/4, 1<<30/cl.cell)
+	c := &chunk{class: cl, sizes: make([]int, cells), free: make([]int, cells)}
+	if h.shared != nil {
+		c.offset = h.shared.chunks.take(cells * cl.cell)
+	}
+	if c.offset == 0 {
+		c.data, err = mapPrivate(cells * cl.cell)
+	} else if c.data, err = h.shared.file.mmap(c.offset, cells*cl.cell); err == nil {
+		h.shared.mine().mapped.Add(int64(len(c.data)))
+	}
+	if err != nil {
+		return err
+	}
+	for i := range c.free {
+		c.free[i] = cells - 1 - i
+	}
+	i, _ := slices.BinarySearchFunc(h.chunks, address(c.data), (*chunk).compare)
+	h.chunks, cl.open = slices.Insert(h.chunks, i, c), append(cl.open, c)
+	cl.cells += cells
+	return nil
+}
+
+// count adds to the bytes that the heap has handed out, and returns those of all the heaps that it knows of.
+func (h *Heap) count(bytes int) int64 {
+	if h.shared == nil {
+		return private.Add(int64(bytes))
+	}
+	h.shared.mine().used.Add(int64(bytes))
+	used, _ := h.shared.totals()
+	return used + private.Load()
+}
+
+// admit counts size bytes as handed out, unless the host lacks them.
+// Mapping them would succeed, and touching the pages would then get some process killed.
+func (h *Heap) admit(size int) error {
+	ram, swap := HostMemory()
+	limit, held := int64(cmp.Or(ram+swap, assumedMemory)), h.count(0)
+	if h.shared != nil && int64(size) > limit-held {
+		if err := h.shared.collect(true); err != nil {
+			return err
+		}
+		held = h.count(0)
+	}
+	// Two ranks that ask at once must see each other, so each adds before it looks again.
+	if int64(size) <= limit-held {
+		if h.count(pages(size)) <= limit {
+			return nil
+		}
+		held = h.count(-pages(size))
+	}
+	return fmt.Errorf("out of memory: %d bytes wanted, the host's ranks hold %d, and the host has %d", size, held, limit)
+}
+
+// Alloc returns size zeroed bytes, outside the Go heap and aligned to a page. size is positive.
 func (h *Heap) Alloc(size int) ([]byte, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	// Mapping would succeed, and touching the pages would then get the process killed.
-	ram, swap := HostMemory()
-	if limit := cmp.Or(ram+swap, assumedMemory); h.used+uint64(size) > limit {
-		return nil, fmt.Errorf("out of memory: %d bytes wanted, %d held, and the host has %d", size, h.used, limit)
+	if err := h.admit(size); err != nil {
+		return nil, err
 	}
-	var b block
-	var err error
-	if h.file == nil {
-		b.data, err = mapPrivate(size)
-	} else if b.offset, err = h.reserve(size); err == nil {
-		b.data, err = h.file.Map(b.offset, size)
+	cl := h.classOf(pages(size))
+	if len(cl.open) == 0 {
+		err := h.grow(cl)
+		if err != nil && h.shared != nil && h.shared.views.dropUnused() {
+			err = h.grow(cl)
+		}
+		if err != nil {
+			h.count(-pages(size))
+			return nil, fmt.Errorf("allocating %d bytes: %w", size, err)
+		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("allocating %d bytes: %w", size, err)
+	c := cl.open[len(cl.open)-1]
+	cell := c.free[len(c.free)-1]
+	if c.free = c.free[:len(c.free)-1]; len(c.free) == 0 {
+		cl.open = cl.open[:len(cl.open)-1]
 	}
-	i, _ := slices.BinarySearchFunc(h.blocks, address(b.data), block.compare)
-	h.blocks = slices.Insert(h.blocks, i, b)
-	h.used += uint64(size)
-	return b.data, nil
+	c.sizes[cell] = pages(size)
+	return c.data[cell*cl.cell:][:size:size], nil
 }
 
 // Free releases the memory that Alloc returned at addr.
 func (h *Heap) Free(addr uintptr) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	i, found := slices.BinarySearchFunc(h.blocks, addr, block.compare)
-	if !found {
+	i, at, found := h.find(addr)
+	if !found || at%h.chunks[i].class.cell != 0 || h.chunks[i].sizes[at/h.chunks[i].class.cell] == 0 {
 		return fmt.Errorf("%#x was not allocated", addr)
 	}
-	b := h.blocks[i]
-	h.blocks = slices.Delete(h.blocks, i, i+1)
-	h.used -= uint64(len(b.data))
-	err := Unmap(b.data)
-	if h.file != nil {
-		err = errors.Join(err, h.file.Discard(b.offset, len(b.data)))
+	c, cl := h.chunks[i], h.chunks[i].class
+	cell, last := at/cl.cell, len(c.free) == len(c.sizes)-1
+	if c.offset != 0 {
+		if err := h.shared.file.discard(c.offset+int64(at), int64(cl.cell)); err != nil {
+			return err
+		}
+	} else if !last {
+		zeroPrivate(c.data[at:][:c.sizes[cell]])
 	}
-	return err
-}
-
-// Close gives up the file. Everything has been freed.
-func (h *Heap) Close() error {
-	if h.file == nil {
+	h.count(-c.sizes[cell])
+	if c.sizes[cell], c.free = 0, append(c.free, cell); len(c.free) == 1 {
+		cl.open = append(cl.open, c)
+	}
+	if !last {
 		return nil
 	}
-	return h.file.Close()
+
+	h.chunks = slices.Delete(h.chunks, i, i+1)
+	cl.open = slices.DeleteFunc(cl.open, func(other *chunk) bool { return other == c })
+	cl.cells -= len(c.sizes)
+	if c.offset != 0 {
+		h.shared.mine().mapped.Add(-int64(len(c.data)))
+	}
+	return unmap(c.data)
 }
 
-// Ref tells another process where a run of bytes is: within which allocation, and where in that.
+// Close gives up the file. Everything has been freed, and every Segment detached.
+func (h *Heap) Close() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.shared == nil {
+		return nil
+	}
+	s := h.shared
+	h.shared = nil
+	s.stop()
+	s.views.dropUnused()
+	return errors.Join(s.collect(false), unmap(s.header), s.file.Close())
+}
+
+// Ref tells another process where a run of bytes is: within which mapping, and where in that.
 type Ref struct {
 	Block, BlockSize int64
 	Start, Size      int64
 }
 
-// Locate returns the Ref of b, if b is in this heap and the heap is shared.
+// Locate returns the Ref of b, if b is in this heap and other processes can reach it.
 func (h *Heap) Locate(b []byte) (Ref, bool) {
-	if h.file == nil {
-		return Ref{}, false
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	i, found := slices.BinarySearchFunc(h.blocks, address(b), block.compare)
-	if !found {
-		i--
-	}
-	if i < 0 {
+	i, at, found := h.find(address(b))
+	if !found || h.chunks[i].offset == 0 || len(b) > len(h.chunks[i].data)-at {
 		return Ref{}, false
 	}
-	in := h.blocks[i]
-	start := address(b) - address(in.data)
-	if start+uintptr(len(b)) > uintptr(len(in.data)) {
-		return Ref{}, false
-	}
-	return Ref{in.offset, int64(len(in.data)), int64(start), int64(len(b))}, true
+	return Ref{h.chunks[i].offset, int64(len(h.chunks[i].data)), int64(at), int64(len(b))}, true
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // File is shared memory, which this system lacks: no File is ever made.
-type File struct{}
+type File struct{ size int64 }
 
 // Create fails.
 func Create() (*File, error) { return nil, errors.ErrUnsupported }
@@ -20,13 +20,15 @@ func Create() (*File, error) { return nil, errors.ErrUnsupported }
 func Receive(*net.UnixConn) (*File, error) { return nil, errors.ErrUnsupported }
 
 // Send fails.
-func (*File) Send(*net.UnixConn) error { return errors.ErrUnsupported }
+func Send(*net.UnixConn, *File) error { return errors.ErrUnsupported }
 
-// Map fails.
-func (*File) Map(int64, int) ([]byte, error) { return nil, errors.ErrUnsupported }
+func (*File) mmap(int64, int) ([]byte, error) { return nil, errors.ErrUnsupported }
+func (*File) readAt([]byte, int64) error      { return errors.ErrUnsupported }
+func (*File) discard(_, _ int64) error        { return errors.ErrUnsupported }
+func (*File) markAlive(int) (bool, error)     { return false, errors.ErrUnsupported }
+func (*File) alive(int) bool                  { return true }
 
-// Discard fails.
-func (*File) Discard(int64, int) error { return errors.ErrUnsupported }
+func zeroPrivate(b []byte) { clear(b) }
 
 // Close does nothing.
 func (*File) Close() error { return nil }

@@ -13,5 +13,4 @@ func mapPrivate(size int) ([]byte, error) {
 	return b, os.NewSyscallError("mmap", err)
 }
 
-// Unmap releases a mapping.
-func Unmap(b []byte) error { return os.NewSyscallError("munmap", unix.Munmap(b)) }
+func unmap(b []byte) error { return os.NewSyscallError("munmap", unix.Munmap(b)) }

@@ -15,7 +15,6 @@ func mapPrivate(size int) ([]byte, error) {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, addr)), size), nil
 }
 
-// Unmap releases a mapping.
-func Unmap(b []byte) error {
+func unmap(b []byte) error {
 	return os.NewSyscallError("VirtualFree", windows.VirtualFree(uintptr(unsafe.Pointer(&b[0])), 0, windows.MEM_RELEASE))
 }

@@ -1,4 +1,4 @@
-package engine
+package transport
 
 import (
 	"context"
@@ -14,12 +14,12 @@ import (
 // readAhead is how much a short read asks for, so that a frame and a short payload cost one system call.
 const readAhead = 4 << 10
 
-// socket is the pipe to a rank on another host.
+// socket is the Conn to a rank on another host.
 //
 // The rank reads and writes the descriptor itself, which spares a trip through the scheduler. For an encrypted
 // connection, and on systems other than Linux, it hands each buffer to a goroutine that blocks and wakes the rank.
 type socket struct {
-	e *Engine
+	e *Endpoint
 
 	connected atomic.Bool // conn, fd and err are set
 	conn      net.Conn
@@ -41,20 +41,17 @@ type blocking struct {
 	err     error
 }
 
-func (e *Engine) newSocket(peer int) *socket {
+// TCP is the Dial that carries a peer's bytes on the connection of Endpoint.Connect.
+func TCP(e *Endpoint, peer int) Conn {
 	s := &socket{e: e}
-	connect := e.group.Accept
-	if e.rank < peer {
-		connect = e.group.Dial
-	}
-	e.workers.Go(func() {
-		if s.conn, s.err = connect(e.background, peer, e.cfg.Channel); s.err == nil {
+	e.Go(func(ctx context.Context) {
+		if s.conn, s.err = e.Connect(ctx, peer); s.err == nil {
 			s.fd = e.adopt(s.conn)
 		}
 		s.connected.Store(true)
-		e.waiter.notifier.wake()
+		e.Wake()
 		if s.err == nil {
-			<-e.background.Done()
+			<-ctx.Done()
 			if s.fd.usable() { // either way, what was written is still delivered
 				s.fd.close()
 			} else {
@@ -72,7 +69,7 @@ func (s *socket) start(d *blocking, b []byte, do func(net.Conn, []byte) (int, er
 	}
 	if d.jobs == nil {
 		d.jobs = make(chan []byte, 1)
-		s.e.workers.Go(func() { s.serve(s.e.background, d, do) })
+		s.e.Go(func(ctx context.Context) { s.serve(ctx, d, do) })
 	}
 	d.started = true
 	d.running.Add(1)
@@ -88,7 +85,7 @@ func (s *socket) serve(ctx context.Context, d *blocking, do func(net.Conn, []byt
 			d.n, d.err = do(s.conn, b)
 			d.done.Store(true)
 			d.running.Done()
-			s.e.waiter.notifier.wake()
+			s.e.Wake()
 		}
 	}
 }
@@ -114,7 +111,7 @@ func (s *socket) target(b []byte) []byte {
 	return b
 }
 
-func (s *socket) read(b []byte) (n int, err error) {
+func (s *socket) Read(b []byte) (n int, err error) {
 	if len(s.ahead) == 0 {
 		switch {
 		case !s.connected.Load():
@@ -126,8 +123,8 @@ func (s *socket) read(b []byte) (n int, err error) {
 		case s.fd.usable():
 			n, err = s.fd.read(s.target(b))
 		default:
-			s.e.waiter.relyOnGoroutines()
-			s.arm(b, nil)
+			s.e.RelyOnGoroutines()
+			s.Arm(b, nil)
 		}
 		if err != nil || len(b) >= readAhead {
 			return n, err
@@ -139,7 +136,7 @@ func (s *socket) read(b []byte) (n int, err error) {
 	return n, nil
 }
 
-func (s *socket) write(queue [][]byte) (int, error) {
+func (s *socket) Write(queue [][]byte) (int, error) {
 	switch {
 	case !s.connected.Load():
 		return 0, nil
@@ -150,12 +147,12 @@ func (s *socket) write(queue [][]byte) (int, error) {
 	case s.fd.usable():
 		return s.fd.write(queue)
 	}
-	s.e.waiter.relyOnGoroutines()
-	s.arm(nil, queue[0])
+	s.e.RelyOnGoroutines()
+	s.Arm(nil, queue[0])
 	return 0, nil
 }
 
-func (s *socket) arm(in, out []byte) {
+func (s *socket) Arm(in, out []byte) {
 	if !s.connected.Load() || s.err != nil {
 		return
 	}
@@ -171,7 +168,7 @@ func (s *socket) arm(in, out []byte) {
 	}
 }
 
-func (s *socket) interrupt() {
+func (s *socket) Interrupt() {
 	if s.connected.Load() && s.err == nil && !s.fd.usable() {
 		_ = s.conn.SetDeadline(time.Unix(1, 0)) // fails only if it is closed, which has the same effect
 		s.reader.running.Wait()

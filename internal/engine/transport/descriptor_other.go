@@ -1,6 +1,6 @@
 //go:build !linux
 
-package engine
+package transport
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ type (
 	poller     struct{}
 )
 
-func (*Engine) adopt(net.Conn) descriptor      { return descriptor{} }
+func (*Endpoint) adopt(net.Conn) descriptor    { return descriptor{} }
 func (descriptor) usable() bool                { return false }
 func (descriptor) read([]byte) (int, error)    { return 0, errors.ErrUnsupported }
 func (descriptor) write([][]byte) (int, error) { return 0, errors.ErrUnsupported }

@@ -1,6 +1,7 @@
-package engine
+package transport
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ccl/ccl/hal"
 )
 
 // descriptor is a non-blocking socket that has been taken from the runtime's poller, which would wake a thread
@@ -23,7 +26,7 @@ type poller struct {
 	epoll int
 }
 
-func (p *poller) start(e *Engine) {
+func (p *poller) start(e *Endpoint) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return
@@ -41,7 +44,7 @@ func (p *poller) start(e *Engine) {
 		_ = raw.Read(func(uintptr) bool { // ends when the file is closed
 			for {
 				if n, err := unix.EpollWait(epoll, events[:], 0); n > 0 {
-					e.waiter.notifier.wake()
+					e.Wake()
 				} else if err != unix.EINTR { //nolint:errorlint // a bare errno
 					return false
 				}
@@ -49,13 +52,13 @@ func (p *poller) start(e *Engine) {
 		})
 	})
 	e.workers.Go(func() {
-		<-e.background.Done()
+		<-e.ctx.Done()
 		_ = file.Close()
 	})
 }
 
 // adopt takes over conn and closes it, if it is plain TCP. Otherwise the result is not usable.
-func (e *Engine) adopt(conn net.Conn) (d descriptor) {
+func (e *Endpoint) adopt(conn net.Conn) (d descriptor) {
 	tcp, plain := conn.(*net.TCPConn)
 	if !plain {
 		return d
@@ -124,6 +127,8 @@ func ready(n int, err error) (int, error) {
 		return n, nil
 	case unix.EAGAIN, unix.EINTR: //nolint:errorlint // a bare errno, on the hot path
 		return 0, nil
+	case unix.ENOMEM, unix.ENOBUFS: //nolint:errorlint // likewise
+		return 0, fmt.Errorf("%w: %w", hal.ErrUnavailable, err)
 	}
 	return 0, err
 }
