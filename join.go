@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/control"
@@ -39,6 +40,11 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 	plan, err := prepare(ctx, op, job.Rank, opts)
 	if err != nil {
 		return nil, err
+	}
+	if locator, ok := plan.Backend.(hal.DeviceLocator); ok && job.PhysicalDevice && plan.Settings.Device < 0 {
+		if job.LocalRank, err = locator.Ordinal(plan.Settings.Settings, job.LocalRank); err != nil {
+			return nil, newError(op, plan.Backend.Name(), job.Rank, err)
+		}
 	}
 	if job.Warning != "" {
 		plan.Settings.Logger.Warn("ccl: " + job.Warning)

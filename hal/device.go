@@ -9,6 +9,13 @@ type Accelerator interface {
 	OpenDevice(s Settings, ordinal int) (Device, error)
 }
 
+// DeviceLocator is an Accelerator whose devices a launcher may name by their physical ids, which count all of the
+// host's devices and not only those that the process sees.
+type DeviceLocator interface {
+	// Ordinal is called after Probe. A device that the process does not see is ErrUnavailable.
+	Ordinal(s Settings, physical int) (int, error)
+}
+
 // Stream is a vendor's stream handle. The zero Stream is the vendor's default stream, or a stand-in for it.
 type Stream uintptr
 

@@ -55,9 +55,10 @@ enum {
   CANN_EVENT_SYNC = 1,
   CANN_EVENT_COMPLETE = 1,  // events and streams
   CANN_STREAM_COMPLETE = 0, // count in opposite ways
+  CANN_STOP_ON_FAILURE = 1,
   CANN_PACKAGE_CANN = 0,
   CANN_REPEATED_INIT = 100002,
-  CANN_STREAM_TIMEOUT = 507046,
+  CANN_NOT_SUPPORTED = 207000,
 };
 
 // X(required, result, name, parameters)
@@ -69,8 +70,10 @@ enum {
   X(1, const char *, aclrtGetSocName, (void))                                                                    \
   X(1, int, aclrtGetDeviceCount, (uint32_t *))                                                                   \
   X(0, int, aclrtDeviceGetPCIBusId, (int32_t, char *, int32_t))                                                  \
+  X(0, int, aclrtGetLogicDevIdByPhyDevId, (int32_t, int32_t *))                                                  \
   X(1, int, aclrtSetDevice, (int32_t))                                                                           \
   X(1, int, aclrtResetDevice, (int32_t))                                                                         \
+  X(0, int, aclrtDeviceTaskAbort, (int32_t, uint32_t))                                                           \
   X(1, int, aclrtGetCurrentContext, (cann_handle *))                                                             \
   X(1, int, aclrtSetCurrentContext, (cann_handle))                                                               \
   X(1, int, aclrtMalloc, (cann_address *, size_t, int))                                                          \
@@ -80,21 +83,22 @@ enum {
   X(1, int, aclrtMemset, (cann_address, size_t, int32_t, size_t))                                                \
   X(1, int, aclrtMemcpyAsync, (cann_address, size_t, cann_address, size_t, int, cann_handle))                    \
   X(1, int, aclrtCreateStream, (cann_handle *))                                                                  \
+  X(1, int, aclrtSetStreamFailureMode, (cann_handle, uint64_t))                                                  \
+  X(0, int, aclmdlRICaptureGetInfo, (cann_handle, int *, cann_handle *))                                         \
   X(1, int, aclrtDestroyStream, (cann_handle))                                                                   \
   X(1, int, aclrtStreamQuery, (cann_handle, int *))                                                              \
-  X(1, int, aclrtSynchronizeStreamWithTimeout, (cann_handle, int32_t))                                           \
   X(1, int, aclrtStreamWaitEvent, (cann_handle, cann_handle))                                                    \
   X(1, int, aclrtCreateEventExWithFlag, (cann_handle *, uint32_t))                                               \
   X(1, int, aclrtDestroyEvent, (cann_handle))                                                                    \
   X(1, int, aclrtRecordEvent, (cann_handle, cann_handle))                                                        \
   X(1, int, aclrtQueryEventStatus, (cann_handle, int *))                                                         \
   X(1, int, HcclGetRootInfo, (cann_root_info *))                                                                 \
-  X(1, int, HcclCommInitRootInfo, (uint32_t, const cann_root_info *, uint32_t, cann_handle *))                   \
-  X(0, int, HcclCommInitRootInfoConfig,                                                                          \
+  X(1, int, HcclCommInitRootInfoConfig,                                                                          \
     (uint32_t, const cann_root_info *, uint32_t, cann_config *, cann_handle *))                                  \
-  X(0, int, HcclCommInitClusterInfo, (const char *, uint32_t, cann_handle *))                                    \
-  X(0, int, HcclCommInitClusterInfoConfig, (const char *, uint32_t, cann_config *, cann_handle *))               \
-  X(0, uint32_t, HcclGetCommConfigCapability, (void))                                                            \
+  X(1, int, HcclCommInitClusterInfoConfig, (const char *, uint32_t, cann_config *, cann_handle *))               \
+  X(0, int, HcclCreateSubCommConfig,                                                                             \
+    (cann_handle *, uint32_t, uint32_t *, uint64_t, uint32_t, cann_config *, cann_handle *))                     \
+  X(1, uint32_t, HcclGetCommConfigCapability, (void))                                                            \
   X(1, int, HcclCommDestroy, (cann_handle))                                                                      \
   X(0, int, HcclGetCommAsyncError, (cann_handle, int *))                                                         \
   X(1, int, HcclAllReduce, (cann_address, cann_address, uint64_t, int, int, cann_handle, cann_handle))           \
@@ -112,7 +116,6 @@ enum {
     (cann_address, const void *, const void *, int, cann_address, const void *, const void *, int, cann_handle,  \
      cann_handle))                                                                                               \
   X(0, int, HcclAlltoAllVC, (cann_address, const void *, int, cann_address, int, cann_handle, cann_handle))      \
-  X(0, int, HcclBatchSendRecv, (cann_item *, uint32_t, cann_handle, cann_handle))                                \
-  X(0, int, HcclBarrier, (cann_handle, cann_handle))
+  X(0, int, HcclBatchSendRecv, (cann_item *, uint32_t, cann_handle, cann_handle))
 
 #endif

@@ -72,6 +72,13 @@ cann_status cann_count_devices(const cann_api *api) {
   return OK(count);
 }
 
+// Despite its name, the function gives the number that aclrtSetDevice takes.
+cann_status cann_ordinal(const cann_api *api, int32_t physical) {
+  int32_t ordinal = 0;
+  TRY(aclrtGetLogicDevIdByPhyDevId, physical, &ordinal);
+  return OK(ordinal);
+}
+
 // This is the one aclrtSetDevice, since each adds a reference. The device's default context is the one that
 // frameworks use, so their streams and memory work here.
 cann_status cann_open_device(const cann_api *api, int32_t ordinal) {
@@ -86,6 +93,11 @@ cann_status cann_open_device(const cann_api *api, int32_t ordinal) {
 cann_status cann_close_device(cann_device d) {
   ENTER_TO_RELEASE(d);
   return CALL(aclrtResetDevice, d.ordinal);
+}
+
+cann_status cann_abort_device(cann_device d, uint32_t timeout_ms) {
+  ENTER(d);
+  return CALL(aclrtDeviceTaskAbort, d.ordinal, timeout_ms);
 }
 
 cann_status cann_alloc(cann_device d, size_t size) {
@@ -118,11 +130,28 @@ cann_status cann_copy(cann_device d, cann_handle stream, cann_address dst, cann_
   return CALL(aclrtMemcpyAsync, dst, size, src, size, kind, stream);
 }
 
+// By default a stream carries on after a task fails, its events complete, and only the next to synchronize with it
+// is told. Set to stop, it makes every later query in the context return the error, until the device is aborted.
 cann_status cann_new_stream(cann_device d) {
   ENTER(d);
   cann_handle stream = 0;
   TRY(aclrtCreateStream, &stream);
-  return OK(stream);
+  cann_status s = CALL(aclrtSetStreamFailureMode, stream, CANN_STOP_ON_FAILURE);
+  if (!s.call) return OK(stream);
+  ignore(CALL(aclrtDestroyStream, stream));
+  return s;
+}
+
+// The context's mode does not cover a stream on every chip. Setting the mode that a stream has succeeds (CANN 8.5
+// and 9.2), and must be repeated, since the handle may by now be a new stream's.
+cann_status cann_adopt_stream(cann_device d, cann_handle stream) {
+  ENTER(d);
+  int capturing = 0;
+  cann_handle graph = 0;
+  cann_status s = api->aclmdlRICaptureGetInfo ? CALL(aclmdlRICaptureGetInfo, stream, &capturing, &graph) : OK(0);
+  if (s.call && s.code != CANN_NOT_SUPPORTED) return s;
+  if (!ignore(s) && capturing) return OK(1);
+  return CALL(aclrtSetStreamFailureMode, stream, CANN_STOP_ON_FAILURE);
 }
 
 cann_status cann_free_stream(cann_device d, cann_handle stream) {
@@ -143,25 +172,14 @@ cann_status cann_free_event(cann_device d, cann_handle event) {
   return CALL(aclrtDestroyEvent, event);
 }
 
-// By default a stream carries on after a task fails, and only synchronizing with it tells (CANN 9.2).
-static cann_status poll_stream(const cann_api *api, cann_handle stream, int collect) {
+cann_status cann_poll_stream(cann_device d, cann_handle stream) {
+  ENTER(d);
   int state = !CANN_STREAM_COMPLETE;
   TRY(aclrtStreamQuery, stream, &state);
-  if (state != CANN_STREAM_COMPLETE) return OK(0);
-  if (!collect) return OK(1);
-  // It can only time out on work that was queued since the query, and whoever waits for that will collect.
-  cann_status s = CALL(aclrtSynchronizeStreamWithTimeout, stream, 50);
-  if (s.call && s.code != CANN_STREAM_TIMEOUT) return s;
-  ignore(s);
-  return OK(1);
+  return OK(state == CANN_STREAM_COMPLETE);
 }
 
-cann_status cann_poll_stream(cann_device d, cann_handle stream, int collect) {
-  ENTER(d);
-  return poll_stream(api, stream, collect);
-}
-
-cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm, cann_handle stream) {
+cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm) {
   ENTER(d);
   int state = !CANN_EVENT_COMPLETE;
   TRY(aclrtQueryEventStatus, event, &state);
@@ -170,9 +188,7 @@ cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm, 
     TRY(HcclGetCommAsyncError, comm, &error);
     if (error) return check(api, "HcclGetCommAsyncError", error);
   }
-  if (state != CANN_EVENT_COMPLETE) return OK(0);
-  cann_status s = stream ? poll_stream(api, stream, 1) : OK(0);
-  return s.call ? s : OK(1);
+  return OK(state == CANN_EVENT_COMPLETE);
 }
 
 int cann_claim_thread(int32_t ordinal) {
@@ -181,9 +197,7 @@ int cann_claim_thread(int32_t ordinal) {
   return owner == ordinal;
 }
 
-uint32_t cann_capability(const cann_api *api) {
-  return api->HcclGetCommConfigCapability ? api->HcclGetCommConfigCapability() : 0;
-}
+uint32_t cann_capability(const cann_api *api) { return api->HcclGetCommConfigCapability(); }
 
 cann_status cann_new_root_info(cann_device d, cann_root_info *info) {
   ENTER(d);
@@ -201,17 +215,18 @@ cann_status cann_join(cann_device d, cann_joining j) {
   u.c.size = sizeof u.c;
   u.c.magic = 0xf0f0f0f0;
   u.c.version = 11;
-  u.c.buffer_size = u.c.traffic_class = u.c.service_level = u.c.qos = u.c.queue_depth = UINT32_MAX;
+  u.c.traffic_class = u.c.service_level = u.c.qos = u.c.queue_depth = UINT32_MAX;
   u.c.exec_timeout = -1;
   u.c.symmetric_window = 16;
   u.c.mode = j.mode;
   u.c.deterministic = j.deterministic;
+  u.c.buffer_size = j.buffer_size;
+  memcpy(u.c.name, j.name, sizeof j.name - 1);
 
   cann_handle comm = 0;
-  if (j.table && j.configured) TRY(HcclCommInitClusterInfoConfig, j.table, j.rank, &u.c, &comm);
-  else if (j.table) TRY(HcclCommInitClusterInfo, j.table, j.rank, &comm);
-  else if (j.configured) TRY(HcclCommInitRootInfoConfig, j.size, j.root, j.rank, &u.c, &comm);
-  else TRY(HcclCommInitRootInfo, j.size, j.root, j.rank, &comm);
+  if (j.parent) TRY(HcclCreateSubCommConfig, &j.parent, j.size, j.members, j.id, j.rank, &u.c, &comm);
+  else if (j.table) TRY(HcclCommInitClusterInfoConfig, j.table, j.rank, &u.c, &comm);
+  else TRY(HcclCommInitRootInfoConfig, j.size, j.root, j.rank, &u.c, &comm);
   return OK(comm);
 }
 
@@ -252,8 +267,6 @@ static cann_status issue_step(const cann_batch *b, const cann_step *s) {
     return CALL(HcclAlltoAllVC, s->src, ARRAY(0), s->dtype, s->dst, s->dtype, comm, stream);
   case CANN_MESSAGES:
     return CALL(HcclBatchSendRecv, b->items + s->first, (uint32_t)s->count, comm, stream);
-  case CANN_BARRIER:
-    return CALL(HcclBarrier, comm, stream);
   }
 #undef ARRAY
   return (cann_status){.call = "issue_step", .code = s->call};

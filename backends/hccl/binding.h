@@ -40,8 +40,10 @@ void cann_version(const cann_api *api, char version[128]);
 void cann_bus_id(const cann_api *api, int32_t ordinal, char id[64]);
 const char *cann_chip(const cann_api *api);
 cann_status cann_count_devices(const cann_api *api);
+cann_status cann_ordinal(const cann_api *api, int32_t physical);
 cann_status cann_open_device(const cann_api *api, int32_t ordinal); // gives the context
 cann_status cann_close_device(cann_device d);
+cann_status cann_abort_device(cann_device d, uint32_t timeout_ms);
 
 cann_status cann_alloc(cann_device d, size_t size);
 cann_status cann_free(cann_device d, cann_address address);
@@ -49,15 +51,16 @@ cann_status cann_alloc_pinned(cann_device d, size_t size, void **memory);
 cann_status cann_free_pinned(cann_device d, cann_address address);
 cann_status cann_copy(cann_device d, cann_handle stream, cann_address dst, cann_address src, size_t size, int kind);
 cann_status cann_new_stream(cann_device d);
+// Gives 1 if a caller's stream is capturing a graph. Otherwise it sets the stream to stop on failure.
+cann_status cann_adopt_stream(cann_device d, cann_handle stream);
 cann_status cann_free_stream(cann_device d, cann_handle stream);
 cann_status cann_new_event(cann_device d);
 cann_status cann_free_event(cann_device d, cann_handle event);
 
-// Gives 1 if the stream is idle. With collect set, it then also reports the failure of any task that ran on it.
-cann_status cann_poll_stream(cann_device d, cann_handle stream, int collect);
-// Gives 1 if the event has completed. It also reports comm's asynchronous error and, once the event has completed,
-// what cann_poll_stream collects from stream. Either may be 0.
-cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm, cann_handle stream);
+// Gives 1 if the stream is idle.
+cann_status cann_poll_stream(cann_device d, cann_handle stream);
+// Gives 1 if the event has completed. It also reports the asynchronous error of comm, unless that is 0.
+cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm);
 
 // HCCL remembers the first device that it saw on a thread, whatever the context says later (CANN 8.5).
 // cann_claim_thread gives this thread to a device, and returns 0 if it already belongs to another.
@@ -67,11 +70,15 @@ int cann_claim_thread(int32_t ordinal);
 uint32_t cann_capability(const cann_api *api);
 cann_status cann_new_root_info(cann_device d, cann_root_info *info);
 typedef struct {
-  const char *table; // the rank table's path, or NULL to join by root
+  // One of these three says how to join.
+  const char *table; // the rank table's path
   const cann_root_info *root;
+  cann_handle parent;
+  uint32_t *members; // with parent: its ranks that form this communicator
+  uint64_t id;       // with parent: unique among its children
   uint32_t rank, size;
-  int configured; // whether to pass the next two
-  uint32_t mode, deterministic;
+  uint32_t mode, deterministic, buffer_size;
+  char name[128];
 } cann_joining;
 cann_status cann_join(cann_device d, cann_joining j); // gives the communicator
 cann_status cann_destroy(cann_device d, cann_handle comm);
@@ -90,7 +97,6 @@ enum {
   CANN_ALL_TO_ALL_V,
   CANN_ALL_TO_ALL_VC,
   CANN_MESSAGES,
-  CANN_BARRIER,
 };
 
 // One call into the libraries.

@@ -13,100 +13,120 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
 )
 
-const (
-	// closeGrace is how long Close waits for unfinished work.
-	closeGrace = 3 * time.Second
-	// stuckAfter is how long Close leaves a running call alone, since it may be about to return.
-	stuckAfter = 250 * time.Millisecond
+// closeGrace is how long Close and Abort wait for unfinished work.
+const closeGrace = 3 * time.Second
+
+var (
+	errLinking = fmt.Errorf("%w: a call is waiting inside HCCL for a peer to connect, and cannot be stopped; it gives up "+
+		"20 s after HCCL_CONNECT_TIMEOUT, and then Close can be called again", hal.ErrBackend)
+	errBusy = fmt.Errorf("%w: the NPU is still running this communicator's work, and keeps its memory until the peers "+
+		"catch up; Close can be called again", hal.ErrBackend)
 )
 
-var errBusy = fmt.Errorf("%w: the NPU is still running this communicator's work, which HCCL cannot abort; "+
-	"its memory stays in use until the peers catch up or HCCL_EXEC_TIMEOUT passes, and Close can be called again",
-	hal.ErrBackend)
-
 func (c *conn) Close() error {
-	if c.released {
+	if c.closed {
 		return nil
 	}
-	for start := time.Now(); ; time.Sleep(time.Since(start)/8 + time.Millisecond) {
-		err := errBusy
-		if c.thread.idle() {
-			if err = c.drain(); err == nil {
-				c.release()
-				return nil
-			}
-		} else if time.Since(start) > stuckAfter {
-			c.interrupt()
-		}
-		if time.Since(start) > closeGrace {
-			return err
+	if err := c.stop(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	c.thread.await()
+	c.release()
+	return nil
+}
+
+// stop returns nil once the device has finished with the communicator, or has been made to.
+func (c *conn) stop() error {
+	c.setBroken()
+	attempt := abortAttempt{force: c.forceAbort}
+	var refusal error
+	for start := time.Now(); ; pause(start) {
+		c.mu.Lock()
+		err := c.drain()
+		c.mu.Unlock()
+		switch {
+		case err == nil:
+			return nil
+		case time.Since(start) > closeGrace:
+			return c.explainBusy(err, refusal)
+		case c.canAbort():
+			refusal = attempt.try()
 		}
 	}
 }
 
-// drain returns nil if the device has finished with every batch, however they ended.
+func pause(start time.Time) { time.Sleep(time.Since(start)/16 + time.Millisecond) }
+
+// explainBusy words what drain returned, given why there was no abort.
+func (c *conn) explainBusy(err, refusal error) error {
+	_, failed := errors.AsType[*hal.VendorError](err)
+	switch {
+	case errors.Is(err, errLinking):
+		return err
+	case refusal != nil:
+		return fmt.Errorf("%w; it was not aborted: %s", err, refusal.Error())
+	case failed:
+		return fmt.Errorf("%w; this NPU has stopped and cannot be aborted, so exit the process to release it", err)
+	}
+	return fmt.Errorf("%w; this NPU cannot abort, so with a dead peer exit the process, or else the work fails after "+
+		"HCCL_EXEC_TIMEOUT", err)
+}
+
+// drain returns nil if no call is running and the device has finished every batch. mu is held.
+// After a task has failed, every query does too. That does not show that the context's other streams have stopped.
 func (c *conn) drain() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for c.done < c.last {
-		b := c.pending[(c.done+1)%maxPending]
-		var done bool
+		var done uintptr
 		var err error
-		if b.marked {
-			done, err = c.device.pollBatch(b.c, 0)
+		if b := c.pending[(c.done+1)%maxPending]; b.marked {
+			done, err = result(C.cann_poll_event(c.device.c, b.c.event, 0))
 		} else {
-			done, err = c.streamIdle(b)
+			done, err = result(C.cann_poll_stream(c.device.c, b.c.stream))
 		}
 		if err != nil {
 			return err
 		}
-		if !done {
-			return errBusy
+		if done == 0 {
+			break
 		}
 		c.retire(c.done + 1)
+	}
+	switch {
+	case c.call == linking:
+		// HcclCommDestroy would end that call, but frees its memory without waiting for it to return.
+		return errLinking
+	case c.call == queuing || c.done < c.last:
+		return errBusy
 	}
 	return nil
 }
 
-func (c *conn) streamIdle(b *batch) (bool, error) {
-	idle, err := result(C.cann_poll_stream(c.device.c, b.c.stream, 0))
-	return idle != 0, err
-}
-
-// interrupt frees a call that is stuck connecting to a peer, by destroying the communicator from a second thread.
-// That also frees HCCL's buffers, so it waits until no earlier work uses them. HCCL refuses if the call is busy with
-// anything else. If a step here fails, the call stays stuck, which Close reports.
-func (c *conn) interrupt() {
-	if idle, _ := c.streamIdle(c.current); idle && c.comm != 0 {
-		second := c.device.newThread()
-		defer second.stop()
-		_ = second.run(context.Background(), c.destroy)
-	}
-}
-
-func (c *conn) destroy() error {
-	err := check(C.cann_destroy(c.device.c, c.comm))
-	if e, ok := errors.AsType[*hal.VendorError](err); !ok || e.Code != cann.Again {
-		c.comm = 0
-	}
-	return err
-}
-
-// release frees everything. The thread is idle and the device has finished, so a failure here endangers no memory
-// of the caller's, and is only logged.
+// release gives up one hold, and the last frees everything. The thread is idle and the device has finished, so a
+// failure here endangers no memory of the caller's, and is only logged.
 func (c *conn) release() {
+	if c.holds.Add(-1) != 0 {
+		return
+	}
 	var err error
 	if c.comm != 0 {
-		err = c.thread.run(context.Background(), c.destroy)
+		err = c.thread.run(context.Background(), func() error {
+			defer c.holdOffAborts()()
+			return check(C.cann_destroy(c.device.c, c.comm))
+		})
 	}
-	c.released = true
+	c.leaveProcess()
 	c.thread.stop()
 	if c.holdsTable {
 		tablesInUse.Delete(c.device.c.ordinal)
+	}
+	if c.parent != nil {
+		c.parent.release()
 	}
 	for _, b := range c.spare {
 		err = errors.Join(err, b.free())

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/backends/internal/poll"
@@ -40,8 +41,17 @@ type conn struct {
 	rank, size int
 	thread     *thread
 	comm       C.cann_handle
+	name       string
+	breakComm  func(cause error) // hal.Config.Break
+	forceAbort bool              // hal.Settings.AbortDevice
+	chip       string            // the product that was detected, whichever rules apply
 	holdsTable bool
-	released   bool
+
+	parent    *conn
+	divisible bool   // HcclCreateSubCommConfig can divide it, on all ranks
+	splits    uint64 // how often it has
+	// holds counts its owner and its children, which on the 950 may not outlive it.
+	holds atomic.Int32
 
 	// These belong to Submit.
 	program    program
@@ -55,16 +65,31 @@ type conn struct {
 	done, last   hal.Ticket
 	pendingSteps int
 	spare        []*batch
-	failure      error // the first that a poll found
+	succeeded    hal.Ticket // the last that is known to have; done also counts those that were aborted
+	call         callKind   // the one in progress
+	failure      error      // the first that a poll found, or the reason for an abort
+	broken       bool       // nobody waits for its results any more
+	closed       bool
 }
+
+// callKind is what a communicator's calls into HCCL are doing.
+type callKind uint8
+
+const (
+	noCall  callKind = iota
+	queuing          // work whose links exist, so that they block only on a full stream
+	linking          // they may be waiting for peers, and changing the communicator
+)
 
 func newConn(d *device, cfg hal.Config) *conn {
 	d.holds.Add(1)
 	detected := cann.Product(d.chip)
 	c := &conn{
 		device: d, rank: cfg.Group.Rank(), size: cfg.Group.Size(), thread: d.newThread(), familiar: familiar{},
+		name: cfg.Name, breakComm: cfg.Break, forceAbort: cfg.AbortDevice, chip: detected,
 		logger: cfg.Logger, features: hal.Features{Product: cmp.Or(cfg.Product, detected), Streams: true},
 	}
+	c.holds.Store(1)
 	if c.features.Product != "" {
 		c.features.Release = cmp.Or(cfg.Release, cann.Rules(c.features.Product, d.lib.release))
 	}
@@ -79,17 +104,35 @@ func newConn(d *device, cfg hal.Config) *conn {
 func (c *conn) Features() hal.Features { return c.features }
 
 func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
-	return c.device.lib.has[cann.Function(k)] && cann.Takes(c.features.Product, k, t, r)
+	return c.device.lib.has[cann.Function(k)] && cann.Takes(c.features.Product, k, t, r) && !cann.Ignores(c.chip, k)
 }
 
 func (c *conn) Submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	t, err := c.submit(ctx, stream, ops)
+	if err != nil {
+		c.setBroken()
+	}
+	return t, err
+}
+
+func (c *conn) setBroken() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.broken = true
+}
+
+func (c *conn) submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal.Ticket, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
 	if err := c.program.translate(ops); err != nil {
 		return 0, err
 	}
-	b, crowded, err := c.take(ctx)
+	kind := linking
+	if c.familiar.has(&c.program) {
+		kind = queuing
+	}
+	b, crowded, err := c.take(ctx, kind)
 	if err != nil {
 		return 0, err
 	}
@@ -103,7 +146,7 @@ func (c *conn) Submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal
 	b.load(&c.program)
 	c.current, c.lastStream = b, b.c.stream
 
-	if !crowded && c.familiar.has(&c.program) {
+	if !crowded && kind == queuing {
 		if issued, err := c.issue(b); issued {
 			return b.ticket, err
 		}
@@ -117,7 +160,8 @@ func (c *conn) Submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal
 }
 
 // take returns an unused batch that is set to follow the last unfinished one, and whether much work is unfinished.
-func (c *conn) take(ctx context.Context) (b *batch, crowded bool, err error) {
+// The call lasts until the batch has been issued.
+func (c *conn) take(ctx context.Context, kind callKind) (b *batch, crowded bool, err error) {
 	var waiter poll.Waiter
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -141,7 +185,7 @@ func (c *conn) take(ctx context.Context) (b *batch, crowded bool, err error) {
 	} else if b, err = newBatch(c.device); err != nil {
 		return nil, false, err
 	}
-	b.ticket, b.c.after = c.last+1, 0
+	b.ticket, b.c.after, c.call = c.last+1, 0, kind
 	if c.last > c.done {
 		b.c.after = c.pending[c.last%maxPending].c.event
 	}
@@ -158,7 +202,7 @@ func (c *conn) issue(b *batch) (bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b.marked = outcome == C.CANN_MARKED
-	c.last = b.ticket
+	c.last, c.call = b.ticket, noCall
 	c.pending[c.last%maxPending] = b
 	c.pendingSteps += int(b.c.nsteps)
 	return true, err
@@ -177,6 +221,7 @@ func (c *conn) Wait(ctx context.Context, t hal.Ticket) error {
 			err = waiter.Pause(ctx)
 		}
 		if err != nil {
+			c.setBroken()
 			return err
 		}
 	}
@@ -185,19 +230,23 @@ func (c *conn) Wait(ctx context.Context, t hal.Ticket) error {
 // reached reports whether batch t is known to have completed without failure, asking the device once. mu is held.
 func (c *conn) reached(t hal.Ticket) bool {
 	switch {
-	case t <= c.done:
+	case t <= c.succeeded:
 		return true
 	case c.failure != nil:
+		return false
+	case t <= c.done: // drain retired it, and does not look for failures
+		c.failure = hal.ErrAborted
 		return false
 	case t > c.last:
 		c.failure = fmt.Errorf("%w: ticket %d was never issued", hal.ErrInvalid, t)
 		return false
 	}
-	var done bool
-	if done, c.failure = c.device.pollBatch(c.pending[t%maxPending].c, c.comm); done {
+	var done uintptr
+	if done, c.failure = result(C.cann_poll_event(c.device.c, c.pending[t%maxPending].c.event, c.comm)); done != 0 {
+		c.succeeded = t
 		c.retire(t)
 	}
-	return done
+	return done != 0
 }
 
 // reap retires the batches that have completed. mu is held.

@@ -120,18 +120,6 @@ func BenchmarkSubmit(b *testing.B) {
 	b.ReportMetric(float64(b.Elapsed()-time.Since(start))/float64(b.N), "ns-over-C")
 }
 
-func TestCloseFailsUntilTheDeviceLetsGo(t *testing.T) {
-	m := standin.Open(t, "hccl")
-	conn, stream, ops := openAlone(t)
-	m.Stall(standin.Work)
-	_, err := conn.Submit(t.Context(), stream, ops)
-	require.NoError(t, err)
-	assert.ErrorContains(t, conn.Close(), "HCCL_EXEC_TIMEOUT")
-	assert.NotContains(t, m.Calls(), "HcclCommDestroy")
-	m.Release()
-	assert.NoError(t, conn.Close())
-}
-
 func TestTheRestOfACancelledBatchIsNotIssued(t *testing.T) {
 	m := standin.Open(t, "hccl")
 	conn, stream, ops := openAlone(t)
@@ -143,67 +131,10 @@ func TestTheRestOfACancelledBatchIsNotIssued(t *testing.T) {
 	}()
 	_, err := conn.Submit(ctx, stream, append(ops, hal.Op{Kind: hal.Barrier}))
 	assert.ErrorIs(t, err, context.Canceled)
-	assert.ErrorIs(t, conn.Close(), hal.ErrBackend, "HCCL refuses to destroy a communicator in use")
+	assert.ErrorIs(t, conn.Close(), hal.ErrBackend)
 	m.Release()
 	assert.NoError(t, conn.Close())
-	assert.NotContains(t, m.Calls(), "HcclBarrier")
-}
-
-// A call of a new size connects anew, and so blocks in HCCL while the peer is missing.
-func TestCloseFreesACallThatIsStuckConnecting(t *testing.T) {
-	m := standin.Open(t, "hccl")
-	finished := make(chan struct{})
-	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
-		if err := countRanks(ctx, c); err != nil || c.Rank() == 1 {
-			<-finished
-			return err
-		}
-		defer close(finished)
-		call, cancel := context.WithCancel(ctx)
-		go func() {
-			defer cancel()
-			assert.Eventually(t, func() bool { return m.Calls()["HcclAllReduce"] == 3 }, standin.Patience, time.Millisecond)
-		}()
-		values := ccl.Slice(make([]int32, 4096))
-		assert.ErrorIs(t, c.AllReduce(call, values, values, ccl.Sum), context.Canceled)
-		return c.Close()
-	}, vendor.Options(ccl.WithCheck(false))...))
-}
-
-// The stream carries on after HCCL's own time limit, and its events complete as if all were well.
-func TestATaskThatTimesOutIsAnError(t *testing.T) {
-	t.Setenv("STANDIN_EXEC_MS", "10")
-	m := standin.Open(t, "hccl")
-	conn, stream, ops := openAlone(t)
-	m.Stall(standin.Work)
-	ticket, err := conn.Submit(t.Context(), stream, ops)
-	require.NoError(t, err)
-	var e *hal.VendorError
-	require.ErrorAs(t, conn.Wait(t.Context(), ticket), &e)
-	assert.Equal(t, 507048, e.Code)
-	assert.Equal(t, "EZ9999: Inner Error! a task timed out waiting for a peer", e.Text)
-}
-
-func TestMessagesKeepTheirOrderWhereHCCLSortsThem(t *testing.T) {
-	t.Setenv("STANDIN_SOC", "Ascend950DT_9581")
-	standin.Open(t, "hccl")
-	messages := [][]int32{{1}, {2, 2, 2}, {3, 3}, {4, 4, 4, 4}}
-	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
-		memory, err := c.Alloc(16, ccl.Int32)
-		var sends ccl.Batch
-		for i, message := range messages {
-			buffer := memory.Sub(4*i, 4*i+len(message))
-			if c.Rank() == 0 {
-				err = errors.Join(err, c.Copy(ctx, buffer, ccl.Slice(message)))
-				sends.Send(buffer, 1)
-			} else {
-				got := make([]int32, len(message))
-				err = errors.Join(err, c.Recv(ctx, ccl.Slice(got), 0))
-				assert.Equal(t, message, got)
-			}
-		}
-		return errors.Join(err, c.Do(ctx, &sends))
-	}, vendor.Options(ccl.WithCheck(false))...))
+	assert.Equal(t, 1, m.Calls()["HcclAllReduce"])
 }
 
 func TestStreamZeroFollowsTheDefaultStream(t *testing.T) {

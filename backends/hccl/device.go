@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -31,12 +32,20 @@ type device struct {
 	// holds counts the device's owner and each communicator, including any whose making outlasted its Open.
 	holds atomic.Int32
 
-	mu      sync.RWMutex
-	streams map[hal.Stream]bool // those made here
+	mu      sync.RWMutex                 // an abort holds it, so that no copy is queued or found complete meanwhile
+	streams map[hal.Stream]*streamCopies // those made here
 }
 
+// streamCopies counts the copies on a stream. After an abort the stream is idle whether they ran or not.
+type streamCopies struct {
+	queued, completed atomic.Uint64
+	dropped           atomic.Bool
+}
+
+var errCopyDropped = fmt.Errorf("%w: the NPU's work was aborted before this copy had finished", hal.ErrBackend)
+
 func openDevice(lib *library, ordinal int) (*device, error) {
-	handle, err := result(C.cann_open_device(lib.api, C.int32_t(ordinal)))
+	handle, err := initialize(func() C.cann_status { return C.cann_open_device(lib.api, C.int32_t(ordinal)) })
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +54,7 @@ func openDevice(lib *library, ordinal int) (*device, error) {
 		c:       C.cann_device{api: lib.api, context: C.cann_handle(handle), ordinal: C.int32_t(ordinal)},
 		chip:    lib.chip(),
 		joining: make(chan struct{}, 1),
-		streams: map[hal.Stream]bool{},
+		streams: map[hal.Stream]*streamCopies{},
 	}
 	d.holds.Store(1)
 	if d.zero, err = d.NewStream(); err != nil {
@@ -54,7 +63,11 @@ func openDevice(lib *library, ordinal int) (*device, error) {
 	return d, nil
 }
 
-func (d *device) Alloc(size int) (uintptr, error) { return result(C.cann_alloc(d.c, C.size_t(size))) }
+func (d *device) Alloc(size int) (uintptr, error) {
+	d.mu.RLock() // an abort could drop the zeroing
+	defer d.mu.RUnlock()
+	return result(C.cann_alloc(d.c, C.size_t(size)))
+}
 
 func (d *device) Free(addr uintptr) error { return check(C.cann_free(d.c, C.cann_address(addr))) }
 
@@ -77,7 +90,7 @@ func (d *device) NewStream() (hal.Stream, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.streams[hal.Stream(s)] = true
+	d.streams[hal.Stream(s)] = new(streamCopies)
 	return hal.Stream(s), nil
 }
 
@@ -86,6 +99,23 @@ func (d *device) FreeStream(s hal.Stream) error {
 	delete(d.streams, s)
 	d.mu.Unlock()
 	return check(C.cann_free_stream(d.c, C.cann_handle(s)))
+}
+
+// CheckStream implements hal.StreamChecker. It also sets s to stop on failure, without which Wait could not tell
+// a failed task from a finished one.
+func (d *device) CheckStream(s hal.Stream) error {
+	if s == 0 {
+		return nil
+	}
+	capturing, err := result(C.cann_adopt_stream(d.c, C.cann_handle(s)))
+	if err != nil {
+		return fmt.Errorf("%w: stream %#x must be of NPU %d's default context and able to stop on failure, but %s",
+			hal.ErrInvalid, uintptr(s), d.c.ordinal, err.Error())
+	}
+	if capturing != 0 {
+		return fmt.Errorf("%w: stream %#x is capturing a graph, which cannot hold ccl's calls", hal.ErrInvalid, uintptr(s))
+	}
+	return nil
 }
 
 func (d *device) resolve(s hal.Stream) C.cann_handle {
@@ -103,6 +133,11 @@ func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 	case from == 0:
 		from, kind = uintptr(src.Ptr), C.CANN_HOST_TO_DEVICE
 	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if copies := d.streams[hal.Stream(d.resolve(s))]; copies != nil {
+		defer copies.queued.Add(1)
+	}
 	return check(C.cann_copy(d.c, d.resolve(s), C.cann_address(to), C.cann_address(from), C.size_t(dst.Size), kind))
 }
 
@@ -111,9 +146,14 @@ func (d *device) Sync(ctx context.Context, s hal.Stream) error {
 	var waiter poll.Waiter
 	var failure error
 	for {
-		idle, err := result(C.cann_poll_stream(d.c, d.resolve(s), 1))
-		if idle != 0 || err != nil && failure != nil {
-			return failure
+		d.mu.RLock()
+		idle, err := d.pollStream(d.resolve(s))
+		if copies := d.streams[hal.Stream(d.resolve(s))]; idle && copies != nil && copies.dropped.Swap(false) {
+			err = errCopyDropped
+		}
+		d.mu.RUnlock()
+		if idle || err != nil && failure != nil {
+			return cmp.Or(failure, err)
 		}
 		failure = cmp.Or(failure, err)
 		if err := waiter.Pause(ctx); err != nil {
@@ -122,18 +162,18 @@ func (d *device) Sync(ctx context.Context, s hal.Stream) error {
 	}
 }
 
-// pollBatch reports whether a batch's event has completed, or else the communicator's failure, if it is given.
-// ACL reports a failed task once, to whoever synchronizes with its stream. We do so for our own streams;
-// a caller's may be gone by now, and its failures are the caller's to collect.
-func (d *device) pollBatch(b *C.cann_batch, comm C.cann_handle) (bool, error) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	var stream C.cann_handle
-	if comm != 0 && d.streams[hal.Stream(b.stream)] {
-		stream = b.stream
+// pollStream reports whether s is idle, and if so counts its copies as completed. mu is held.
+func (d *device) pollStream(s C.cann_handle) (bool, error) {
+	copies := d.streams[hal.Stream(s)]
+	if copies == nil {
+		copies = new(streamCopies)
 	}
-	done, err := result(C.cann_poll_event(d.c, b.event, comm, stream))
-	return done != 0, err
+	queued := copies.queued.Load()
+	idle, err := result(C.cann_poll_stream(d.c, s))
+	if idle != 0 {
+		copies.completed.Store(queued)
+	}
+	return idle != 0, err
 }
 
 // Close gives up one hold. The last releases the device.

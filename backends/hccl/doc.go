@@ -2,6 +2,6 @@
 //
 // It needs cgo but no SDK: CANN's libraries are loaded when the program runs.
 //
-// HCCL cannot cancel a call. When a context ends, the caller is released at once, but the communicator's Close fails
-// until the device has let go of the work. With a dead peer that takes up to HCCL_EXEC_TIMEOUT.
+// CANN can abort only a whole device. To stop a broken communicator's work, this backend therefore breaks the
+// process's other communicators too, and by default only once they are idle. See docs/hccl.md.
 package hccl

@@ -10,6 +10,7 @@ import "C"
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
@@ -20,7 +21,10 @@ func New() hal.Backend { return backend{} }
 
 type backend struct{}
 
-var _ hal.Accelerator = backend{}
+var (
+	_ hal.Accelerator   = backend{}
+	_ hal.DeviceLocator = backend{}
+)
 
 func (backend) Name() string { return "hccl" }
 
@@ -63,9 +67,32 @@ func (backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 	return d, nil
 }
 
+func (backend) Ordinal(s hal.Settings, physical int) (int, error) {
+	lib, err := load(s.Library)
+	if err != nil {
+		return 0, err
+	}
+	if !lib.has[findsOrdinals] {
+		return physical, nil // right wherever the process sees all of the host's NPUs
+	}
+	return lib.ordinal(physical)
+}
+
+// findsOrdinals is the function that translates a physical id. CANN 8.1 lacks it.
+const findsOrdinals = "aclrtGetLogicDevIdByPhyDevId"
+
+func (l *library) ordinal(physical int) (int, error) {
+	ordinal, err := result(C.cann_ordinal(l.api, C.int32_t(min(physical, math.MaxInt32))))
+	if err != nil {
+		return 0, fmt.Errorf("%w: the rank table gives this rank /dev/davinci%d, which this process does not see; "+
+			"check the container's devices and ASCEND_RT_VISIBLE_DEVICES (%s)", hal.ErrUnavailable, physical, err.Error())
+	}
+	return int(ordinal), nil
+}
+
 func (l *library) countDevices() (int, error) {
 	const advice = "check the driver with npu-smi info, access to /dev/davinci*, and ASCEND_RT_VISIBLE_DEVICES"
-	count, err := result(C.cann_count_devices(l.api))
+	count, err := initialize(func() C.cann_status { return C.cann_count_devices(l.api) })
 	if err != nil {
 		return 0, fmt.Errorf("%w: no Ascend NPU: %s; %s", hal.ErrUnavailable, err.Error(), advice)
 	}

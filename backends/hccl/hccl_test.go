@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -24,8 +27,8 @@ func TestMain(m *testing.M) { standin.Main(m, "hccl") }
 // vendor is CANN 9.2 on an Atlas A2, unless STANDIN_SOC names another chip.
 var vendor = standin.Vendor{
 	New:       hccl.New,
-	AsyncCode: 21, NoAbort: true,
-	Quiet: []string{"HcclCommDestroy", "aclrtDestroyEvent", "aclrtFree"},
+	AsyncCode: 21,
+	Quiet:     []string{"HcclCommDestroy", "aclrtDestroyEvent", "aclrtFree"},
 }
 
 func release(folder string) string { return standin.Path("hccl", filepath.Join(folder, "libhccl.so")) }
@@ -51,6 +54,42 @@ func TestChipsAndReleases(t *testing.T) {
 			assert.Equal(t, c.chip != "Ascend310P3", m.Calls()["HcclBroadcast"] > 0)
 		})
 	}
+}
+
+func TestADuoNeverGetsTheCallsThatItIgnores(t *testing.T) {
+	t.Setenv("STANDIN_SOC", "Ascend310P3")
+	t.Setenv("GOCCL_PRODUCT", "atlas-a2")
+	standin.Open(t, "hccl")
+	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+		values, sum := []int32{int32(7 * c.Rank())}, []int32{0}
+		err := errors.Join(c.Broadcast(ctx, ccl.Slice(values), 1), c.Reduce(ctx, ccl.Slice(sum), ccl.Slice(values), ccl.Sum, 0))
+		if c.Rank() == 0 {
+			assert.Equal(t, []int32{14}, sum)
+		}
+		return err
+	}, vendor.Options(ccl.WithPolicy("portable"))...))
+}
+
+// CANN is loaded only once, so each case is a process of its own.
+func TestGoKeepsItsSignals(t *testing.T) {
+	const wanted = "TEST_WANTS_COREDUMP_SIGNAL"
+	if os.Getenv(wanted) == "" {
+		for value, want := range map[string]string{"": "none", "all": "all"} {
+			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+			cmd.Env = append(os.Environ(), "ASCEND_COREDUMP_SIGNAL="+value, wanted+"="+want)
+			output, err := cmd.CombinedOutput()
+			assert.NoError(t, err, string(output))
+		}
+		return
+	}
+	require.NoError(t, ccl.Run(t.Context(), 2, countRanksAndSplit, vendor.Options()...))
+	assert.Equal(t, os.Getenv(wanted), os.Getenv("ASCEND_COREDUMP_SIGNAL"))
+	var missing *hal.Info
+	assert.Panics(t, func() { t.Log(missing.Library) })
+	terminated, stop := signal.NotifyContext(t.Context(), syscall.SIGTERM)
+	defer stop()
+	require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
+	<-terminated.Done()
 }
 
 func TestProbe(t *testing.T) {

@@ -42,6 +42,12 @@ func load(choice string) (*library, error) {
 	if l := libraries[choice]; l != nil {
 		return l, nil
 	}
+	// CANN takes Go's signals when it loads. Package dl gives them back, but meanwhile one would end the process.
+	if os.Getenv("ASCEND_COREDUMP_SIGNAL") == "" {
+		if err := os.Setenv("ASCEND_COREDUMP_SIGNAL", "none"); err != nil {
+			return nil, err
+		}
+	}
 	hccl, err := dl.Open(dl.Spec{
 		What: "Huawei's HCCL", Path: choice, Names: []string{"libhccl.so"}, Dirs: cann.Folders,
 		Symbols: []string{"HcclAllReduce"}, // Intel's and MetaX's libhccl.so spell it hcclAllReduce
@@ -164,6 +170,12 @@ func result(s C.cann_status) (uintptr, error) {
 	}
 	e.Text = cmp.Or(e.Text, "CANN's log in ~/ascend/log may say why")
 	return uintptr(s.value), e
+}
+
+// initialize is result for a call that starts part of CANN, which may install signal handlers.
+func initialize(call func() C.cann_status) (value uintptr, err error) {
+	dl.KeepSignals(func() { value, err = result(call()) })
+	return value, err
 }
 
 func check(s C.cann_status) error {

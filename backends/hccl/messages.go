@@ -26,8 +26,13 @@ type channel struct {
 
 // addMessages adds sends and receives as one HcclBatchSendRecv.
 //
-// Where HCCL sorts a channel's messages, they could meet the wrong ones of a peer that divides its own into batches
-// differently. So there a message that would overtake the one before it waits for a further call.
+// HCCL runs the sends one at a time, and beside them the receives, both by rising distance from receiver to sender.
+// All ranks share that order, so batches that are running at the same time cannot wait for each other in a cycle.
+//
+// Where HCCL also sorts a channel's messages, they could meet the wrong ones of a peer that divides its own into
+// batches differently. So there a message that would overtake the one before it waits for a further call. Its round
+// depends only on its channel's messages, so both ends choose the same, and the order is still one that all share.
+// The first round names every peer, so no later one waits for a link.
 func (p *program) addMessages(ops []hal.Op) error {
 	if p.latest == nil {
 		p.latest = map[channel]message{}

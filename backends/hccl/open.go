@@ -22,8 +22,12 @@ import (
 	"github.com/ccl/ccl/internal/launch/ranktable"
 )
 
-// Open also serves Split: HcclCreateSubCommConfig cannot divide a child again, and the 300I Duo lacks it.
 func (backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
+	return open(ctx, cfg, func(c *conn) error { return c.join(ctx, cfg) })
+}
+
+// open makes a conn, and has join give it a communicator.
+func open(ctx context.Context, cfg hal.Config, join func(*conn) error) (hal.Conn, error) {
 	d, ok := cfg.Device.(*device)
 	if !ok {
 		return nil, fmt.Errorf("%w: hccl needs a device from its own OpenDevice", hal.ErrInvalid)
@@ -33,8 +37,10 @@ func (backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 		cfg.Logger.Warn("ccl: no rules are known for this Ascend chip, so only HCCL's basic types are used; "+
 			"set GOCCL_PRODUCT if it behaves like a known product", "chip", d.chip)
 	}
-	err := c.join(ctx, cfg)
+	err := join(c)
 	switch {
+	case err == nil && c.canAbort():
+		return abortableConn{c}, nil
 	case err == nil:
 		return c, nil
 	case c.thread.idle():
@@ -49,72 +55,55 @@ func (backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	return nil, err
 }
 
-// How a rank means to join. It is the first byte of what ranks exchange.
-const (
-	byRootInfo = iota
-	byTable
-	tableInUse // it has a table, from which its device already has a communicator
-	cannot     // the text of an error follows
-)
-
 // tablesInUse holds the ordinals of the devices that have a communicator from a rank table. HCCL allows one each.
 var tablesInUse sync.Map
 
 func (c *conn) join(ctx context.Context, cfg hal.Config) error {
+	abortLeftovers(ctx, cfg.AbortDevice)
 	options, err := c.options(cfg.Settings)
 	var table string
 	if cfg.World && err == nil {
 		table, err = c.rankTable()
 	}
-	way := byte(byRootInfo)
-	if table != "" {
-		way = tableInUse
-		if _, taken := tablesInUse.LoadOrStore(c.device.c.ordinal, true); !taken {
-			way, c.holdsTable = byTable, true
-		}
+	mine := offer{Options: options, HasTable: table != ""}
+	mine.Divisible = cfg.World && cann.HasAbortAndSplit(c.chip) && c.device.lib.has["HcclCreateSubCommConfig"] && !c.device.hasCommunicator()
+	if mine.HasTable {
+		_, mine.TableInUse = tablesInUse.LoadOrStore(c.device.c.ordinal, true)
+		c.holdsTable = !mine.TableInUse
 	}
-	ways, err := exchange(ctx, cfg.Group, []byte{way}, err)
+	all, err := agree(ctx, cfg.Group, mine, err)
 	if err != nil {
 		return err
 	}
-	for rank, theirs := range ways {
-		if (theirs[0] == byRootInfo) != (way == byRootInfo) {
-			return &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank},
-				Text: fmt.Sprintf("RANK_TABLE_FILE is set on only one of ranks %d and %d", c.rank, rank)}
-		}
-		if theirs[0] == tableInUse {
-			table = ""
-		}
+	c.divisible = all.Divisible
+	if all.HasTable && !all.TableInUse {
+		return c.create(ctx, options, func(j *C.cann_joining) unsafe.Pointer {
+			j.table = C.CString(table)
+			return unsafe.Pointer(j.table)
+		})
 	}
-	var root []byte
-	if table == "" {
-		if root, err = c.shareRootInfo(ctx, cfg.Group); err != nil {
-			return err
-		}
+	root, err := c.shareRootInfo(ctx, cfg.Group)
+	if err != nil {
+		return err
 	}
-	select {
-	case c.device.joining <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	return c.thread.run(ctx, func() error {
-		defer func() { <-c.device.joining }()
-		return c.initComm(table, root, options)
+	return c.create(ctx, options, func(j *C.cann_joining) unsafe.Pointer {
+		j.root = (*C.cann_root_info)(C.CBytes(root))
+		return unsafe.Pointer(j.root)
 	})
 }
 
 func (c *conn) options(s hal.Settings) (cann.Options, error) {
 	lib := c.device.lib
-	o, err := cann.NewOptions(s, cmp.Or(cann.Product(c.device.chip), s.Product), os.Getenv)
-	if err != nil || o.Capability() == 0 {
+	o, err := cann.NewOptions(s, cmp.Or(c.chip, s.Product), lib.release, os.Getenv)
+	switch capability := uint32(C.cann_capability(lib.api)); {
+	case err != nil || capability >= o.Capability():
 		return o, err
+	case capability < cann.Options{}.Capability():
+		return o, fmt.Errorf("%w: %s cannot name a communicator or size its buffer; install CANN 8.1 or later",
+			hal.ErrUnavailable, lib.path)
 	}
-	if !lib.has["HcclCommInitRootInfoConfig"] || uint32(C.cann_capability(lib.api)) < o.Capability() {
-		return o, fmt.Errorf("%w: %s takes the expansion mode and determinism only from the environment; set "+
-			"HCCL_OP_EXPANSION_MODE and HCCL_DETERMINISTIC in place of WithMode and WithDeterministic",
-			hal.ErrInvalid, lib.path)
-	}
-	return o, nil
+	return o, fmt.Errorf("%w: %s takes the expansion mode only from the environment; "+
+		"set HCCL_OP_EXPANSION_MODE in place of WithMode", hal.ErrInvalid, lib.path)
 }
 
 // rankTable returns the path of the user's rank table, if there is one. It checks the table first, since HCCL
@@ -125,7 +114,7 @@ func (c *conn) rankTable() (string, error) {
 		return "", nil
 	}
 	table, err := ranktable.Load(path)
-	if errors.Is(err, ranktable.ErrVersion) && !cann.Classic(cann.Product(c.device.chip)) {
+	if errors.Is(err, ranktable.ErrVersion) && !cann.Classic(c.chip) {
 		return path, nil // the 950's version 2.0 is left to HCCL
 	}
 	if err != nil {
@@ -135,70 +124,66 @@ func (c *conn) rankTable() (string, error) {
 		return "", fmt.Errorf("%w: RANK_TABLE_FILE %q lists %d ranks, but the job has %d; unset it to join without a table",
 			hal.ErrInvalid, path, table.Size(), c.size)
 	}
+	if lib := c.device.lib; lib.has[findsOrdinals] {
+		server, local := table.Locate(c.rank)
+		physical := server.Devices[local].ID
+		ordinal, err := lib.ordinal(physical)
+		if err != nil {
+			return "", err
+		}
+		if ordinal != int(c.device.c.ordinal) {
+			return "", fmt.Errorf("%w: RANK_TABLE_FILE gives rank %d /dev/davinci%d, which is NPU %d of this process, but the "+
+				"rank is on NPU %d; correct the table, or set GOCCL_DEVICE", hal.ErrInvalid, c.rank, physical, ordinal, c.device.c.ordinal)
+		}
+	}
 	return path, nil
 }
 
 // shareRootInfo is called only once all ranks are ready, because nothing but a finished init closes the socket
 // that HcclGetRootInfo opens.
 func (c *conn) shareRootInfo(ctx context.Context, g hal.Group) ([]byte, error) {
-	mine := []byte{byRootInfo}
+	var mine []byte
 	var err error
 	if c.rank == 0 {
 		info := new(C.cann_root_info)
-		if err = c.thread.run(ctx, func() error { return check(C.cann_new_root_info(c.device.c, info)) }); err == nil {
-			mine = append(mine, C.GoBytes(unsafe.Pointer(info), C.sizeof_cann_root_info)...)
+		err = c.thread.run(ctx, func() error {
+			_, err := initialize(func() C.cann_status { return C.cann_new_root_info(c.device.c, info) })
+			return err
+		})
+		if err == nil {
+			mine = C.GoBytes(unsafe.Pointer(info), C.sizeof_cann_root_info)
 		}
 	}
 	all, err := exchange(ctx, g, mine, err)
 	if err != nil {
 		return nil, err
 	}
-	if len(all[0]) != 1+C.sizeof_cann_root_info {
+	if len(all[0]) != C.sizeof_cann_root_info {
 		return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{0}, Text: "rank 0 sent no HCCL root info"}
 	}
-	return all[0][1:], nil
+	return all[0], nil
 }
 
-// exchange gives every rank's message, none of them empty. If any rank has failed, it fails on all of them, so that
-// none is left in an init that cannot be cancelled.
-func exchange(ctx context.Context, g hal.Group, mine []byte, failure error) ([][]byte, error) {
-	if failure != nil {
-		mine = fmt.Appendf([]byte{cannot}, "%.1000s", failure)
+// create makes the communicator, which may block until all ranks do. way says how to join, and returns the C memory
+// that it used for that.
+func (c *conn) create(ctx context.Context, o cann.Options, way func(*C.cann_joining) unsafe.Pointer) error {
+	select {
+	case c.device.joining <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	all, err := g.Exchange(ctx, mine)
-	if err = cmp.Or(failure, err); err != nil {
-		return nil, err
-	}
-	for rank, theirs := range all {
-		if len(theirs) == 0 || theirs[0] == cannot {
-			return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{rank},
-				Text: fmt.Sprintf("rank %d cannot join HCCL: %s", rank, theirs[min(1, len(theirs)):])}
-		}
-	}
-	return all, nil
-}
-
-// initComm blocks until all ranks have called it.
-func (c *conn) initComm(table string, root []byte, o cann.Options) error {
 	j := C.cann_joining{
 		rank: C.uint32_t(c.rank), size: C.uint32_t(c.size),
-		mode: C.uint32_t(o.Mode), deterministic: C.uint32_t(o.Deterministic),
+		mode: C.uint32_t(o.Mode), deterministic: C.uint32_t(o.Deterministic), buffer_size: C.uint32_t(o.BufferMiB),
 	}
-	function := "HcclCommInitRootInfo"
-	if table != "" {
-		function, j.table = "HcclCommInitClusterInfo", C.CString(table)
-		defer C.free(unsafe.Pointer(j.table))
-	} else {
-		j.root = (*C.cann_root_info)(C.CBytes(root))
-		defer C.free(unsafe.Pointer(j.root))
-	}
-	if o.Capability() != 0 {
-		function, j.configured = function+"Config", 1
-	}
-	if lib := c.device.lib; !lib.has[function] {
-		return fmt.Errorf("%w: %s lacks %s; install CANN 8.1 or later", hal.ErrUnavailable, lib.path, function)
-	}
-	comm, err := result(C.cann_join(c.device.c, j))
-	c.comm = C.cann_handle(comm)
-	return err
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&j.name[0])), len(j.name)), c.name)
+	memory := way(&j)
+	return c.thread.run(ctx, func() error {
+		defer func() { <-c.device.joining }()
+		defer C.free(memory)
+		defer c.holdOffAborts()()
+		comm, err := initialize(func() C.cann_status { return C.cann_join(c.device.c, j) })
+		c.comm = C.cann_handle(comm)
+		return err
+	})
 }

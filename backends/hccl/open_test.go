@@ -15,7 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/backends/hccl"
 	"github.com/ccl/ccl/backends/internal/standin"
+	"github.com/ccl/ccl/hal"
 )
 
 func countRanks(ctx context.Context, c *ccl.Comm) error {
@@ -46,12 +48,87 @@ func TestModeAndDeterminismReachEveryCommunicator(t *testing.T) {
 	}
 }
 
+// liveWhileOpen returns what the stand-in holds while two ranks have a communicator and a child of it.
+func liveWhileOpen(t *testing.T, opts ...ccl.Option) (live map[string]int, err error) {
+	t.Helper()
+	m := standin.Open(t, "hccl")
+	err = ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+		child, err := c.Split(ctx, 0, 0)
+		if err != nil {
+			return err
+		}
+		if err = countRanks(ctx, child); c.Rank() == 0 {
+			live = m.Live()
+		}
+		return errors.Join(err, c.Barrier(ctx))
+	}, vendor.Options(opts...)...)
+	return live, err
+}
+
 func TestTheEnvironmentIsLeftToHCCL(t *testing.T) {
 	t.Setenv("HCCL_OP_EXPANSION_MODE", "HOST_TS")
-	t.Setenv("HCCL_DETERMINISTIC", "strict")
-	m := standin.Open(t, "hccl")
-	require.NoError(t, ccl.Run(t.Context(), 2, countRanks, vendor.Options()...))
-	assert.NotContains(t, m.Calls(), "HcclCommInitRootInfoConfig")
+	t.Setenv("HCCL_BUFFSIZE", "7")
+	live, err := liveWhileOpen(t)
+	require.NoError(t, err)
+	assert.Subset(t, live, map[string]int{"engine-HOST_TS": 4, "buffer-mb": 4 * 2 * 7})
+}
+
+func TestNameAndBufferSizeReachEveryCommunicator(t *testing.T) {
+	t.Setenv("STANDIN_NAME", "experts-")
+	for _, folder := range []string{"8.1", "."} {
+		live, err := liveWhileOpen(t, ccl.WithLibrary(release(folder)), ccl.WithName("experts"), ccl.WithBufferSize(16<<20))
+		require.NoError(t, err)
+		assert.Equal(t, 4*2*16, live["buffer-mb"])
+	}
+	_, err := liveWhileOpen(t, ccl.WithBufferSize(1<<60))
+	assert.ErrorIs(t, err, ccl.ErrInvalid)
+	t.Setenv("STANDIN_CAPABILITY", "2")
+	_, err = liveWhileOpen(t, ccl.WithName("experts"))
+	assert.ErrorContains(t, err, "cannot name a communicator")
+}
+
+func TestRanksMustAgreeOnTheBufferSize(t *testing.T) {
+	standin.Open(t, "hccl")
+	eachRank(t, 2, func(rank int, cfg hal.Config) {
+		cfg.BufferSize = (1 + rank) << 20
+		_, err := hccl.New().Open(t.Context(), cfg)
+		assert.ErrorIs(t, err, hal.ErrMismatch)
+	})
+}
+
+func TestAModeIsInEffectOrRefused(t *testing.T) {
+	t.Setenv("STANDIN_SOC", "Ascend910_9382")
+	for _, c := range []struct {
+		folder, env, mode string
+		refused           bool
+	}{
+		{"8.5", "", "HOST", true}, {"8.5", "HOST", "AI_CPU", true}, {"8.5", "AIV", "AI_CPU", false},
+		{"8.5", "", "AI_CPU", false}, {"8.5", "HOST", "AIV", false}, {".", "HOST", "AI_CPU", false},
+	} {
+		t.Setenv("HCCL_OP_EXPANSION_MODE", c.env)
+		live, err := liveWhileOpen(t, ccl.WithLibrary(release(c.folder)), ccl.WithMode(c.mode))
+		if c.refused {
+			assert.ErrorIs(t, err, ccl.ErrInvalid, c)
+		} else if assert.NoError(t, err, c) {
+			assert.Equal(t, 4, live["engine-"+c.mode], c)
+		}
+	}
+}
+
+func TestSplitUsesSubCommunicatorsOfTheWorld(t *testing.T) {
+	for chip, want := range map[string]int{"Ascend910B3": 2, "Ascend950PR_9599": 2, "Ascend310P3": 0} {
+		t.Setenv("STANDIN_SOC", chip)
+		m := standin.Open(t, "hccl")
+		require.NoError(t, ccl.Run(t.Context(), 3, func(ctx context.Context, c *ccl.Comm) error {
+			child, err := c.Split(ctx, c.Rank()-1, 0) // rank 0 joins none, and the others are alone
+			if err = errors.Join(err, c.Barrier(ctx), c.Close()); err != nil || child == nil {
+				return err
+			}
+			return countRanksAndSplit(ctx, child)
+		}, vendor.Options()...))
+		assert.Equal(t, want, m.Calls()["HcclCreateSubCommConfig"], chip)
+		assert.Equal(t, 7-want, m.Calls()["HcclCommInitRootInfoConfig"], chip)
+	}
 }
 
 func TestAModeThatWouldBeIgnoredIsRefused(t *testing.T) {
@@ -85,7 +162,7 @@ func TestOnlyTheWorldJoinsByTable(t *testing.T) {
 		require.NoError(t, ccl.Run(t.Context(), 2, countRanksAndSplit, vendor.Options()...))
 		require.NoError(t, ccl.Run(t.Context(), 2, countRanks, vendor.Options(ccl.WithMode("AIV"))...))
 		assert.Subset(t, m.Calls(), map[string]int{
-			"HcclCommInitClusterInfo": 2, "HcclCommInitRootInfo": 2, "HcclCommInitClusterInfoConfig": 2, "mode-3": 2,
+			"HcclCommInitClusterInfoConfig": 4, "HcclCreateSubCommConfig": 2, "mode-3": 2,
 		})
 	}
 }
@@ -98,11 +175,11 @@ func TestASecondWorldJoinsWithoutTheTable(t *testing.T) {
 			return err
 		}
 		if c.Rank() == 0 {
-			assert.NoError(t, ccl.Run(ctx, 2, countRanks, vendor.Options()...))
+			assert.NoError(t, ccl.Run(ctx, 2, countRanksAndSplit, vendor.Options()...))
 		}
 		return c.Barrier(ctx)
 	}, vendor.Options()...))
-	assert.Subset(t, m.Calls(), map[string]int{"HcclCommInitClusterInfo": 2, "HcclCommInitRootInfo": 2})
+	assert.Subset(t, m.Calls(), map[string]int{"HcclCommInitClusterInfoConfig": 2, "HcclCommInitRootInfoConfig": 4})
 }
 
 func TestABadTableNeverReachesHCCL(t *testing.T) {
@@ -115,6 +192,7 @@ func TestABadTableNeverReachesHCCL(t *testing.T) {
 		{strings.Replace(table, "completed", "initializing", 1), 2, "status"},
 		{strings.Replace(table, `"rank_id": "1"`, `"rank_id": "0"`, 1), 2, "rank_id"},
 		{strings.Replace(table, "1.0", "2.0", 1), 2, "1.0 and 1.2"},
+		{strings.Replace(table, `"device_id": "1"`, `"device_id": "2"`, 1), 2, "rank 1 /dev/davinci2"},
 		{table[:40], 2, "table.json"},
 	} {
 		setTable(t, c.text)
@@ -122,8 +200,27 @@ func TestABadTableNeverReachesHCCL(t *testing.T) {
 		err := ccl.Run(t.Context(), c.ranks, countRanks, vendor.Options()...)
 		assert.ErrorIs(t, err, ccl.ErrInvalid)
 		assert.ErrorContains(t, err, c.want)
-		assert.NotContains(t, m.Calls(), "HcclCommInitClusterInfo")
+		assert.NotContains(t, m.Calls(), "HcclCommInitClusterInfoConfig")
 	}
+}
+
+func TestATablesDeviceIDIsPhysical(t *testing.T) {
+	t.Setenv("STANDIN_FIRST_NPU", "4")
+	t.Setenv("STANDIN_DEVICES", "2")
+	t.Setenv("RANK_ID", "0")
+	standin.Open(t, "hccl")
+	const alone = `{"status": "completed", "version": "1.0", "server_count": "1",
+		"server_list": [{"server_id": "a", "device": [{"device_id": "%d", "rank_id": "0"}]}]}`
+	setTable(t, fmt.Sprintf(alone, 5))
+	c, err := ccl.Init(t.Context(), vendor.Options()...)
+	require.NoError(t, err)
+	assert.Equal(t, 1, c.Device())
+	require.NoError(t, c.Close())
+
+	setTable(t, fmt.Sprintf(alone, 1))
+	_, err = ccl.Init(t.Context(), vendor.Options()...)
+	assert.ErrorIs(t, err, ccl.ErrUnavailable)
+	assert.ErrorContains(t, err, "/dev/davinci1, which this process does not see")
 }
 
 func TestATableAcrossProcesses(t *testing.T) {
@@ -132,7 +229,7 @@ func TestATableAcrossProcesses(t *testing.T) {
 }
 
 func TestOpenReturnsWhileInitBlocks(t *testing.T) {
-	for call, threads := range map[string]int{"HcclGetRootInfo": 1, "HcclCommInitRootInfo": 2} {
+	for call, threads := range map[string]int{"HcclGetRootInfo": 1, "HcclCommInitRootInfoConfig": 2, "HcclCreateSubCommConfig": 2} {
 		m := standin.Open(t, "hccl")
 		m.Stall(call)
 		ctx, cancel := context.WithCancel(t.Context())
@@ -140,7 +237,7 @@ func TestOpenReturnsWhileInitBlocks(t *testing.T) {
 			defer cancel()
 			m.AwaitStalled(t, threads)
 		}()
-		assert.ErrorIs(t, ccl.Run(ctx, 2, countRanks, vendor.Options()...), context.Canceled)
+		assert.ErrorIs(t, ccl.Run(ctx, 2, countRanksAndSplit, vendor.Options()...), context.Canceled)
 		assert.GreaterOrEqual(t, m.Live()["device-reference"], threads, "a device was reset under a running call")
 		m.Release()
 		m.CheckClean(t)

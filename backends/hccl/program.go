@@ -66,7 +66,6 @@ var calls = map[hal.Kind]C.int32_t{
 	hal.AllGather: C.CANN_ALL_GATHER, hal.AllGatherV: C.CANN_ALL_GATHER_V,
 	hal.ReduceScatter: C.CANN_REDUCE_SCATTER, hal.ReduceScatterV: C.CANN_REDUCE_SCATTER_V, hal.Scatter: C.CANN_SCATTER,
 	hal.AllToAll: C.CANN_ALL_TO_ALL, hal.AllToAllV: C.CANN_ALL_TO_ALL_V, hal.AllToAllVC: C.CANN_ALL_TO_ALL_VC,
-	hal.Barrier: C.CANN_BARRIER,
 }
 
 func refuse(op *hal.Op) error {
@@ -88,8 +87,11 @@ func newStep(op *hal.Op) (C.cann_step, error) {
 }
 
 func (p *program) addCollective(op *hal.Op) error {
+	if op.Kind == hal.Barrier {
+		return p.addBarrier()
+	}
 	s, err := newStep(op)
-	if err != nil || op.Count == 0 && op.Kind != hal.AllToAllV && op.Kind != hal.Barrier {
+	if err != nil || op.Count == 0 && op.Kind != hal.AllToAllV {
 		return err
 	}
 	s.first = C.uint64_t(len(p.words))
@@ -116,7 +118,7 @@ func (p *program) addCollective(op *hal.Op) error {
 	if op.Kind != hal.AllReduce && lower.InPlace(op) {
 		return p.addApart(s, op)
 	}
-	if op.Kind != hal.Barrier && (op.Src.Size == 0 || op.Dst.Size == 0) {
+	if op.Src.Size == 0 || op.Dst.Size == 0 {
 		// Releases differ on where a null pointer may stand for an empty buffer, so none does.
 		scratch, err := p.reserve(minScratch)
 		if err != nil {
@@ -131,6 +133,16 @@ func (p *program) addCollective(op *hal.Op) error {
 	}
 	p.add(s)
 	return nil
+}
+
+// addBarrier adds a small all-reduce. HcclBarrier is one too, but in some modes it ignores HCCL_EXEC_TIMEOUT.
+func (p *program) addBarrier() error {
+	scratch, err := p.reserve(minScratch)
+	if err != nil {
+		return err
+	}
+	memory := hal.Mem{Addr: uintptr(scratch), Size: 32}
+	return p.addCollective(&hal.Op{Kind: hal.AllReduce, DType: hal.Int32, Reduce: hal.Max, Count: 8, Dst: memory, Src: memory})
 }
 
 // addApart does an in-place gather or scatter with this rank's own part in scratch memory.

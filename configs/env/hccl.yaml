@@ -160,6 +160,10 @@ variables:
     about: 1 keeps detail for diagnosing failures, under $HOME/ascend/log.
     type: switch
     default: "0"
+  - name: ASCEND_COREDUMP_SIGNAL
+    about: With none, CANN installs no signal handlers to dump its stack.
+    type: text
+    note: ccl sets it to none if it is unset, and in any case puts Go's handlers back after loading CANN.
 
 conflicts:
   - when: [HCCL_OP_EXPANSION_MODE = AIV, HCCL_DETERMINISTIC = true strict]

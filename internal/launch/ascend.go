@@ -41,7 +41,7 @@ func ascend(e env) (Job, error) {
 			return job, fmt.Errorf("RANK_SIZE is %d, and RANK_TABLE_FILE has %d ranks", job.Size, table.Size())
 		}
 		if server, local := table.Locate(job.Rank); job.LocalRank < 0 {
-			job.LocalRank = server.Devices[local].ID
+			job.LocalRank, job.PhysicalDevice = server.Devices[local].ID, true
 		}
 		job.ID = tableID(table)
 		l = lead{port: jobPort(job.ID), host: func() (string, error) { return serverHost(table.Servers[0]) }}

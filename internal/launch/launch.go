@@ -16,6 +16,9 @@ type Job struct {
 	Rank, Size int
 	LocalRank  int // -1 if the launcher does not say
 
+	// PhysicalDevice is true if LocalRank is a device's physical id; see hal.DeviceLocator.
+	PhysicalDevice bool
+
 	// ID is the same on all ranks, and differs between jobs. It is empty where the launcher gives no such thing.
 	ID string
 

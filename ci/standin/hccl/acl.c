@@ -18,6 +18,17 @@ enum { BAD_PARAMETER = 107000, BAD_DEVICE = 107001, NO_CONTEXT = 107002, REPEATE
 
 static atomic_bool initialized;
 
+__attribute__((constructor)) static void start(void) { take_signals(); }
+
+static int task_failure(void) { return fail(TASK_TIMEOUT, "a task timed out waiting for a peer"); }
+
+static bool context_failed(void) { return sim_device() >= 0 && contexts[sim_device()].failed; }
+
+// For a function that queues work or asks about it.
+#define ENTER_CONTEXT() \
+  ENTER();              \
+  if (context_failed()) return task_failure()
+
 static int translate(enum sim_status status) {
   if (status == SIM_OK) return 0;
   if (status == SIM_NO_MEMORY) return fail(NO_MEMORY, "out of memory");
@@ -28,6 +39,7 @@ const char *aclGetRecentErrMsg(void) { return take_error_text(); }
 
 int aclInit(const char *config) {
   ENTER();
+  take_signals();
   if (config && *config) return fail(NO_FILE, "cannot read the configuration");
   return atomic_exchange(&initialized, true) ? fail(REPEATED_INIT, "already initialized") : 0;
 }
@@ -55,6 +67,13 @@ int aclrtDeviceGetPCIBusId(int32_t device, char *id, int32_t size) {
 }
 #endif
 
+#if RELEASE >= 805
+int aclrtGetLogicDevIdByPhyDevId(int32_t physical, int32_t *device) {
+  *device = physical - sim_option("STANDIN_FIRST_NPU", 0);
+  return *device >= 0 && *device < sim_device_count() ? 0 : fail(BAD_DEVICE, "no such physical device");
+}
+#endif
+
 const char *aclrtGetSocName(void) { return sim_device_count() ? soc_name() : NULL; }
 
 int aclrtGetDeviceCount(uint32_t *count) {
@@ -76,11 +95,19 @@ static enum sim_status reset(int32_t device) {
   if (device < 0 || device >= MAX_DEVICES || !contexts[device].references) return sim_violation("device %d is not set", device);
   struct context *c = &contexts[device];
   if (--c->references == 0 && (c->comms || c->joining)) sim_violation("device %d is reset under a communicator", device);
+  if (!c->references) c->stops_on_failure = false;
   sim_count("device-reference", -1);
   return sim_set_device(-1), SIM_OK;
 }
 
 int aclrtResetDevice(int32_t device) { RELEASE_WITH(reset(device)); }
+
+int aclrtDeviceTaskAbort(int32_t device, uint32_t ms) {
+  ENTER();
+  if (device < 0 || device >= sim_device_count() || ms > 36 * 60000) return refuse(BAD_PARAMETER, "a bad abort");
+  if (product() == DUO || product() == FIRST_GENERATION) return fail(NOT_SUPPORTED, "this chip cannot abort");
+  return abort_device(device), 0;
+}
 
 int aclrtGetCurrentContext(struct context **context) {
   ENTER();
@@ -130,7 +157,7 @@ int aclrtMemset(char *address, size_t room, int32_t value, size_t size) {
 }
 
 int aclrtMemcpyAsync(void *dst, size_t room, const void *src, size_t size, int kind, sim_stream *stream) {
-  ENTER();
+  ENTER_CONTEXT();
   if (sim_no_work) return 0;
   int actual = (sim_place_of(dst) == SIM_DEVICE) + 2 * (sim_place_of(src) == SIM_DEVICE);
   if (actual == 0) return refuse(NOT_SUPPORTED, "an asynchronous copy from host to host");
@@ -144,27 +171,46 @@ int aclrtCreateStream(sim_stream **stream) {
   return translate(sim_stream_create(stream));
 }
 
+int aclrtSetStreamFailureMode(sim_stream *stream, uint64_t mode) {
+  ENTER();
+  if (!stream || mode != 1 || sim_device() < 0) return refuse(NOT_SUPPORTED, "only a created stream can be set to stop");
+  change_stream(stream, STREAM_STOPS, 0);
+  contexts[sim_device()].stops_on_failure = true;
+  return 0;
+}
+
+int aclmdlRICaptureGetInfo(sim_stream *stream, int *status, void **model) {
+  ENTER();
+  if (!stream) return refuse(BAD_PARAMETER, "the default stream is asked about capture");
+  if (product() == DUO) return fail(NOT_SUPPORTED, "this chip cannot capture");
+  *model = NULL;
+  return *status = !!(change_stream(stream, 0, 0) & STREAM_CAPTURES), 0;
+}
+
+// For tests: the stream starts to capture a graph.
+long standin_capture(long stream) { return change_stream((sim_stream *)stream, STREAM_CAPTURES, 0); }
+
 static enum sim_status destroy_stream(sim_stream *stream) {
   enum sim_status status = sim_stream_wait(stream, -1);
-  while (take_stream_failure(stream)) continue;
+  change_stream(stream, 0, ~0u);
   return status ? status : sim_stream_destroy(stream);
 }
 
 int aclrtDestroyStream(sim_stream *stream) { RELEASE_WITH(destroy_stream(stream)); }
 
 int aclrtStreamQuery(sim_stream *stream, int *state) {
-  ENTER();
+  ENTER_CONTEXT();
   enum sim_status status = sim_stream_wait(stream, 0);
   *state = status == SIM_PENDING;
   return *state ? 0 : translate(status);
 }
 
 int aclrtSynchronizeStreamWithTimeout(sim_stream *stream, int32_t ms) {
-  ENTER();
+  ENTER_CONTEXT();
   if (ms == 0 || ms < -1) return refuse(BAD_PARAMETER, "a time-out of %d ms", ms);
   enum sim_status status = sim_stream_wait(stream, ms);
   if (status == SIM_PENDING) return fail(STREAM_TIMEOUT, "stream synchronization timed out");
-  return take_stream_failure(stream) ? fail(TASK_TIMEOUT, "a task timed out waiting for a peer") : translate(status);
+  return change_stream(stream, 0, STREAM_FAILED) & STREAM_FAILED ? task_failure() : translate(status);
 }
 
 int aclrtCreateEventExWithFlag(sim_event **event, uint32_t flags) {
@@ -186,20 +232,26 @@ static enum sim_status destroy_event(sim_event *event) {
 int aclrtDestroyEvent(sim_event *event) { RELEASE_WITH(destroy_event(event)); }
 
 int aclrtRecordEvent(sim_event *event, sim_stream *stream) {
-  ENTER();
+  ENTER_CONTEXT();
   return translate(sim_event_record(event, stream));
 }
 
 int aclrtStreamWaitEvent(sim_stream *stream, sim_event *event) {
-  ENTER();
+  ENTER_CONTEXT();
   return translate(sim_stream_follow(stream, event));
 }
 
 int aclrtQueryEventStatus(sim_event *event, int *state) {
-  ENTER();
+  ENTER_CONTEXT();
   enum sim_status status = sim_event_wait(event, 0);
   *state = status == SIM_OK;
   return status == SIM_PENDING ? 0 : translate(status);
+}
+
+// For tests: a stream that a caller made on device 0, with the default settings.
+long standin_new_stream(long unused) {
+  sim_stream *stream = NULL;
+  return (void)unused, sim_set_device(0), sim_stream_create(&stream), (long)stream;
 }
 
 // For tests: a caller's kernel on device 0's default stream, which sets eight bytes to 1.

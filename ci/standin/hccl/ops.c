@@ -1,4 +1,5 @@
 // Collectives and messages: libhccl.so.
+#define _GNU_SOURCE
 #include <stdlib.h>
 
 #include "model.h"
@@ -17,6 +18,8 @@
 static int begin(struct comm *c, sim_stream *stream) {
   if (!c || !stream) return refuse(HCCL_PTR, "a null communicator or stream");
   if (hccl_enter()) return HCCL_RUNTIME;
+  if (c->suspended) return fail(HCCL_SUSPENDED, "the communicator is suspended");
+  if (change_stream(stream, 0, 0) & STREAM_CAPTURES) sim_violation("a call is captured into a graph, and so does not run");
   enum state seen = IDLE;
   if (atomic_compare_exchange_strong(&c->state, &seen, IN_USE)) return 0;
   return refuse(HCCL_PARA, "a communicator is used %s", seen == DESTROYED ? "after its end" : "by two threads");
@@ -40,11 +43,13 @@ static int issue(struct comm *c, sim_stream *stream, struct sim_op op, bool matr
     if (!op.recv || (!op.send && (op.kind != SIM_SCATTER || root))) return refuse(HCCL_PTR, "a null buffer");
     if (uneven && op.send == op.recv) return refuse(HCCL_PARA, "sendBuf and recvBuf cannot be the same");
   }
+  if (product() == DUO && (op.kind == SIM_BROADCAST || op.kind == SIM_REDUCE))
+    return sim_violation("on a 300I Duo, Broadcast and Reduce succeed and do nothing"), 0;
   int result = check(c, &op, matrix);
   // The algorithm, and so the links, depend on the size. AlltoAllV gathers its counts on the host each time.
   uint64_t size_class = uneven || !op.count ? 0 : (64 - __builtin_clzll(op.count)) / 4;
   if (!result) result = comm_link(c, op.kind == SIM_ALL_TO_ALL_V ? 0 : op.kind << 8 | size_class);
-  if (!result) result = comm_enqueue(c, stream, &op, 1);
+  if (!result) result = comm_enqueue(c, stream, &op);
   // Nothing promises that the receive buffer of a rank other than the root stays unwritten.
   if (!result && op.kind == SIM_REDUCE && !root && sim_fill(stream, op.recv, 0x5b, op.count * sim_type_size(op.type)))
     result = fail(HCCL_PARA, sim_last_violation());
@@ -140,25 +145,29 @@ struct item {
   uint32_t peer;
 };
 
-// The 950's order: larger counts first, then higher types, and otherwise as given.
-static int compare_items(const void *x, const void *y) {
+// Sends go by falling rank from this one, and receives by rising rank, wrapping round. For one peer the 950 takes
+// larger counts first, then higher types. Otherwise the order is as given.
+static int compare_items(const void *x, const void *y, void *sim) {
   const struct item *a = *(struct item *const *)x, *b = *(struct item *const *)y;
-  if (a->count != b->count) return a->count > b->count ? -1 : 1;
-  return a->dtype != b->dtype ? b->dtype - a->dtype : a < b ? -1 : 1;
+  int rank = sim_comm_rank(sim), size = sim_comm_size(sim), way = a->receiving ? 1 : -1;
+  if (a->receiving != b->receiving) return way;
+  if (a->peer != b->peer) return (way * ((int)a->peer - rank) + size) % size - (way * ((int)b->peer - rank) + size) % size;
+  if (product() == A950 && a->count != b->count) return a->count > b->count ? -1 : 1;
+  return product() == A950 && a->dtype != b->dtype ? b->dtype - a->dtype : a < b ? -1 : 1;
 }
 
 static int issue_items(struct comm *c, sim_stream *stream, struct item *items, uint32_t n) {
   struct item **order = calloc(n + 1, sizeof *order);
   struct sim_op *ops = calloc(n + 1, sizeof *ops);
   for (uint32_t i = 0; i < n; i++) order[i] = &items[i];
-  if (product() == A950) qsort(order, n, sizeof *order, compare_items);
+  qsort_r(order, n, sizeof *order, compare_items, c->sim);
   int result = 0;
   for (uint32_t i = 0; i < n && !result; i++) {
     struct item *it = order[i];
     ops[i] = OP(it->receiving ? SIM_RECV : SIM_SEND, it->dtype, 0, it->peer, it->buffer, it->buffer, it->count);
     result = !it->buffer || it->receiving > 1 ? refuse(HCCL_PTR, "a bad item") : check(c, &ops[i], false);
   }
-  if (!result) result = comm_enqueue(c, stream, ops, n);
+  if (!result) result = comm_enqueue_messages(c, stream, ops, n);
   free(order);
   free(ops);
   return result;

@@ -42,6 +42,8 @@ static unsigned duo_types(const struct sim_op *op, int ranks, bool matrix) {
   case SIM_ALL_REDUCE:
   case SIM_REDUCE_SCATTER: return R & ~T(BF16) & ~(sum ? 0 : T(I16));
   case SIM_REDUCE_SCATTER_V: return sum && ranks <= 4 ? T(I16) | T(F16) | T(F32) : 0;
+  case SIM_SEND:
+  case SIM_RECV:
   case SIM_ALL_GATHER: return W & ~T(BF16);
   case SIM_ALL_GATHER_V:
   case SIM_ALL_TO_ALL:

@@ -77,31 +77,45 @@ func TestTakesHidesNothingThatAProductHas(t *testing.T) {
 
 func TestOptions(t *testing.T) {
 	for _, c := range []struct {
-		product, mode, envMode string
-		deterministic          bool
-		envDeterministic       string
-		want                   Options
+		product, release, mode, envMode string
+		deterministic                   bool
+		envDeterministic                string
+		wantMode, wantDeterministic     uint32
 	}{
-		{A2, "", "", false, "", Options{0, Unset}},
-		{A2, "aiv", "", true, "", Options{3, 1}},
-		{A2, "HOST", "AIV", false, "true", Options{1, 0}},
-		{A2, "HOST_TS", "HOST_TS", true, "strict", Options{0, Unset}},
-		{Duo, "AI_CPU", "AI_CPU", false, "false", Options{0, Unset}},
-		{A3, "AI_CPU", "", false, "", Options{2, Unset}},
-		{Ascend950DT, "AICPU_TS", "", false, "", Options{2, Unset}},
-		{Ascend950DT, "CCU_MS", "", false, "", Options{5, Unset}},
-		{Ascend950PR, "CCU_SCHED", "", false, "", Options{6, Unset}},
+		{A2, "9.2", "", "", false, "", 0, Unset},
+		{A2, "8.1", "aiv", "", true, "", 3, 1},
+		{A2, "8.5", "HOST", "AIV", false, "true", 1, 0},
+		{A2, "8.5", "HOST", "", false, "", 0, Unset},
+		{A2, "9.2", "HOST_TS", "HOST_TS", true, "strict", 0, Unset},
+		{Duo, "8.1", "AI_CPU", "AI_CPU", false, "false", 0, Unset},
+		{A3, "9.0", "AI_CPU", "HOST", false, "", 2, Unset},
+		{A3, "8.5", "AI_CPU", "AIV", false, "", 1, Unset},
+		{Ascend950DT, "8.5", "AICPU_TS", "", false, "", 2, Unset},
+		{Ascend950DT, "9.2", "CCU_MS", "", false, "", 5, Unset},
+		{Ascend950PR, "9.2", "CCU_SCHED", "", false, "", 6, Unset},
 	} {
 		env := map[string]string{"HCCL_OP_EXPANSION_MODE": c.envMode, "HCCL_DETERMINISTIC": c.envDeterministic}
-		got, err := NewOptions(hal.Settings{Mode: c.mode, Deterministic: c.deterministic}, c.product,
+		got, err := NewOptions(hal.Settings{Mode: c.mode, Deterministic: c.deterministic}, c.product, c.release,
 			func(name string) string { return env[name] })
 		require.NoError(t, err, c)
-		assert.Equal(t, c.want, got, c)
+		assert.Equal(t, Options{c.wantMode, c.wantDeterministic, Unset}, got, c)
 	}
-	for _, c := range [][2]string{{Duo, "AI_CPU"}, {A2, "HOST_TS"}, {A2, "CCU_MS"}, {Ascend950PR, "HOST"}} {
-		_, err := NewOptions(hal.Settings{Mode: c[1]}, c[0], func(string) string { return "" })
+	for _, c := range []struct{ product, release, mode, envMode string }{
+		{Duo, "9.2", "AI_CPU", ""}, {A2, "9.2", "HOST_TS", ""}, {A2, "9.2", "CCU_MS", ""}, {Ascend950PR, "9.2", "HOST", ""},
+		{A3, "8.5", "HOST", ""}, {A3, "8.5", "HOST", "AIV"}, {A3, "8.5", "AI_CPU", "HOST"},
+		{A2, "8.5", "AI_CPU", ""}, {A2, "8.5", "HOST", "HOST_TS"}, {Duo, "8.1", "HOST", "AI_CPU"},
+	} {
+		_, err := NewOptions(hal.Settings{Mode: c.mode}, c.product, c.release, func(string) string { return c.envMode })
 		assert.ErrorIs(t, err, hal.ErrInvalid, c)
 		assert.ErrorContains(t, err, "HCCL_OP_EXPANSION_MODE")
+	}
+}
+
+func TestBufferSizeIsRoundedUpToMebibytes(t *testing.T) {
+	for size, want := range map[int]uint32{0: Unset, 1: 1, 1 << 20: 1, 1<<20 + 1: 2} {
+		got, err := NewOptions(hal.Settings{BufferSize: size}, A2, "9.2", func(string) string { return "" })
+		require.NoError(t, err)
+		assert.Equal(t, want, got.BufferMiB)
 	}
 }
 

@@ -79,7 +79,7 @@ var functions = [...]string{
 	// A batched message never matches a plain HcclSend or HcclRecv, so single ones are batched too.
 	hal.Send:    "HcclBatchSendRecv",
 	hal.Recv:    "HcclBatchSendRecv",
-	hal.Barrier: "HcclBarrier",
+	hal.Barrier: "HcclAllReduce",
 }
 
 // Takes reports whether HCCL's function for k accepts that type and reduction on any product. The rules of a known
@@ -110,6 +110,11 @@ func Takes(product string, k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 	return true
 }
 
+// Ignores reports whether the product's function for k returns success without doing anything.
+func Ignores(product string, k hal.Kind) bool {
+	return product == Duo && (k == hal.Broadcast || k == hal.Reduce)
+}
+
 // Explain describes an HcclResult. HcclGetErrorString is missing from old releases and unsupported on the 950.
 func Explain(result int) string {
 	if text, ok := results[result]; ok {
@@ -118,14 +123,11 @@ func Explain(result int) string {
 	return fmt.Sprintf("HCCL error %d", result)
 }
 
-// Again is the HcclResult of HcclCommDestroy while another thread is using the communicator.
-const Again = 20
-
 var results = map[int]string{
 	1: "bad parameter", 2: "null pointer", 3: "memory error", 4: "internal error", 5: "not supported",
 	6: "not found", 7: "resource unavailable", 8: "system call failed", 9: "timed out", 10: "cannot open a file",
 	11: "TCP connection failed", 12: "RoCE connection failed", 13: "TCP transfer failed", 14: "RoCE transfer failed",
 	15: "device runtime error", 16: "driver error", 17: "profiling error", 18: "CCE error", 19: "network error",
-	Again: "in use; try again", 21: "remote rank or link failed", 22: "communicator suspended",
+	20: "in use; try again", 21: "remote rank or link failed", 22: "communicator suspended",
 	23: "retry failed", 24: "out of memory",
 }

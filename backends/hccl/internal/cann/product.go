@@ -41,6 +41,9 @@ func Product(chip string) string {
 // Classic reports whether the product is known to use HCCL's first implementation, which the 950 replaces.
 func Classic(product string) bool { return product == Duo || product == A2 || product == A3 }
 
+// HasAbortAndSplit reports whether the product is known to have aclrtDeviceTaskAbort and HcclCreateSubCommConfig.
+func HasAbortAndSplit(product string) bool { return product != "" && product != Duo }
+
 func is950(product string) bool { return strings.HasPrefix(product, "ascend-950") }
 
 var versionStart = regexp.MustCompile(`^(\d{1,4})\.(\d{1,4})`)
