@@ -64,7 +64,7 @@ func describe(t *testing.T, job Job) string {
 const (
 	plainVars = " RANK=1 WORLD_SIZE=4 MASTER_ADDR=head MASTER_PORT=1234 "
 	twoNodes  = " SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu[08-09] "
-	table     = " RANK_TABLE_FILE=../ranktable/testdata/two-servers.json "
+	table     = " RANK_TABLE_FILE=ranktable/testdata/two-servers.json "
 )
 
 func TestDetect(t *testing.T) {
