@@ -74,10 +74,11 @@ func inTable(q caps.Query) bool {
 	return false
 }
 
-// inAPI reports whether the API reference, to which the table defers, has the call at all.
+// inAPI reports whether the API reference, to which the table defers, has the call at all, and ccl makes it.
+// It never calls HcclBarrier, and sends and receives in batches.
 func inAPI(q caps.Query) bool {
 	k, t := q.Collective, q.DType
-	if k == hal.Gather || q.Op == hal.Avg {
+	if k == hal.Gather || k == hal.Barrier || q.Op == hal.Avg {
 		return false
 	}
 	if q.Product == duo {
@@ -90,7 +91,7 @@ func inAPI(q caps.Query) bool {
 		case hal.ReduceScatterV:
 			return in(t, hal.Int16, hal.Float16, hal.Float32) && q.Op == hal.Sum
 		}
-		return in(k, hal.AllGather, hal.AllGatherV, hal.AllToAll, hal.AllToAllV) && in(t, twelve...)
+		return in(k, hal.AllGather, hal.AllGatherV, hal.AllToAll, hal.AllToAllV, hal.Send, hal.Recv) && in(t, twelve...)
 	}
 	switch {
 	case k == hal.ReduceScatterV:
@@ -98,7 +99,7 @@ func inAPI(q caps.Query) bool {
 	case k.Reduces():
 		return (in(t, six...) || t == hal.Int64) && (q.Op != hal.Prod || !in(t, hal.Int16, hal.BFloat16))
 	}
-	return k == hal.Barrier || in(t, twelve...)
+	return in(t, twelve...)
 }
 
 // everyCall calls f with each collective, type and reduction in q.

@@ -12,7 +12,11 @@ sets:
   reducible: [int8, int16, int32, float16, float32, bfloat16]
 
 accepts:
-  - only: {calls: [reductions, moves, barrier]}
+  - for: {calls: [barrier]}
+    only: {calls: []}
+    reason: ccl calls HcclBarrier on no product, since on the Atlas A2 and A3 it can ignore HCCL_EXEC_TIMEOUT.
+    source: code
+  - only: {calls: [reductions, moves]}
     reason: HCCL has no Gather.
     source: api
   - only: {ops: [sum, prod, max, min]}
@@ -48,7 +52,7 @@ modes: # the first is the default
         reason: Huawei's pages disagree on whether AIV runs AlltoAllVC, Send and Recv; this is the narrower reading.
         source: guide
       - only: {calls: [allreduce, reduce, reducescatter, broadcast, scatter, allgather, alltoall, alltoallv]}
-        reason: On the Ascend 950, AIV runs no AllGatherV, ReduceScatterV or Barrier.
+        reason: On the Ascend 950, AIV runs neither AllGatherV nor ReduceScatterV.
         source: guide
       - for: {calls: [reductions]}
         only: {types: [reducible, int64], ops: [sum, max, min]}

@@ -6,7 +6,7 @@ sources:
   table85: Huawei, CANN 8.5 environment variable reference, HCCL_OP_EXPANSION_MODE
   guide: cann/hccl 9.2, docs/zh/user_guide/hccl_env
   api: cann/hccl 9.2, docs/zh/api_ref/comm_op_interface
-  code: cann/hcomm, all_reduce_operator.cc and hccl_communicator_host.cc
+  code: cann/hcomm 8.5 and 9.2, the *_operator.cc that choose algorithms and hccl_communicator_host.cc
 sets:
   reductions: [allreduce, reduce, reducescatter, reducescatterv]
   moves: [broadcast, allgather, allgatherv, scatter, alltoalls, send, recv]
@@ -16,7 +16,11 @@ sets:
   wide: [narrow, int64, uint64, float64]
 
 accepts:
-  - only: {calls: [reductions, moves, barrier]}
+  - for: {calls: [barrier]}
+    only: {calls: []}
+    reason: HcclBarrier is itself an AllReduce, but one that can ignore HCCL_EXEC_TIMEOUT, so ccl does not call it.
+    source: code
+  - only: {calls: [reductions, moves]}
     reason: HCCL has no Gather.
     source: api
   - only: {ops: [sum, prod, max, min]}
@@ -67,16 +71,17 @@ modes: # the first is the default
       - only: {workloads: [inference]}
         reason: AIV is for inference only.
         source: table
-      - before: "9.2"
+      - before: "8.5"
         only: {deterministic: false}
         reason: HCCL_DETERMINISTIC=true overrides AIV on the Atlas A2.
         source: table
-      - since: "9.2"
-        for: {deterministic: true}
-        only: {calls: [allreduce, reducescatter], max_bytes: 8388608}
-        reason: HCCL_DETERMINISTIC overrides AIV, except for AllReduce and ReduceScatter of up to about 8 MiB.
-        source: guide
-      - products: [atlas-200t-a2-box16, atlas-a2]
+      - since: "8.5"
+        for: {calls: [reductions], deterministic: true}
+        only: {calls: [allreduce, reducescatter], scopes: [server], max_ranks: 8, max_bytes: 8388608}
+        reason: HCCL_DETERMINISTIC=true takes reductions out of AIV, except AllReduce and ReduceScatter of up to 8 MiB on at most 8 cards of one server.
+        source: code
+      - before: "8.5"
+        products: [atlas-200t-a2-box16, atlas-a2]
         only: {scopes: [server]}
         reason: On the Atlas 200T A2 Box16, AIV does not reach beyond one chassis.
         source: table
@@ -111,11 +116,6 @@ modes: # the first is the default
         only: {types: [narrow]}
         reason: The manual allows AIV 64-bit types in AllGatherV but the source does not; this is the narrower reading.
         source: code
-      - since: "9.2"
-        for: {calls: [moves]}
-        only: {types: [narrow]}
-        reason: The variable's page lets AIV move 64-bit types but the HcclCommConfig page does not; this is the narrower reading.
-        source: guide
       - for: {calls: [alltoallv, alltoallvc]}
         only: {scopes: [server]}
         reason: On the Atlas A2, AIV runs AlltoAllV and AlltoAllVC within one server only.
@@ -124,39 +124,80 @@ modes: # the first is the default
         only: {scopes: [server]}
         reason: In a graph, AIV runs AllGather, AlltoAll and ReduceScatter within one server only.
         source: table
-      - before: "9.2"
+      - before: "8.5"
         products: [atlas-200t-a2-box16, atlas-a2]
         for: {calls: [allgatherv, reducescatterv]}
         only: {calls: []}
         reason: AIV runs AllGatherV and ReduceScatterV on the Atlas 800T A2 and 900 A2 PoD, not on the Box16.
         source: table
-      - before: "9.2"
-        for: {calls: [allgatherv, reducescatterv]}
+      - for: {calls: [allgatherv, reducescatterv]}
         only: {scopes: [server], graphs: [none]}
         reason: AIV runs AllGatherV and ReduceScatterV only within one server and in single-op mode.
         source: table
-      - since: "9.2"
-        for: {calls: [allgatherv]}
-        only: {graphs: [none]}
-        reason: AIV runs AllGatherV only in single-op mode.
-        source: guide
       - since: "8.5"
         for: {calls: [broadcast]}
         only: {scopes: [server], graphs: [none], max_ranks: 8}
         reason: AIV runs Broadcast only in single-op mode, on at most 8 cards of one server.
         source: table85
+      - since: "9.2"
+        for: {calls: [broadcast]}
+        only: {max_bytes: 4294967296}
+        reason: AIV runs Broadcast only up to 4 GiB.
+        source: code
+      # The source goes by whether all ranks are in one HCCS mesh. A mesh has 8 cards, and the Box16 has two.
       - since: "8.5"
-        for: {calls: [allreduce], scopes: [supernode, cluster]}
+        for: {calls: [allgatherv, reducescatterv, alltoallv, alltoallvc]}
+        only: &mesh {scopes: [server], max_ranks: 8}
+        reason: AIV runs the V forms only on at most 8 cards of one server.
+        source: code
+      - since: "8.5"
+        for: {calls: [allgather, alltoall, reducescatter], graphs: [dynamic, static]}
+        only: *mesh
+        reason: In a graph, AIV runs AllGather, AlltoAll and ReduceScatter only on at most 8 cards of one server.
+        source: code
+      - since: "8.5"
+        for: {calls: [allgather, reducescatter]}
+        only: {max_bytes_per_rank: 268435456}
+        reason: AIV runs AllGather and ReduceScatter only up to 256 MiB a rank.
+        source: code
+      - since: "8.5"
+        for: {calls: [allgatherv, reducescatterv]}
+        only: {max_bytes: 268435456}
+        reason: AIV runs AllGatherV and ReduceScatterV only while no rank's part exceeds 256 MiB, which is certain up to 256 MiB in all.
+        source: code
+      - since: "8.5"
+        for: {calls: [allgather, reducescatter]}
+        unless: *mesh
+        only: {max_bytes: 16777216, max_bytes_per_rank: 131072}
+        reason: Beyond 8 cards of one server, AIV runs AllGather and ReduceScatter up to 16 MiB in all and 128 KiB a rank (256 KiB on 2^n servers); this is the narrower reading.
+        source: code
+      - since: "8.5"
+        for: {calls: [alltoall]}
+        unless: *mesh
+        only: {max_ranks: 64, max_bytes_per_rank: 194560}
+        reason: Beyond 8 cards of one server, AIV runs AlltoAll up to 190 KiB for each pair of ranks, on at most 64 cards.
+        source: code
+      - since: "8.5"
+        for: {calls: [allreduce]}
+        unless: *mesh
         only: {max_bytes: 16777216}
-        reason: Across servers the source keeps AllReduce on AIV up to 16 MiB (or 190 KB a rank on 2^n servers), and the manual sets no limit; this is the narrowest reading.
+        reason: Beyond 8 cards of one server, AIV runs AllReduce up to 16 MiB.
+        source: code
+      - since: "8.5"
+        unless: *mesh
+        reason: Every server must have the same number of ranks, and for AlltoAll there may be at most 8 servers, where a Box16 counts as two.
+        source: code
+      - since: "8.5"
+        products: [atlas-200t-a2-box16, atlas-a2]
+        for: *mesh
+        reason: On a Box16, ranks in both halves count as ranks on two servers.
         source: code
       - before: "8.5"
         for: {calls: [allreduce], scopes: [supernode, cluster]}
         reason: The 8.1 table sets no size limit and wins, though later source leaves AIV above 16 MiB across servers.
         source: table
       - since: "8.5"
-        for: {calls: [allreduce]}
-        reason: HCCL_BUFFSIZE must be at least 16.
+        reason: HCCL's buffer must have at least 16 MiB.
         source: code
       - since: "9.2"
         reason: The layout must be symmetric, and only one communicator at a time may use AIV.

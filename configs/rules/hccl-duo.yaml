@@ -4,19 +4,18 @@ source: api
 sources:
   table: Huawei, CANN 8.1.RC1 environment variable reference, HCCL_OP_EXPANSION_MODE
   api: cann/hccl 9.2, docs/zh/api_ref/comm_op_interface
-  code: cann/hcomm, all_reduce_operator.cc and hccl_communicator_host.cc
+  code: cann/hcomm 8.5 and 9.2, the *_operator.cc that choose algorithms and hccl_communicator_host.cc
 
 accepts:
   - only: {scopes: [server]}
     reason: The Atlas 300I Duo communicates within one server only.
     source: api
+  - only: {calls: [allreduce, reducescatter, reducescatterv, allgather, allgatherv, alltoall, alltoallv, send, recv]}
+    reason: The Atlas 300I Duo has only AllReduce, ReduceScatter(V), AllGather(V), AlltoAll(V), and Send and Recv in batches.
+    source: api
   - for: {calls: [send, recv]}
-    only: {calls: []}
-    reason: The API pages deny the Atlas 300I Duo Send and Recv while the user guide allows them; this is the narrower reading.
-    source: api
-  - only: {calls: [allreduce, reducescatter, reducescatterv, allgather, allgatherv, alltoall, alltoallv]}
-    reason: The Atlas 300I Duo has only AllReduce, ReduceScatter, AllGather, AlltoAll and the V forms of the last three.
-    source: api
+    reason: ccl sends and receives through HcclBatchSendRecv, which the Atlas 300I Duo has, though it lacks HcclSend and HcclRecv.
+    source: code
   - only: {ops: [sum, prod, max, min]}
     reason: HCCL has no average.
     source: api

@@ -139,7 +139,7 @@ func (p *Profile) native(call Call) Answer {
 func (p *Profile) remarks(calls ...Call) string {
 	var text strings.Builder
 	for _, r := range slices.Concat(p.accepts, p.stays) {
-		if r.Only == nil && slices.ContainsFunc(calls, func(c Call) bool { return r.For.selects(&p.Target, c) }) {
+		if r.Only == nil && slices.ContainsFunc(calls, func(c Call) bool { return r.selects(&p.Target, c) }) {
 			text.WriteString(" " + r.Reason)
 		}
 	}

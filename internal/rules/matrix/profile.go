@@ -129,7 +129,7 @@ func (p *Profile) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 // broken returns the first of the rules that the call breaks, or nil.
 func (p *Profile) broken(rules []*rule, call Call) *rule {
 	for _, r := range rules {
-		if r.Only != nil && r.For.selects(&p.Target, call) && !r.Only.admits(&p.Target, call) {
+		if r.Only != nil && r.selects(&p.Target, call) && !r.Only.admits(&p.Target, call) {
 			return r
 		}
 	}
@@ -140,8 +140,8 @@ func (p *Profile) broken(rules []*rule, call Call) *rule {
 func (p *Profile) SizeSteps() []int {
 	var steps []int
 	for _, r := range p.stays {
-		for _, c := range []*condition{&r.For, r.Only} {
-			if c == nil || c.byteLimit(p.Target.Ranks) == 0 {
+		for _, c := range r.conditions() {
+			if c.byteLimit(p.Target.Ranks) == 0 {
 				continue
 			}
 			// A narrow float's average travels as float32, and so meets the limit at a half or a quarter.

@@ -30,13 +30,24 @@ type reach struct {
 	Before   string   `yaml:"before"`
 }
 
-// A rule says that the calls in For must meet Only. Without Only it is a remark on those calls.
+// A rule says that the calls in For, less those in Unless, must meet Only. Without Only it is a remark on those calls.
 type rule struct {
 	reach  `yaml:",inline"`
 	For    condition  `yaml:"for"`
+	Unless *condition `yaml:"unless"`
 	Only   *condition `yaml:"only"`
 	Reason string     `yaml:"reason"`
 	Source string     `yaml:"source"`
+}
+
+// selects reports whether r is about the call.
+func (r *rule) selects(t *Target, call Call) bool {
+	return r.For.selects(t, call) && (r.Unless == nil || !r.Unless.selects(t, call))
+}
+
+// conditions lists those that r has.
+func (r *rule) conditions() []*condition {
+	return slices.DeleteFunc([]*condition{&r.For, r.Unless, r.Only}, func(c *condition) bool { return c == nil })
 }
 
 type mode struct {
@@ -85,7 +96,7 @@ func (b *rulebook) prepare(name string) error {
 	}
 	errs := []error{b.cite(&b.Source), b.prepareRules(b.Accepts, products)}
 	for _, r := range b.Accepts {
-		if r.Only != nil && (r.For.perCall() || r.Only.perCall()) {
+		if r.Only != nil && slices.ContainsFunc(r.conditions(), (*condition).perCall) {
 			errs = append(errs, fmt.Errorf("rule %q: only a mode's rules may depend on size or in_place", r.Reason))
 		}
 	}
@@ -102,9 +113,9 @@ func (b *rulebook) prepare(name string) error {
 func (b *rulebook) prepareRules(rules []rule, products []string) error {
 	for i := range rules {
 		r := &rules[i]
-		err := errors.Join(b.checkReach(r.reach, products), b.cite(&r.Source), r.For.prepare(b.Sets))
-		if r.Only != nil {
-			err = errors.Join(err, r.Only.prepare(b.Sets))
+		err := errors.Join(b.checkReach(r.reach, products), b.cite(&r.Source))
+		for _, c := range r.conditions() {
+			err = errors.Join(err, c.prepare(b.Sets))
 		}
 		if r.Reason == "" || strings.Contains(r.Reason, "\n") {
 			err = errors.Join(err, errors.New("the reason must be one line"))
