@@ -104,6 +104,9 @@ type Features struct {
 	// Streams is true if Submit queues work on a Stream and takes device memory only.
 	// Otherwise it takes host memory only, ignores its stream, and may do all the work before it returns.
 	Streams bool
+	// SeparateBuffers is true if Dst may overlap Src only in AllReduce and Broadcast.
+	// Other calls that are in place then reach Submit with this rank's own part in scratch memory.
+	SeparateBuffers bool
 	// Complete is true if the Conn has every Op, ends each in Submit, and itself fails with ErrMismatch when
 	// ranks disagree on one, Seq included. Calls then reach it directly, empty ones too.
 	Complete bool

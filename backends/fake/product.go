@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/executor/lower"
 	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
@@ -19,7 +18,7 @@ type product struct {
 
 // impersonate makes conn behave as the product in cfg. If it fails, it has closed conn.
 func impersonate(conn hal.Conn, cfg hal.Config) (hal.Conn, error) {
-	profile, err := matrix.Resolve(lower.Target(cfg.Product, cfg.Release, cfg.Settings, cfg.Group))
+	profile, err := matrix.Resolve(matrix.TargetOf(cfg.Product, cfg.Release, cfg.Settings, cfg.Group))
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -50,8 +49,6 @@ func (p *product) refusal(op *hal.Op) string {
 		return "has no such call for " + op.DType.String()
 	case !p.Has(op.Kind, op.DType, op.Reduce):
 		return "has no such call"
-	case (op.Kind == hal.AllGatherV || op.Kind == hal.ReduceScatterV) && lower.InPlace(op):
-		return "needs separate buffers for this call"
 	}
 	return ""
 }

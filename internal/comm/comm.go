@@ -11,8 +11,10 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/comm/group"
 	"github.com/ccl/ccl/internal/engine"
 	"github.com/ccl/ccl/internal/executor/lower"
@@ -26,8 +28,8 @@ type Comm struct {
 	at         call.Rank
 	identities []identity // by rank
 	group      *group.Group
-	conn       hal.Conn
-	lowered    *lower.Runner  // nil if conn takes every call as it is
+	conn       hal.Conn       // nil on a mixed communicator
+	lowered    executor       // owns conn; nil if conn takes every call as it is
 	checker    *engine.Engine // compares calls where conn does not; nil if that is off
 	streams    bool           // Enqueue leaves work on the device
 
@@ -58,6 +60,16 @@ type Comm struct {
 	released   bool
 }
 
+// executor is a lower.Runner or a mixed.Runner.
+type executor interface {
+	Check(ops []hal.Op, use lower.Use) (caps.Verdict, error)
+	Do(ctx context.Context, ops []hal.Op, use lower.Use) error
+	Enqueue(ctx context.Context, s hal.Stream, ops []hal.Op, use lower.Use) (hal.Ticket, error)
+	Wait(ctx context.Context, t hal.Ticket) error
+	Abort() error
+	Close() error
+}
+
 // Rank returns this rank's number.
 func (c *Comm) Rank() int { return c.at.Rank }
 
@@ -78,7 +90,7 @@ func (c *Comm) Close() error {
 		c.departed = true
 		c.depart()
 	}
-	if c.conn != nil {
+	if c.conn != nil && c.lowered == nil {
 		if err := c.conn.Close(); err != nil {
 			return err
 		}
@@ -86,7 +98,7 @@ func (c *Comm) Close() error {
 	}
 	var err error
 	if c.lowered != nil {
-		if err = c.lowered.Close(); errors.Is(err, lower.ErrBusy) {
+		if err = c.lowered.Close(); errors.Is(err, scratch.ErrBusy) {
 			return err
 		}
 	}
@@ -94,7 +106,7 @@ func (c *Comm) Close() error {
 		err = errors.Join(err, c.checker.Close())
 	}
 	err = errors.Join(err, c.remove(c))
-	c.released = !errors.Is(err, lower.ErrBusy)
+	c.released = !errors.Is(err, scratch.ErrBusy)
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/comm/group"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
@@ -71,7 +72,7 @@ func (p *Plan) Connect(ctx context.Context, ctl *control.Group, localRank int) (
 			if err != nil {
 				return nil, err
 			}
-			f.device, f.copier = device, lower.NewCopier(device)
+			f.device, f.copier = device, scratch.NewCopier(device)
 		}
 		if !ctl.InProcess() && ctl.Size() > 1 && f.settings.Transport != "tcp" {
 			if err := group.ShareHeap(ctx, ctl, &f.heap, f.settings.Logger); err != nil {
@@ -80,7 +81,7 @@ func (p *Plan) Connect(ctx context.Context, ctl *control.Group, localRank int) (
 		}
 		cfg := c.config()
 		cfg.World = true
-		return c.jointBackend().Open(ctx, cfg)
+		return c.openBackend(ctx, cfg)
 	})
 }
 
@@ -88,7 +89,7 @@ func (p *Plan) Connect(ctx context.Context, ctl *control.Group, localRank int) (
 type opener func(ctx context.Context, c *Comm) (hal.Conn, error)
 
 func openAnew(ctx context.Context, c *Comm) (hal.Conn, error) {
-	return c.jointBackend().Open(ctx, c.config())
+	return c.openBackend(ctx, c.config())
 }
 
 func (c *Comm) config() hal.Config {
@@ -100,16 +101,20 @@ func (c *Comm) mixed() bool {
 	return slices.ContainsFunc(c.identities, func(m identity) bool { return m.Backend != c.backend.Name() })
 }
 
-// jointBackend returns the backend that spans all the ranks.
-func (c *Comm) jointBackend() hal.Backend {
+// openBackend connects all the ranks. A mixed communicator has an executor, but no single Conn.
+func (c *Comm) openBackend(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	if !c.mixed() {
-		return c.backend
+		return c.backend.Open(ctx, cfg)
 	}
 	var names []string
 	for _, m := range c.identities {
 		names = append(names, m.Backend)
 	}
-	return mixed.New(c.backend, names, c.settings.Policy)
+	runner, err := mixed.New(ctx, c.backend, names, c.settings.Policy, cfg)
+	if err == nil {
+		c.lowered = runner
+	}
+	return nil, err
 }
 
 // open adds a communicator over ctl to the family. If that fails, it tells the other ranks and leaves ctl.
@@ -188,8 +193,10 @@ func (c *Comm) connect(ctx context.Context, connect opener) error {
 	if err != nil {
 		return err
 	}
-	c.conn = conn
-	features := conn.Features()
+	var features hal.Features
+	if c.conn = conn; conn != nil {
+		features = conn.Features()
+	}
 	if features.Complete {
 		return nil
 	}
@@ -200,6 +207,12 @@ func (c *Comm) connect(ctx context.Context, connect opener) error {
 			return err
 		}
 	}
-	c.lowered, err = lower.New(ctx, lower.Config{Conn: conn, Device: c.device, Group: c.group, Settings: s.Settings, Policy: s.Policy})
+	if conn == nil {
+		return nil
+	}
+	runner, err := lower.New(ctx, lower.Config{Conn: conn, Device: c.device, Group: c.group, Settings: s.Settings, Policy: s.Policy})
+	if err == nil {
+		c.lowered = runner
+	}
 	return err
 }

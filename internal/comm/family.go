@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/engine/shm"
-	"github.com/ccl/ccl/internal/executor/lower"
 )
 
 // family is what a rank's related communicators share: its device, its memory, and one queue.
@@ -17,8 +17,8 @@ type family struct {
 	backend   hal.Backend
 	worldRank int
 	ordinal   int
-	device    hal.Device    // nil unless the backend is an accelerator
-	copier    *lower.Copier // set with device
+	device    hal.Device      // nil unless the backend is an accelerator
+	copier    *scratch.Copier // set with device
 	heap      shm.Heap
 
 	mu      sync.Mutex
@@ -98,7 +98,7 @@ func (f *family) yieldTurn(j *job) {
 }
 
 // remove takes a closed communicator out of the family. The last one releases what they shared,
-// or fails with lower.ErrBusy and can be called again.
+// or fails with scratch.ErrBusy and can be called again.
 func (f *family) remove(c *Comm) error {
 	f.mu.Lock()
 	f.members = slices.DeleteFunc(f.members, func(m *Comm) bool { return m == c })
@@ -115,7 +115,7 @@ func (f *family) remove(c *Comm) error {
 	// Nothing else can reach the family now. A copy that was cut short may still be using its memory.
 	var err error
 	if f.device != nil {
-		if err = f.copier.Close(); errors.Is(err, lower.ErrBusy) {
+		if err = f.copier.Close(); errors.Is(err, scratch.ErrBusy) {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ func (c *Comm) perform(j *job) error {
 	case err != nil:
 		return err
 	case j.state == submitted:
-		return c.conn.Wait(c.life, j.ticket)
+		return c.lowered.Wait(c.life, j.ticket)
 	case j.then != nil:
 		return j.then(c.life)
 	}

@@ -66,8 +66,14 @@ func (c *Comm) supervise() {
 		c.saveTrace() // no call has failed here, so this may be the rank that the others waited for
 	}
 	c.mu.Unlock()
-	if aborter, can := c.conn.(hal.Aborter); can && abort {
-		if err := aborter.Abort(); err != nil {
+	aborter, _ := c.conn.(hal.Aborter)
+	if c.lowered != nil {
+		aborter = c.lowered
+	}
+	if aborter != nil && abort {
+		if err := aborter.Abort(); errors.Is(err, errors.ErrUnsupported) {
+			c.settings.Logger.Debug("ccl: the backend cannot abort", "rank", c.at.Rank)
+		} else if err != nil {
 			c.settings.Logger.Warn("ccl: cannot abort the backend's communicator", "rank", c.at.Rank, "error", err)
 		} else {
 			c.mu.Lock()

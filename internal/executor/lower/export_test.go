@@ -13,6 +13,6 @@ const (
 // UseSmallLimits makes a few KiB take the paths of many MiB, until the end of t, which must not be parallel.
 func UseSmallLimits(t *testing.T, maxCount int) {
 	old := standard
-	standard = limits{piece: SmallPiece, window: SmallWindow, slab: SmallSlab, pinned: SmallPinned, keep: 16 << 10, count: maxCount}
+	standard = limits{piece: SmallPiece, window: SmallWindow, slab: SmallSlab, pinned: SmallPinned, count: maxCount}
 	t.Cleanup(func() { standard = old })
 }

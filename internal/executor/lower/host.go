@@ -2,34 +2,17 @@ package lower
 
 import (
 	"encoding/binary"
-	"fmt"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/kernel"
 )
 
 // hostMemory is what the host computes on. No part outgrows a slab, except for a list of counts.
 type hostMemory struct {
-	out, in, part Buffer
+	out, in, part scratch.Host
 	srcs          [][]byte
-}
-
-// Buffer is Go memory that is used again from call to call. Its zero value is ready.
-type Buffer struct{ bytes []byte }
-
-// Take returns size bytes with any contents, aligned for every type.
-func (b *Buffer) Take(size int) []byte {
-	if len(b.bytes) < size {
-		b.bytes = make([]byte, roundUp(size))
-	}
-	return b.bytes[:size]
-}
-
-// Trim lets go of the memory if it is more than is worth keeping between calls.
-func (b *Buffer) Trim() {
-	if len(b.bytes) > standard.keep {
-		b.bytes = nil
-	}
 }
 
 // read returns the contents of m: m itself if the host can address it, and otherwise a copy.
@@ -64,7 +47,7 @@ func (r *Runner) average(op hal.Op, wire hal.DType) {
 	r.run(op)
 	r.drain()
 	for at := 0; at < op.Dst.Size && r.err == nil; at += r.limits.slab {
-		dst := clip(op.Dst, at, at+r.limits.slab)
+		dst := call.Clip(op.Dst, at, at+r.limits.slab)
 		sum := r.read(dst)
 		r.divide(op.DType, sum)
 		r.transfer(dst, hal.HostMem(sum))
@@ -74,29 +57,27 @@ func (r *Runner) average(op hal.Op, wire hal.DType) {
 // averageWidened carries narrow floats in float32, so that the sum neither overflows nor is rounded on the way.
 func (r *Runner) averageWidened(op hal.Op) {
 	r.drain()
-	parts, longest := r.parts(&op)
-	size := op.DType.Size()
-	step := share(r.limits.slab, len(parts)) / 4 * size
-	counts := r.list(len(parts))
+	size, parts := op.DType.Size(), len(r.runsOf(&op))
+	longest, step := call.LongestPart(&op)*size, share(r.limits.slab, parts)/4*size
+	counts := r.list(parts)
 	for at := 0; at < longest && r.err == nil; at += step {
-		wide := r.host.out.Take(len(parts) * min(step, longest-at) / size * 4)
-		begin, total := 0, 0
-		for i, length := range parts {
-			src := clip(op.Src.Slice(begin, begin+length), at, at+step)
+		wide, total := r.host.out.Take(parts*min(step, longest-at)/size*4), 0
+		for i, part := range r.runsOf(&op) {
+			src := call.Clip(part.Src, at, at+step)
 			if counts[i] = src.Size / size; counts[i] > 0 {
 				kernel.Widen(op.DType, wide[4*total:4*(total+counts[i])], r.read(src))
 			}
-			begin, total = begin+length, total+counts[i]
+			total += counts[i]
 		}
-		dst := clip(op.Dst, at, at+step)
+		dst := call.Clip(op.Dst, at, at+step)
 		sum := r.host.in.Take(dst.Size / size * 4)
-		call := op
-		call.DType, call.Reduce, call.Count = hal.Float32, hal.Sum, counts[0]
-		call.Dst, call.Src = hal.HostMem(sum), hal.HostMem(wide[:4*total])
+		made := op
+		made.DType, made.Reduce, made.Count = hal.Float32, hal.Sum, counts[0]
+		made.Dst, made.Src = hal.HostMem(sum), hal.HostMem(wide[:4*total])
 		if op.Kind == hal.ReduceScatterV {
-			call.Count, call.SrcCounts = total, counts
+			made.Count, made.SrcCounts = total, counts
 		}
-		r.run(call)
+		r.run(made)
 		if r.drain(); r.err == nil && dst.Size > 0 {
 			r.divide(hal.Float32, sum)
 			narrow := r.room(dst)
@@ -106,22 +87,6 @@ func (r *Runner) averageWidened(op hal.Op) {
 	}
 }
 
-// parts returns the bytes in each separately delivered part of a reduction's input, and the most of them.
-func (r *Runner) parts(op *hal.Op) (parts []int, longest int) {
-	if contiguous(op.Kind) {
-		parts = r.list(1)
-	} else {
-		parts = r.list(r.size)
-	}
-	for i := range parts {
-		if parts[i] = op.Src.Size; !contiguous(op.Kind) {
-			parts[i] = r.flow(op, r.rank, i)
-		}
-		longest = max(longest, parts[i])
-	}
-	return parts, longest
-}
-
 // reduceOnHost has the library bring each rank everyone's input for one share of a slab, which it folds in rank order.
 func (r *Runner) reduceOnHost(op hal.Op) {
 	r.drain()
@@ -129,36 +94,33 @@ func (r *Runner) reduceOnHost(op hal.Op) {
 		r.reduceWholeOnHost(op)
 		return
 	}
-	parts, longest := r.parts(&op)
-	step := share(r.limits.slab, r.size)
+	longest, step := call.LongestPart(&op)*op.DType.Size(), share(r.limits.slab, r.size)
 	for at := 0; at < longest && r.err == nil; at += step {
 		width := min(step, longest-at)
 		out := hal.HostMem(r.host.out.Take(r.size * width))
-		begin := 0
-		for to, length := range parts {
-			src := clip(op.Src.Slice(begin, begin+length), at, at+width)
+		for to, part := range r.partsOf(&op) {
+			src := call.Clip(part.Src, at, at+width)
 			r.transfer(out.Slice(to*width, to*width+src.Size), src)
-			begin += length
 		}
-		dst := clip(op.Dst, at, at+width)
-		r.transfer(dst, clip(r.fold(&op, out), 0, dst.Size))
+		dst := call.Clip(op.Dst, at, at+width)
+		r.transfer(dst, call.Clip(r.fold(&op, out), 0, dst.Size))
 	}
 }
 
 func (r *Runner) reduceWholeOnHost(op hal.Op) {
 	step := r.size * share(r.limits.slab, r.size)
 	for at := 0; at < op.Src.Size && r.err == nil; at += step {
-		src, dst := clip(op.Src, at, at+step), clip(op.Dst, at, at+step)
+		src, dst := call.Clip(op.Src, at, at+step), call.Clip(op.Dst, at, at+step)
 		count := (src.Size/op.DType.Size() + r.size - 1) / r.size
 		all := hal.HostMem(r.host.out.Take(r.size * count * op.DType.Size()))
 		r.transfer(all.Slice(0, src.Size), src)
-		call := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: count, Dst: all, Src: r.fold(&op, all)}
+		made := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: count, Dst: all, Src: r.fold(&op, all)}
 		if op.Kind == hal.Reduce {
-			if call.Kind, call.Peer = hal.Gather, op.Peer; op.Peer != r.rank {
-				call.Dst = hal.Mem{}
+			if made.Kind, made.Peer = hal.Gather, op.Peer; op.Peer != r.rank {
+				made.Dst = hal.Mem{}
 			}
 		}
-		r.run(call)
+		r.run(made)
 		r.drain()
 		r.transfer(dst, all.Slice(0, dst.Size))
 	}
@@ -196,10 +158,7 @@ func (r *Runner) shareCounts(op hal.Op) []int {
 	}
 	for from, want := range op.DstCounts {
 		if got, size := matrix[from*n+r.rank], op.DType.Size(); got != want {
-			r.fail(&hal.PeerError{
-				Err: hal.ErrMismatch, Peers: []int{from},
-				Text: fmt.Sprintf("rank %d sends %d bytes in alltoallv, but rank %d expects %d", from, got*size, r.rank, want*size),
-			})
+			r.fail(mismatch(from, "rank %d sends %d bytes in alltoallv, but rank %d expects %d", from, got*size, r.rank, want*size))
 		}
 	}
 	return matrix

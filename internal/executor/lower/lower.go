@@ -10,6 +10,7 @@
 package lower
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/rules/route"
 )
 
@@ -35,116 +37,104 @@ type Config struct {
 type Use struct {
 	Training bool // the workload is training, whatever the settings say
 	Enqueue  bool // the call is to be left on a stream
+	OnHost   bool // a reduction that the library lacks is done on the host, whatever the policy, and without a warning
 
-	// For a single operation that the ranks have compared:
-	AllStaged bool // none of its ranks has a device buffer
-	Longest   int  // in an uneven all-to-all, the bytes of the longest part between any two ranks
-}
-
-// Delegate is a Conn that lowers calls itself. A Runner passes them on whole.
-type Delegate interface {
-	Check(ops []hal.Op, use Use) (caps.Verdict, error)
-	Do(ctx context.Context, ops []hal.Op, use Use) error
+	// What the ranks learnt by comparing the operations, which all of them must pass alike:
+	AllStaged bool // no rank has a device buffer in any; messages count only if they are the sole operation at both ends
+	Longest   int  // at least the bytes of the longest part between any two ranks, in any uneven all-to-all
 }
 
 // limits are the sizes at which work is cut, in bytes unless stated.
 type limits struct {
-	piece  int // a call whose data is one run, on a Conn with streams; above the sizes at which vendors change mode
+	piece  int // a call that all ranks stage; above the sizes at which vendors change mode
 	window int // the scratch of a composed call
 	slab   int // the data that the host computes on at a time
 	pinned int // each of the two pinned buffers
-	keep   int // the largest scratch that is kept between calls
 	count  int // elements in one call of the library: HCCL's limit, which is the lowest
 }
 
 var standard = limits{
-	piece: 32 << 20, window: 16 << 20, slab: 8 << 20, pinned: 4 << 20, keep: 64 << 20,
+	piece: 32 << 20, window: 16 << 20, slab: 8 << 20, pinned: scratch.PinnedSize,
 	count: min(0x7FFFFFFFF, math.MaxInt),
 }
 
-// Runner runs one rank's operations. Check and Terms may be called at any time; the other methods one at a time.
-// After Do or Enqueue has failed, only Close is of use.
+// Runner runs one rank's operations. Check and Capabilities may be called at any time, and Wait beside any method
+// but Close; the others one at a time. After Do or Enqueue has failed, only Abort and Close are of use.
 type Runner struct {
 	rank, size int
 	limits     limits
 	logger     *slog.Logger
 	rules      *Rules
-	delegate   Delegate
+	separate   bool // hal.Features.SeparateBuffers
 
 	queue
-	own     hal.Stream // the stream of Do
-	hasOwn  bool
-	scratch scratch
-	copier  *Copier
-	staging staging
-	host    hostMemory
-	ints    []int // count lists made during the current call
+	connClosed  bool
+	own         hal.Stream // the stream of Do
+	hasOwn      bool
+	deviceAreas [areas]scratch.Device
+	hostAreas   [areas]scratch.Host // in their place, if there is no device
+	copier      *scratch.Copier
+	staging     staging
+	host        hostMemory
+
+	// Of the current call.
+	cut   bool  // all ranks stage it, and so cut it into pieces
+	ints  []int // count lists
+	parts []call.Part
 }
 
-// New returns the Runner for cfg. It is collective: the ranks agree on everything that a route depends on.
-func New(ctx context.Context, cfg Config) (*Runner, error) { return newRunner(ctx, cfg, standard) }
-
-func newRunner(ctx context.Context, cfg Config, lim limits) (*Runner, error) {
-	if d, ok := cfg.Conn.(Delegate); ok {
-		return &Runner{delegate: d}, nil
-	}
-	terms, err := agree(ctx, cfg)
+// New returns the Runner for cfg, which takes over the Conn unless it fails.
+// It is collective: the ranks agree on everything that a route depends on.
+func New(ctx context.Context, cfg Config) (*Runner, error) {
+	capabilities, err := agree(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	r := &Runner{rank: cfg.Group.Rank(), size: cfg.Group.Size(), limits: lim, logger: cfg.Settings.Logger}
-	if r.rules, err = NewRules(terms); err != nil {
+	features := cfg.Conn.Features()
+	r := &Runner{
+		rank: cfg.Group.Rank(), size: cfg.Group.Size(), limits: standard, separate: features.SeparateBuffers,
+		logger: cmp.Or(cfg.Settings.Logger, slog.Default()), queue: queue{conn: cfg.Conn},
+	}
+	if r.rules, err = NewRules(capabilities); err != nil {
 		return nil, err
 	}
-	r.rules.maxCount = lim.count
-	if r.logger == nil {
-		r.logger = slog.Default()
-	}
-	r.conn = cfg.Conn
-	if terms.Streams {
-		if cfg.Device == nil {
+	if features.Streams {
+		if r.device = cfg.Device; r.device == nil {
 			return nil, fmt.Errorf("%w: the connection has streams, but its backend is no hal.Accelerator", hal.ErrBackend)
 		}
-		r.device, r.scratch.device = cfg.Device, cfg.Device
 		if r.own, err = r.device.NewStream(); err != nil {
 			return nil, err
 		}
 		r.hasOwn = true
 	}
-	r.copier = newCopier(r.device, lim.pinned)
+	r.copier = scratch.NewCopierSize(r.device, r.limits.pinned)
 	return r, nil
 }
 
-// Terms returns what the ranks agreed on. The Conn must be no Delegate.
-func (r *Runner) Terms() Terms { return r.rules.terms }
+// Capabilities returns what the ranks agreed on.
+func (r *Runner) Capabilities() Capabilities { return r.rules.capabilities }
 
 // Check returns the worst verdict among ops, and an error wrapping hal.ErrUnsupported if one of them is refused.
 // It is local, and allocates only on the first sight of a kind of call.
-func (r *Runner) Check(ops []hal.Op, use Use) (caps.Verdict, error) {
-	if r.delegate != nil {
-		return r.delegate.Check(ops, use)
-	}
-	return r.rules.Check(ops, use)
-}
+func (r *Runner) Check(ops []hal.Op, use Use) (caps.Verdict, error) { return r.rules.Check(ops, use) }
 
 // Do runs ops, which Check has accepted and whose sends and receives come first, and returns when they are complete.
 func (r *Runner) Do(ctx context.Context, ops []hal.Op, use Use) error {
-	if r.delegate != nil {
-		return r.delegate.Do(ctx, ops, use)
-	}
 	r.begin(ctx, r.own)
 	r.runAll(ops, use)
-	if r.fresh || r.pendingWork() {
+	if r.fresh || r.pendingWork() || r.staging.batches[r.staging.turn].used > 0 {
 		r.drain()
-		if r.err == nil {
-			r.err = r.scratch.trim(r.limits.keep)
-		}
+	}
+	r.hostAreas[apartArea].Trim() // the only one that no limit bounds
+	if len(r.parts) > 0 {
+		clear(r.parts[:cap(r.parts)]) // they point into the caller's memory
+		r.parts = r.parts[:0]
 	}
 	return r.end()
 }
 
 // Enqueue puts ops on s, as Do would run them. Check has accepted them with Use.Enqueue, and their buffers are on
-// the device. The Ticket is the Conn's, and covers all of the work.
+// the device. The Ticket covers all of the work.
 func (r *Runner) Enqueue(ctx context.Context, s hal.Stream, ops []hal.Op, use Use) (hal.Ticket, error) {
 	if r.device == nil {
 		return 0, fmt.Errorf("%w: this backend has no streams", hal.ErrUnsupported)
@@ -160,38 +150,62 @@ func (r *Runner) Enqueue(ctx context.Context, s hal.Stream, ops []hal.Op, use Us
 	return ticket, r.end()
 }
 
-// Close releases streams and memory, once Conn.Close has succeeded. If the device does not let go of some, Close
-// returns ErrBusy.
+// Wait returns when the work of an Enqueue is complete.
+func (r *Runner) Wait(ctx context.Context, t hal.Ticket) error { return r.conn.Wait(ctx, t) }
+
+// Abort stops the unfinished work. It returns errors.ErrUnsupported if that is on a device whose library cannot.
+func (r *Runner) Abort() error {
+	if a, ok := r.conn.(hal.Aborter); ok {
+		return a.Abort()
+	}
+	if r.device != nil {
+		return errors.ErrUnsupported
+	}
+	return nil
+}
+
+// Close closes the Conn, and releases streams and memory. If the device may still be using some, the error matches
+// scratch.ErrBusy, and Close may be called again.
 func (r *Runner) Close() error {
-	if r.delegate != nil {
-		return nil
+	if !r.connClosed {
+		if err := r.conn.Close(); err != nil {
+			return busyError{err}
+		}
+		r.connClosed = true
 	}
 	if r.hasOwn {
-		if err := settle(r.device, r.own); err != nil {
+		if err := scratch.WaitIdle(r.device, r.own); err != nil {
 			return err
 		}
 	}
 	err := r.copier.Close()
-	if errors.Is(err, ErrBusy) {
+	if errors.Is(err, scratch.ErrBusy) {
 		return err
 	}
-	err = errors.Join(err, r.scratch.trim(0))
+	for a := range areas {
+		err = errors.Join(err, r.deviceAreas[a].Free(r.device))
+	}
 	if r.hasOwn {
 		r.hasOwn = false
 		err = errors.Join(err, r.device.FreeStream(r.own))
 	}
-	r.host = hostMemory{}
+	r.host, r.hostAreas = hostMemory{}, [areas]scratch.Host{}
 	return err
 }
 
+// busyError is a Conn's failure to close, in its own words.
+type busyError struct{ error }
+
+func (e busyError) Unwrap() []error { return []error{e.error, scratch.ErrBusy} }
+
 func (r *Runner) runAll(ops []hal.Op, use Use) {
-	r.ints = r.ints[:0]
+	r.ints, r.cut = r.ints[:0], use.AllStaged && r.device != nil
 	messages := call.Messages(ops)
 	for i := range messages {
 		r.rules.announce(r.logger, r.rank, &ops[i], use)
 	}
-	// A peer may issue singly what is a batch here, and in any order, so all of these must be in flight at once.
-	if messages > 0 && !r.runInRounds(ops[0], use) {
+	// Peers may batch their sides of these differently, so they go to the library whole and together.
+	if messages > 0 && (len(ops) > 1 || !r.runInRounds(ops[0], use)) {
 		r.stage(ops[:messages])
 	}
 	for i := messages; i < len(ops); i++ {
@@ -205,8 +219,8 @@ func (r *Runner) runAll(ops []hal.Op, use Use) {
 
 // ready reports whether run would issue a native op unchanged. It is a short cut for the commonest calls.
 func (r *Runner) ready(op *hal.Op) bool {
-	return op.SrcCounts == nil && op.DstCounts == nil && op.Src.Size <= min(r.limits.piece, r.limits.count&^7) &&
-		(r.device == nil || op.Src.Ptr == nil && op.Dst.Ptr == nil)
+	return !r.cut && op.SrcCounts == nil && op.DstCounts == nil && op.Src.Size <= r.limits.count&^7 &&
+		(r.device == nil || op.Src.Ptr == nil && op.Dst.Ptr == nil) && !r.needsSeparating(op)
 }
 
 // run starts a collective whose buffers may live anywhere. After drain it is complete.
@@ -241,18 +255,19 @@ func (r *Runner) onWire(op hal.Op) hal.Op {
 	return op
 }
 
-// runPieces cuts a call whose data is one run. Ranks that stage it overlap one piece's copies with the next
-// piece's communication, and the others have to make the same calls.
+// runPieces cuts a call whose data is one run at the library's limit. If all ranks stage it, the pieces are smaller,
+// so that scratch is bounded and one piece's copies overlap the next one's communication. On device memory those would
+// only be slower.
 func (r *Runner) runPieces(op hal.Op) {
 	step := r.limits.count &^ 7
-	if r.device != nil {
+	if r.cut {
 		step = min(step, r.limits.piece)
 	}
 	piece := [1]hal.Op{op}
 	for from, total := 0, op.Src.Size; from < total && r.err == nil; {
 		to := from + min(step, total-from)
 		piece[0].Count = (to - from) / op.DType.Size()
-		piece[0].Src, piece[0].Dst = op.Src.Slice(from, to), clip(op.Dst, from, to)
+		piece[0].Src, piece[0].Dst = op.Src.Slice(from, to), call.Clip(op.Dst, from, to)
 		r.stage(piece[:])
 		from = to
 	}
@@ -287,11 +302,11 @@ func (r *Runner) emit(op hal.Op) {
 	case route.Windows:
 		r.windows(op, way.Via)
 	case route.OneElement:
-		r.token(op, way)
+		r.barrier(op, way)
 	case route.Reduces:
 		r.reduces(op)
 	case route.AllReduceAndSlice:
-		r.surplus(op)
+		r.allReduceAndSlice(op)
 	case route.ReduceBroadcast:
 		r.reduceBroadcast(op)
 	case route.ScatterGather:

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -82,7 +83,7 @@ func TestEveryOperationOnEveryLibrary(t *testing.T) {
 		"AllToAll":       only(hal.AllToAll),
 		"AllToAllV only": only(hal.AllToAllV),
 	} {
-		lib := simulator.Library{Has: has}
+		lib := simulator.Library{Has: has, InPlace: strings.Contains(name, "NCCL")}
 		for _, tc := range []struct {
 			b     modelBackend
 			ranks int

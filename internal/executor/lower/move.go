@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/rules/route"
 )
 
@@ -20,21 +21,30 @@ func (r *Runner) direct(op hal.Op, via hal.Kind) {
 		op.Matrix, op.Count = nil, 0
 	}
 	op.Kind = via
-	// HCCL, the one vendor with these two calls, wants separate buffers for them.
+	r.collective(op)
+}
+
+// needsSeparating reports whether op is in place in a way that the library does not take.
+func (r *Runner) needsSeparating(op *hal.Op) bool {
+	return r.separate && op.Kind != hal.AllReduce && call.InPlace(op)
+}
+
+// collective issues one of the library's collectives, with this rank's own part in scratch if need be.
+func (r *Runner) collective(op hal.Op) {
 	switch {
-	case via == hal.AllGatherV && InPlace(&op):
-		part := r.temp(aliasArea, op.Src.Size)
+	case !r.needsSeparating(&op):
+		r.issue(op)
+	case op.Src.Size < op.Dst.Size:
+		part := r.temp(apartArea, op.Src.Size)
 		r.copy(part, op.Src)
 		op.Src = part
 		r.issue(op)
 		r.flush()
-	case via == hal.ReduceScatterV && InPlace(&op):
+	default:
 		dst := op.Dst
-		op.Dst = r.temp(aliasArea, dst.Size)
+		op.Dst = r.temp(apartArea, dst.Size)
 		r.issue(op)
 		r.copy(dst, op.Dst)
-	default:
-		r.issue(op)
 	}
 }
 
@@ -74,7 +84,7 @@ func (r *Runner) exchange(ops []hal.Op) {
 // message issues the Send or Recv of m, as several if it is too long for one, and as none if it is empty.
 func (r *Runner) message(k hal.Kind, peer int, t hal.DType, m hal.Mem) {
 	for m.Size > 0 {
-		part := clip(m, 0, r.limits.count&^7)
+		part := call.Clip(m, 0, r.limits.count&^7)
 		op := hal.Op{Kind: k, DType: t, Peer: peer, Count: part.Size / t.Size()}
 		if k == hal.Send {
 			op.Src = part
@@ -86,45 +96,30 @@ func (r *Runner) message(k hal.Kind, peer int, t hal.DType, m hal.Mem) {
 	}
 }
 
-// keepOwn copies what this rank gives to itself.
-func (r *Runner) keepOwn(op *hal.Op) {
-	src, dst := 0, 0
-	for peer := range r.rank {
-		dst += r.flow(op, peer, r.rank)
-		if !replicates(op.Kind) {
-			src += r.flow(op, r.rank, peer)
-		}
-	}
-	size := r.flow(op, r.rank, r.rank)
-	r.copy(op.Dst.Slice(dst, dst+size), op.Src.Slice(src, src+size))
+// keepOwn copies what this rank gives to itself, and returns partsOf op.
+func (r *Runner) keepOwn(op *hal.Op) []call.Part {
+	parts := r.partsOf(op)
+	r.copy(parts[r.rank].Dst, parts[r.rank].Src)
+	return parts
 }
 
-// messages moves each part straight to the rank that wants it.
+// messages moves each part straight to the rank that wants it. Every rank has all its messages in one batch, and no
+// others there, so each reaches its side of one without waiting for another.
 func (r *Runner) messages(op hal.Op) {
-	r.keepOwn(&op)
+	parts := r.keepOwn(&op)
 	r.flush()
-	src, dst := 0, 0
-	for peer := range r.size {
-		out, in := r.flow(&op, r.rank, peer), r.flow(&op, peer, r.rank)
+	for peer, part := range parts {
 		if peer != r.rank {
-			r.message(hal.Send, peer, op.DType, op.Src.Slice(src, src+out))
-			r.message(hal.Recv, peer, op.DType, op.Dst.Slice(dst, dst+in))
-		}
-		dst += in
-		if !replicates(op.Kind) {
-			src += out
+			r.message(hal.Send, peer, op.DType, part.Src)
+			r.message(hal.Recv, peer, op.DType, part.Dst)
 		}
 	}
 }
 
 // broadcasts makes an AllGather or AllGatherV.
 func (r *Runner) broadcasts(op hal.Op) {
-	r.keepOwn(&op)
-	at := 0
-	for root := range r.size {
-		size := r.flow(&op, root, r.rank)
-		r.broadcast(&op, root, op.Dst.Slice(at, at+size))
-		at += size
+	for root, part := range r.keepOwn(&op) {
+		r.broadcast(&op, root, part.Dst)
 	}
 }
 
@@ -137,19 +132,19 @@ func (r *Runner) broadcast(of *hal.Op, root int, m hal.Mem) {
 // windows shows every rank the same window of all ranks' inputs, window after window, and each keeps what is
 // meant for it. That costs up to n times the bytes of a direct exchange, but any collective will do for it.
 func (r *Runner) windows(op hal.Op, via hal.Kind) {
-	r.keepOwn(&op)
+	parts := r.keepOwn(&op)
 	// For each rank: the length of its input, and where this rank's share begins in it.
 	lengths, begins := r.repeat(0), r.repeat(0)
 	longest := 0
 	for from := range r.size {
-		if replicates(op.Kind) {
-			lengths[from] = r.flow(&op, from, r.rank)
+		if !call.SplitsSrc(op.Kind) {
+			lengths[from] = call.Flow(&op, r.rank, from, op.Peer) * op.DType.Size() // Peer is the root, or as good as any
 		} else {
 			for to := range r.size {
 				if to == r.rank {
 					begins[from] = lengths[from]
 				}
-				lengths[from] += r.flow(&op, from, to)
+				lengths[from] += call.Flow(&op, r.rank, from, to) * op.DType.Size()
 			}
 		}
 		longest = max(longest, lengths[from])
@@ -158,14 +153,12 @@ func (r *Runner) windows(op hal.Op, via hal.Kind) {
 	for at := 0; at < longest && r.err == nil; at += step {
 		width := min(step, longest-at)
 		all := r.show(&op, via, lengths, at, width)
-		dst := 0
-		for from := range r.size {
-			size := r.flow(&op, from, r.rank)
-			if lo, hi := max(begins[from], at), min(begins[from]+size, at+width); lo < hi && from != r.rank {
-				to, seen := dst-begins[from], from*width-at
-				r.copy(op.Dst.Slice(to+lo, to+hi), all.Slice(seen+lo, seen+hi))
+		for from, part := range parts {
+			begin := begins[from]
+			if lo, hi := max(begin, at), min(begin+part.Dst.Size, at+width); lo < hi && from != r.rank {
+				seen := from*width - at
+				r.copy(part.Dst.Slice(lo-begin, hi-begin), all.Slice(seen+lo, seen+hi))
 			}
-			dst += size
 		}
 		r.flush()
 	}
@@ -174,8 +167,8 @@ func (r *Runner) windows(op hal.Op, via hal.Kind) {
 // show gathers bytes [at, at+width) of every rank's input, padded where that is shorter, on all ranks.
 func (r *Runner) show(op *hal.Op, via hal.Kind, lengths []int, at, width int) hal.Mem {
 	all := r.temp(windowAll, r.size*width)
-	mine := clip(op.Src, at, min(at+width, max(at, lengths[r.rank])))
-	call := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: width / op.DType.Size(), Dst: all, Src: mine}
+	mine := call.Clip(op.Src, at, min(at+width, max(at, lengths[r.rank])))
+	made := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: width / op.DType.Size(), Dst: all, Src: mine}
 	switch {
 	case via == hal.Broadcast:
 		r.copy(all.Slice(r.rank*width, r.rank*width+mine.Size), mine)
@@ -184,30 +177,30 @@ func (r *Runner) show(op *hal.Op, via hal.Kind, lengths []int, at, width int) ha
 		}
 		return all
 	case via == hal.AllToAll || via == hal.AllToAllV:
-		call.Kind, call.Src = hal.AllToAll, r.temp(windowOne, all.Size)
+		made.Kind, made.Src = hal.AllToAll, r.temp(windowOne, all.Size)
 		for to := range r.size {
-			r.copy(call.Src.Slice(to*width, to*width+mine.Size), mine)
+			r.copy(made.Src.Slice(to*width, to*width+mine.Size), mine)
 		}
 	case mine.Size < width:
-		call.Src = r.temp(windowOne, width)
-		r.copy(call.Src.Slice(0, mine.Size), mine)
+		made.Src = r.temp(windowOne, width)
+		r.copy(made.Src.Slice(0, mine.Size), mine)
 	}
-	r.direct(call, via)
+	r.direct(made, via)
 	return all
 }
 
 // share divides a budget of bytes among n, in whole elements of any type.
 func share(budget, n int) int { return max(8, budget/n&^7) }
 
-// token makes a Barrier from a call that no rank can finish before all have begun it.
-func (r *Runner) token(op hal.Op, way *route.Route) {
+// barrier makes a Barrier from a call that no rank can finish before all have begun it.
+func (r *Runner) barrier(op hal.Op, way *route.Route) {
 	size := way.Wire.Size()
-	m := r.temp(tokenArea, alignment+r.size*size)
-	call := hal.Op{Kind: way.Via, DType: way.Wire, Seq: op.Seq, Count: 1, Src: m.Slice(0, size), Dst: m.Slice(alignment, m.Size)}
+	m := r.temp(barrierArea, alignment+r.size*size)
+	made := hal.Op{Kind: way.Via, DType: way.Wire, Seq: op.Seq, Count: 1, Src: m.Slice(0, size), Dst: m.Slice(alignment, m.Size)}
 	if way.Via == hal.AllReduce {
-		call.Reduce, call.Dst = hal.Sum, call.Dst.Slice(0, size)
+		made.Reduce, made.Dst = hal.Sum, made.Dst.Slice(0, size)
 	}
 	r.flush() // a library may run one batch's calls side by side
-	r.emit(call)
+	r.emit(made)
 	r.flush()
 }

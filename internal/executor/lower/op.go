@@ -16,17 +16,8 @@ func empty(op *hal.Op) bool {
 // contiguous reports whether any run of a collective's elements is a call of the same kind.
 func contiguous(k hal.Kind) bool { return k == hal.AllReduce || k == hal.Reduce || k == hal.Broadcast }
 
-// InPlace reports whether op has the in-place form of its kind. Broadcast, which has no other, does not count.
-func InPlace(op *hal.Op) bool {
-	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && call.Overlap(op.Dst, op.Src)
-}
-
-func same(a, b hal.Mem) bool {
-	return a.Ptr == b.Ptr && (a.Ptr != nil || a.Addr == b.Addr) && a.Size == b.Size
-}
-
-// clip returns those of the bytes [from, to) that m has.
-func clip(m hal.Mem, from, to int) hal.Mem { return m.Slice(min(from, m.Size), min(to, m.Size)) }
+// InPlace is call.InPlace.
+func InPlace(op *hal.Op) bool { return call.InPlace(op) }
 
 // vectorBytes is the size by which op is judged: its whole vector, where all ranks know that.
 func vectorBytes(op *hal.Op, ranks int) int {
@@ -103,42 +94,27 @@ func (r *Runner) scale(counts []int, factor int) []int {
 	return scaled
 }
 
-// Flow returns the elements that rank from gives to rank to in a collective other than Barrier, which rank me holds.
-// Unless an AllToAllV has a Matrix, one of the two must be me.
-func Flow(op *hal.Op, me, from, to int) int {
-	switch op.Kind {
-	case hal.Broadcast, hal.Scatter:
-		if from != op.Peer {
-			return 0
-		}
-	case hal.Gather, hal.Reduce:
-		if to != op.Peer {
-			return 0
-		}
-	case hal.AllGatherV:
-		return op.DstCounts[from]
-	case hal.ReduceScatterV:
-		return op.SrcCounts[to]
-	case hal.AllToAllV, hal.AllToAllVC:
-		switch {
-		case op.Matrix != nil:
-			return op.Matrix[from*len(op.SrcCounts)+to]
-		case from == me:
-			return op.SrcCounts[to]
-		default:
-			return op.DstCounts[from]
-		}
-	default:
+// partsOf returns what this rank exchanges with each in op. The next call overwrites the result.
+func (r *Runner) partsOf(op *hal.Op) []call.Part {
+	r.parts = slices.Grow(r.parts[:0], r.size)[:r.size]
+	call.Parts(r.parts, op, r.rank)
+	return r.parts
+}
+
+// runsOf is partsOf, but gives a buffer that is not divided among the ranks only once.
+func (r *Runner) runsOf(op *hal.Op) []call.Part {
+	if contiguous(op.Kind) || op.Kind.PointToPoint() {
+		r.parts = append(r.parts[:0], call.Part{Src: op.Src, Dst: op.Dst})
+		return r.parts
 	}
-	return op.Count
-}
-
-// flow is Flow in bytes.
-func (r *Runner) flow(op *hal.Op, from, to int) int {
-	return Flow(op, r.rank, from, to) * op.DType.Size()
-}
-
-// replicates reports whether a rank gives the same data to all, rather than a part to each.
-func replicates(k hal.Kind) bool {
-	return k == hal.Broadcast || k == hal.AllGather || k == hal.AllGatherV
+	parts := r.partsOf(op)
+	for peer := range parts {
+		if op.Kind.Reduces() && peer > 0 {
+			parts[peer].Dst = hal.Mem{}
+		}
+		if (op.Kind == hal.AllGather || op.Kind == hal.AllGatherV) && peer > 0 {
+			parts[peer].Src = hal.Mem{}
+		}
+	}
+	return parts
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // queue puts the library's calls, and the copies between them, in order on one stream. Calls gather into one batch
@@ -84,7 +85,7 @@ func (q *queue) finish() {
 
 // copy copies between runs that the Conn can address, after everything so far.
 func (q *queue) copy(dst, src hal.Mem) {
-	if src.Size == 0 || same(dst, src) {
+	if src.Size == 0 || call.Same(dst, src) {
 		return
 	}
 	if q.device == nil {

@@ -1,34 +1,34 @@
 package lower
 
-import "github.com/ccl/ccl/hal"
+import (
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
+)
 
 // reduces makes a ReduceScatter or ReduceScatterV from one Reduce for each rank.
 func (r *Runner) reduces(op hal.Op) {
-	at := 0
-	for root := range r.size {
-		size := r.flow(&op, r.rank, root)
-		call := reduction(&op, hal.Reduce, hal.Mem{}, op.Src.Slice(at, at+size))
-		if call.Peer = root; root == r.rank {
-			call.Dst = op.Dst
+	for root, part := range r.partsOf(&op) {
+		made := reduction(&op, hal.Reduce, hal.Mem{}, part.Src)
+		if made.Peer = root; root == r.rank {
+			made.Dst = op.Dst
 		}
-		if size > 0 {
-			r.issue(call)
+		if part.Src.Size > 0 {
+			r.collective(made)
 		}
-		at += size
 	}
 }
 
-// surplus makes any reduction from an AllReduce, a window at a time.
-func (r *Runner) surplus(op hal.Op) {
-	begin := 0
+// allReduceAndSlice makes any reduction from an AllReduce, a window at a time.
+func (r *Runner) allReduceAndSlice(op hal.Op) {
+	begin := 0 // of this rank's share
 	if op.Kind != hal.Reduce {
-		for peer := range r.rank {
-			begin += r.flow(&op, r.rank, peer)
+		for _, part := range r.partsOf(&op)[:r.rank] {
+			begin += part.Src.Size
 		}
 	}
 	for at := 0; at < op.Src.Size && r.err == nil; at += r.limits.window {
-		src := clip(op.Src, at, at+r.limits.window)
-		all := r.temp(surplusArea, src.Size)
+		src := call.Clip(op.Src, at, at+r.limits.window)
+		all := r.temp(slicedArea, src.Size)
 		r.emit(reduction(&op, hal.AllReduce, all, src))
 		if lo, hi := max(begin, at), min(begin+op.Dst.Size, at+src.Size); lo < hi {
 			r.copy(op.Dst.Slice(lo-begin, hi-begin), all.Slice(lo-at, hi-at))
@@ -39,11 +39,11 @@ func (r *Runner) surplus(op hal.Op) {
 
 // reduceBroadcast makes an AllReduce by way of rank 0.
 func (r *Runner) reduceBroadcast(op hal.Op) {
-	call := reduction(&op, hal.Reduce, hal.Mem{}, op.Src)
+	made := reduction(&op, hal.Reduce, hal.Mem{}, op.Src)
 	if r.rank == 0 {
-		call.Dst = op.Dst
+		made.Dst = op.Dst
 	}
-	r.issue(call)
+	r.collective(made)
 	r.flush()
 	r.emit(hal.Op{Kind: hal.Broadcast, DType: op.DType, Seq: op.Seq, Count: op.Count, Dst: op.Dst, Src: op.Dst})
 }
@@ -52,14 +52,14 @@ func (r *Runner) reduceBroadcast(op hal.Op) {
 func (r *Runner) scatterGather(op hal.Op) {
 	step := r.size * share(r.limits.window, r.size)
 	for at := 0; at < op.Src.Size && r.err == nil; at += step {
-		src := clip(op.Src, at, at+step)
+		src := call.Clip(op.Src, at, at+step)
 		count := (src.Size/op.DType.Size() + r.size - 1) / r.size
 		one := r.temp(spreadOne, count*op.DType.Size())
 		all := r.temp(spreadAll, r.size*one.Size)
 		r.copy(all.Slice(0, src.Size), src)
-		call := reduction(&op, hal.ReduceScatter, one, all)
-		call.Count = count
-		r.issue(call)
+		made := reduction(&op, hal.ReduceScatter, one, all)
+		made.Count = count
+		r.issue(made)
 		r.flush()
 		r.emit(hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: count, Dst: all, Src: one})
 		r.copy(op.Dst.Slice(at, at+src.Size), all.Slice(0, src.Size))

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/rules/route"
 )
 
@@ -9,7 +10,7 @@ import (
 // communication. Device buffers would need repacking for that, so it is done only when all ranks have Go memory.
 // It reports whether it has started op.
 func (r *Runner) runInRounds(op hal.Op, use Use) bool {
-	if !use.AllStaged || contiguous(op.Kind) || op.Kind == hal.Barrier || empty(&op) {
+	if !r.cut || contiguous(op.Kind) || op.Kind == hal.Barrier || empty(&op) {
 		return false
 	}
 	op = r.onWire(op)
@@ -17,7 +18,10 @@ func (r *Runner) runInRounds(op hal.Op, use Use) bool {
 	if op.Kind.PointToPoint() {
 		parts = 1
 	}
-	longest, step := longestPart(&op, use), max(1, r.limits.piece/parts/width)
+	longest, step := call.LongestPart(&op), max(1, r.limits.piece/parts/width)
+	if op.Kind == hal.AllToAllV {
+		longest = use.Longest / width
+	}
 	if longest <= step {
 		return false
 	}
@@ -28,25 +32,6 @@ func (r *Runner) runInRounds(op hal.Op, use Use) bool {
 		r.stageRound(&op, from, step)
 	}
 	return true
-}
-
-// longestPart returns the most elements that go from one rank to another.
-func longestPart(op *hal.Op, use Use) (longest int) {
-	var counts []int
-	switch op.Kind {
-	case hal.AllToAllV, hal.AllToAllVC:
-		longest = use.Longest / op.DType.Size()
-	case hal.AllGatherV:
-		counts = op.DstCounts
-	case hal.ReduceScatterV:
-		counts = op.SrcCounts
-	default:
-		longest = op.Count
-	}
-	for _, count := range counts {
-		longest = max(longest, count)
-	}
-	return longest
 }
 
 // stageRound starts the call made of elements [from, from+step) of each of op's parts.
@@ -78,30 +63,25 @@ func (r *Runner) stageRound(op *hal.Op, from, step int) {
 		round.Count = within(op.Count)
 	}
 
-	// pieces calls visit with this round's piece of each part of m, and returns their total size.
-	pieces := func(m hal.Mem, counts []int, visit func(piece hal.Mem, at int)) (total int) {
-		for i, start := 0, 0; start < m.Size; i++ {
-			size := min(op.Count*width, m.Size)
-			if counts != nil {
-				size = counts[i] * width
-			}
-			if piece := clip(m.Slice(start, start+size), from*width, (from+step)*width); piece.Size > 0 {
-				visit(piece, total)
-				total += piece.Size
-			}
-			start += size
-		}
-		return total
+	parts := r.runsOf(op)
+	srcSize, dstSize := 0, 0
+	for i := range parts {
+		p := &parts[i]
+		p.Src, p.Dst = call.Clip(p.Src, from*width, (from+step)*width), call.Clip(p.Dst, from*width, (from+step)*width)
+		srcSize, dstSize = srcSize+p.Src.Size, dstSize+p.Dst.Size
 	}
-	measure := func(hal.Mem, int) {}
-	srcSize, dstSize := pieces(op.Src, op.SrcCounts, measure), pieces(op.Dst, op.DstCounts, measure)
-	f := r.board(padded(srcSize) + padded(dstSize))
-	round.Src, round.Dst = f.take(srcSize), f.take(dstSize)
-	pieces(op.Src, op.SrcCounts, func(piece hal.Mem, at int) { r.transfer(round.Src.Slice(at, at+piece.Size), piece) })
-	pieces(op.Dst, op.DstCounts, func(piece hal.Mem, at int) {
-		f.results = append(f.results, transfer{piece, round.Dst.Slice(at, at+piece.Size)})
-	})
-	r.staging.resident = append(r.staging.resident[:0], round)
-	r.launch(f)
-	r.ints = r.ints[:used] // the library has been given the counts
+	s, free := &r.staging, r.reserve(padded(srcSize)+padded(dstSize))
+	round.Src, round.Dst = take(&free, srcSize), take(&free, dstSize)
+	src, dst := 0, 0
+	for _, p := range parts {
+		r.transfer(round.Src.Slice(src, src+p.Src.Size), p.Src)
+		if p.Dst.Size > 0 {
+			s.fetchLater(p.Dst, round.Dst.Slice(dst, dst+p.Dst.Size))
+		}
+		src, dst = src+p.Src.Size, dst+p.Dst.Size
+	}
+	s.resident = append(s.resident[:0], round)
+	r.start(s.resident)
+	r.flush() // gives the library the counts, and makes each round of a message a batch at both its ends
+	r.ints = r.ints[:used]
 }

@@ -9,17 +9,18 @@ import (
 
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/rules/matrix"
 	"github.com/ccl/ccl/internal/rules/route"
 )
 
-// Rules gives the verdicts under one set of Terms, each worked out once. It may be used from several goroutines.
+// Rules gives the verdicts under one set of Capabilities, each worked out once. It may be used from several goroutines.
 type Rules struct {
-	terms    Terms
-	profiles [2]*matrix.Profile // as set, and for training
-	steps    []int              // the sizes at which a verdict may change
-	maxCount int
-	plans    [calls]atomic.Pointer[plan]
+	capabilities Capabilities
+	profiles     [2]*matrix.Profile // as set, and for training
+	steps        []int              // the sizes at which a verdict may change
+	maxCount     int
+	plans        [calls]atomic.Pointer[plan]
 }
 
 // plan is all that is known about one kind, type and reduction.
@@ -30,13 +31,13 @@ type plan struct {
 	logged  atomic.Bool
 }
 
-// NewRules returns the rules for t. Errors wrap hal.ErrInvalid.
-func NewRules(t Terms) (*Rules, error) {
-	if t.Policy != "strict" && t.Policy != "vendor" && t.Policy != "portable" {
-		return nil, fmt.Errorf("%w: unknown policy %q; use one of strict, vendor, portable", hal.ErrInvalid, t.Policy)
+// NewRules returns the rules for c. Errors wrap hal.ErrInvalid.
+func NewRules(c Capabilities) (*Rules, error) {
+	if c.Policy != "strict" && c.Policy != "vendor" && c.Policy != "portable" {
+		return nil, fmt.Errorf("%w: unknown policy %q; use one of strict, vendor, portable", hal.ErrInvalid, c.Policy)
 	}
-	r := &Rules{terms: t, maxCount: standard.count}
-	target := t.Target
+	r := &Rules{capabilities: c, maxCount: standard.count}
+	target := c.Target
 	for i := range r.profiles {
 		r.profiles[i] = matrix.Unlimited()
 		if target.Product != "" {
@@ -97,7 +98,7 @@ func (r *Rules) Check(ops []hal.Op, use Use) (caps.Verdict, error) {
 
 func (r *Rules) has(k hal.Kind, t hal.DType, op hal.ReduceOp) bool {
 	i := callIndex(k, t, op)
-	return i/8 < len(r.terms.Offers) && r.terms.Offers[i/8]&(1<<(i%8)) != 0 && r.profiles[0].Has(k, t, op)
+	return i/8 < len(r.capabilities.Offers) && r.capabilities.Offers[i/8]&(1<<(i%8)) != 0 && r.profiles[0].Has(k, t, op)
 }
 
 func (r *Rules) plan(k hal.Kind, t hal.DType, op hal.ReduceOp) *plan {
@@ -112,21 +113,21 @@ func (r *Rules) plan(k hal.Kind, t hal.DType, op hal.ReduceOp) *plan {
 }
 
 func (r *Rules) judge(op *hal.Op, use Use) (*plan, *matrix.Answer) {
-	call := matrix.Call{
-		Kind: op.Kind, DType: op.DType, Op: op.Reduce, Bytes: vectorBytes(op, r.terms.Target.Ranks), InPlace: InPlace(op),
+	asked := matrix.Call{
+		Kind: op.Kind, DType: op.DType, Op: op.Reduce, Bytes: vectorBytes(op, r.capabilities.Target.Ranks), InPlace: call.InPlace(op),
 	}
-	if call.DType == 0 && call.Kind != hal.Barrier {
-		call.DType = hal.Uint8
+	if asked.DType == 0 && asked.Kind != hal.Barrier {
+		asked.DType = hal.Uint8
 	}
-	p := r.plan(call.Kind, call.DType, call.Op)
+	p := r.plan(asked.Kind, asked.DType, asked.Op)
 	band := 0
-	for band < len(r.steps) && call.Bytes >= r.steps[band] {
+	for band < len(r.steps) && asked.Bytes >= r.steps[band] {
 		band++
 	}
-	slot := &p.answers[4*band+2*bit(use.Training)+bit(call.InPlace)]
+	slot := &p.answers[4*band+2*bit(use.Training)+bit(asked.InPlace)]
 	answer := slot.Load()
 	if answer == nil {
-		answer = new(r.profiles[bit(use.Training)].Judge(call, r.has))
+		answer = new(r.profiles[bit(use.Training)].Judge(asked, r.has))
 		slot.Store(answer)
 	}
 	return p, answer
@@ -155,9 +156,9 @@ func (r *Rules) refusal(op *hal.Op, p *plan, answer *matrix.Answer, use Use) err
 	}
 	var why string
 	switch {
-	case !p.found || answer.Verdict == caps.Unsupported && (!way.Host || r.terms.Policy != "portable"):
+	case !p.found || answer.Verdict == caps.Unsupported && (!way.Host || r.capabilities.Policy != "portable" && !use.OnHost):
 		why = explain(answer)
-	case answer.Verdict == caps.Fallback && r.terms.Policy == "strict":
+	case answer.Verdict == caps.Fallback && r.capabilities.Policy == "strict":
 		why = explain(answer) + " GOCCL_POLICY=vendor lets it run outside the mode."
 	case use.Enqueue && way.Waits:
 		why = "Enqueue cannot run it, because the host takes part (" + way.How + "); use Do or Start"
@@ -178,19 +179,10 @@ func (r *Rules) tooLong(op *hal.Op, m route.Method, wire hal.DType) bool {
 		m != route.Direct && m != route.Broadcasts && m != route.Reduces && (m != route.Divide || wire != op.DType) {
 		return false
 	}
-	longest := op.Count
-	if op.SrcCounts != nil || op.DstCounts != nil {
-		longest = 0
-		for _, counts := range [][]int{op.SrcCounts, op.DstCounts, op.Matrix} {
-			for _, c := range counts {
-				longest = max(longest, c)
-			}
-		}
-	}
-	return longest*op.DType.Size()/wire.Size() > r.maxCount
+	return call.LongestPart(op)*op.DType.Size()/wire.Size() > r.maxCount
 }
 
-func (r *Rules) product() string { return cmp.Or(r.terms.Target.Product, "this backend") }
+func (r *Rules) product() string { return cmp.Or(r.capabilities.Target.Product, "this backend") }
 
 func explain(a *matrix.Answer) string {
 	if a.Instead == "" {
@@ -206,7 +198,7 @@ func (r *Rules) announce(logger *slog.Logger, rank int, op *hal.Op, use Use) boo
 		return false
 	}
 	p, answer := r.judge(op, use)
-	if severity(answer.Verdict) >= severity(caps.Fallback) && !p.logged.Swap(true) {
+	if severity(answer.Verdict) >= severity(caps.Fallback) && (!use.OnHost || !p.route.Host) && !p.logged.Swap(true) {
 		message := "ccl: the call runs outside the chosen mode"
 		if p.route.Host {
 			message = "ccl: the call is computed on the host"

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,15 +15,17 @@ import (
 
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
-// idle is rank 0 of two, with a library and a device that do nothing. Its peer has the same terms, after edit.
+// idle is rank 0 of two, with a library and a device that do nothing. Its peer has the same description, after edit.
 type idle struct {
 	hal.Group
 	hal.Device
-	product string
-	hosts   []int
-	edit    func(*Terms)
+	product  string
+	hosts    []int
+	separate bool
+	edit     func(*description)
 }
 
 func (*idle) Rank() int      { return 0 }
@@ -30,7 +33,7 @@ func (*idle) Size() int      { return 2 }
 func (i *idle) Hosts() []int { return i.hosts }
 
 func (i *idle) Exchange(_ context.Context, mine []byte) ([][]byte, error) {
-	var t Terms
+	var t description
 	if err := json.Unmarshal(mine, &t); err != nil {
 		return nil, err
 	}
@@ -41,7 +44,10 @@ func (i *idle) Exchange(_ context.Context, mine []byte) ([][]byte, error) {
 	return [][]byte{mine, theirs}, err
 }
 
-func (i *idle) Features() hal.Features                                         { return hal.Features{Product: i.product, Streams: true} }
+func (i *idle) Features() hal.Features {
+	return hal.Features{Product: i.product, Streams: true, SeparateBuffers: i.separate}
+}
+
 func (*idle) Has(hal.Kind, hal.DType, hal.ReduceOp) bool                       { return true }
 func (*idle) Submit(context.Context, hal.Stream, []hal.Op) (hal.Ticket, error) { return 0, nil }
 func (*idle) Wait(context.Context, hal.Ticket) error                           { return nil }
@@ -110,6 +116,12 @@ func BenchmarkCheckAndEnqueue(b *testing.B) {
 type traced struct {
 	idle
 	calls []string
+	waits int
+}
+
+func (t *traced) Wait(context.Context, hal.Ticket) error {
+	t.waits++
+	return nil
 }
 
 func (t *traced) Submit(_ context.Context, s hal.Stream, ops []hal.Op) (hal.Ticket, error) {
@@ -123,7 +135,7 @@ func (t *traced) Copy(s hal.Stream, _, _ hal.Mem) error {
 }
 
 func TestCallsOnTwoStreamsTakeTurnsWithTheScratch(t *testing.T) {
-	d := &traced{}
+	d := &traced{idle: idle{separate: true}}
 	r, err := New(t.Context(), Config{Conn: d, Device: d, Group: d})
 	require.NoError(t, err)
 	all, counts := deviceMem(1, 2), []int{1, 1}
@@ -200,23 +212,73 @@ func TestEachSurpriseIsLoggedOnce(t *testing.T) {
 	assert.Contains(t, lines[1], `computed on the host" call="allreduce of float64 with sum"`)
 }
 
-func TestRanksAgreeOnTerms(t *testing.T) {
-	for what, edit := range map[string]func(*Terms){
-		"product":        func(t *Terms) { t.Target.Product = "atlas-a3" },
-		"release":        func(t *Terms) { t.Target.Release = "9.2" },
-		"expansion mode": func(t *Terms) { t.Target.Mode = "AIV" },
-		"deterministic":  func(t *Terms) { t.Target.Deterministic = true },
-		"policy":         func(t *Terms) { t.Policy = "strict" },
-	} {
-		_, err := (&idle{product: "atlas-a2", edit: edit}).open(hal.Settings{}, "")
+func TestADamagedDescriptionIsAMismatch(t *testing.T) {
+	for _, edit := range []func(*description){func(d *description) { d.Values = nil }, func(d *description) { d.Offers = nil }} {
+		_, err := (&idle{edit: edit}).open(hal.Settings{}, "")
 		require.ErrorIs(t, err, hal.ErrMismatch)
-		assert.ErrorContains(t, err, what)
+		assert.ErrorContains(t, err, "rank 1 did not describe its library")
+	}
+}
+
+func TestALongCallInDeviceMemoryIsOneCallOfTheLibrary(t *testing.T) {
+	const size = 1 << 30
+	for _, k := range []hal.Kind{hal.AllReduce, hal.Reduce, hal.Broadcast} {
+		d := &traced{}
+		r, err := New(t.Context(), Config{Conn: d, Device: d, Group: d})
+		require.NoError(t, err)
+		op := hal.Op{Kind: k, DType: hal.Float32, Count: size / 4, Dst: deviceMem(1, size), Src: deviceMem(1, size)}
+		if k.Reduces() {
+			op.Reduce, op.Src = hal.Sum, deviceMem(1025, size)
+		}
+		require.NoError(t, r.Do(t.Context(), []hal.Op{op}, Use{}))
+		assert.Equal(t, []string{"1 ops on 1"}, d.calls, k)
+	}
+}
+
+func TestStagedCollectivesShareOneSubmitAndOneWait(t *testing.T) {
+	d := &traced{}
+	r, err := New(t.Context(), Config{Conn: d, Device: d, Group: d})
+	require.NoError(t, err)
+	var ops []hal.Op
+	for range 8 {
+		x := hal.HostMem(make([]byte, 4096))
+		ops = append(ops, hal.Op{Kind: hal.AllReduce, DType: hal.Float32, Reduce: hal.Sum, Count: 1024, Dst: x, Src: x})
+	}
+	require.NoError(t, r.Do(t.Context(), ops, Use{AllStaged: true}))
+	copies := slices.Repeat([]string{"copy on 1"}, 8)
+	assert.Equal(t, slices.Concat(copies, []string{"8 ops on 1"}, copies), d.calls)
+	assert.Equal(t, 1, d.waits)
+}
+
+func TestACallerMayAskForTheHostUnderAnyPolicy(t *testing.T) {
+	var log bytes.Buffer
+	r, err := (&idle{product: "atlas-a2"}).open(hal.Settings{Logger: slog.New(slog.NewTextHandler(&log, nil))}, "strict")
+	require.NoError(t, err)
+	ops := allReduce(hal.Float64, hal.Sum)
+	_, err = r.Check(ops, Use{})
+	require.ErrorIs(t, err, hal.ErrUnsupported)
+	verdict, err := r.Check(ops, Use{OnHost: true})
+	require.NoError(t, err)
+	assert.Equal(t, caps.Unsupported, verdict)
+	require.NoError(t, r.Do(t.Context(), ops, Use{OnHost: true}))
+	assert.Empty(t, log.String())
+}
+
+func TestOnlyALibraryThatAsksGetsSeparateBuffers(t *testing.T) {
+	all := deviceMem(1, 2)
+	ops := []hal.Op{{Kind: hal.AllGatherV, DType: hal.Int8, Count: 2, Dst: all, Src: all.Slice(0, 1), DstCounts: []int{1, 1}}}
+	for separate, want := range map[bool][]string{false: {"1 ops on 1"}, true: {"copy on 1", "1 ops on 1"}} {
+		d := &traced{idle: idle{separate: separate}}
+		r, err := New(t.Context(), Config{Conn: d, Device: d, Group: d})
+		require.NoError(t, err)
+		require.NoError(t, r.Do(t.Context(), ops, Use{}))
+		assert.Equal(t, want, d.calls)
 	}
 }
 
 func TestACallThatOneRankLacksIsComposedOnAll(t *testing.T) {
 	i := callIndex(hal.AllReduce, hal.Float32, hal.Avg)
-	r, err := (&idle{edit: func(t *Terms) { t.Offers[i/8] &^= 1 << (i % 8) }}).open(hal.Settings{}, "")
+	r, err := (&idle{edit: func(t *description) { t.Offers[i/8] &^= 1 << (i % 8) }}).open(hal.Settings{}, "")
 	require.NoError(t, err)
 	verdict, err := r.Check(allReduce(hal.Float32, hal.Avg), Use{})
 	require.NoError(t, err)
@@ -225,7 +287,7 @@ func TestACallThatOneRankLacksIsComposedOnAll(t *testing.T) {
 
 func TestScopeIsDetectedUnlessSet(t *testing.T) {
 	scope := func(set string, hosts ...int) string {
-		return Target("atlas-a3", "", hal.Settings{Scope: set}, &idle{hosts: hosts}).Scope
+		return matrix.TargetOf("atlas-a3", "", hal.Settings{Scope: set}, &idle{hosts: hosts}).Scope
 	}
 	assert.Equal(t, "server", scope("", 0, 0))
 	assert.Equal(t, "cluster", scope("", 0, 1))

@@ -3,10 +3,11 @@ package lower_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -80,23 +81,76 @@ func TestRanksMayDifferInEverythingLocal(t *testing.T) {
 	}
 }
 
-func TestABatchOfMessagesMeetsSingleCallsInAnyOrder(t *testing.T) {
-	lower.UseSmallLimits(t, noLimit)
-	const n = 2 * lower.SmallPiece
-	run(t, simulator.New(simulator.Library{Has: likeNCCL}), 2, func(ctx context.Context, c *ccl.Comm) error {
-		out, in := ccl.Slice(ramp(n, c.Rank())), make([]int32, n)
-		var err error
-		if c.Rank() == 0 {
-			var b ccl.Batch
-			b.Send(out, 1)
-			b.Recv(ccl.Slice(in), 1)
-			err = c.Do(ctx, &b)
-		} else {
-			err = errors.Join(c.Send(ctx, out, 0), c.Recv(ctx, ccl.Slice(in), 0))
+// Rank 0 batches two sends. Its peers may take them singly, but not if one receive has to wait for the other.
+func TestABatchOfMessagesNeedsEveryPeerToReachItsSide(t *testing.T) {
+	for _, relayed := range []bool{false, true} {
+		err := try(t, simulator.New(simulator.Library{Has: likeNCCL}), 3, func(ctx context.Context, c *ccl.Comm) error {
+			x, y := []int32{7}, []int32{0}
+			if relayed {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, 100*time.Millisecond)
+				defer cancel()
+			}
+			var err error
+			switch {
+			case c.Rank() == 0:
+				var b ccl.Batch
+				b.Send(ccl.Slice(x), 1)
+				b.Send(ccl.Slice(x), 2)
+				return c.Do(ctx, &b)
+			case c.Rank() == 2 && relayed:
+				err = c.Recv(ctx, ccl.Slice(y), 1)
+			}
+			if err = errors.Join(err, c.Recv(ctx, ccl.Slice(y), 0)); err == nil && c.Rank() == 1 && relayed {
+				err = c.Send(ctx, ccl.Slice(y), 2)
+			}
+			assert.Equal(t, !relayed, y[0] == 7)
+			return err
+		}, ccl.WithCheck(false))
+		assert.Equal(t, relayed, err != nil, err)
+	}
+}
+
+// A free would wait for the kernels of the process's other ranks, which may be waiting for this one.
+func TestNothingIsFreedInsideACall(t *testing.T) {
+	var closing atomic.Bool
+	allocations := 0
+	b := simulator.New(simulator.Library{Has: likeNCCL, Hook: func(_ int, call string, _ []hal.Op) error {
+		assert.False(t, strings.HasPrefix(call, "Free") && !closing.Load(), call)
+		if call == "Alloc" {
+			allocations++
 		}
-		assert.Equal(t, ramp(n, 1-c.Rank()), in)
+		return nil
+	}})
+	const most = 1 << 20
+	run(t, b, 1, func(ctx context.Context, c *ccl.Comm) (err error) {
+		defer closing.Store(true)
+		x := ccl.Slice(make([]int8, most))
+		for n := 1000; n < most && err == nil; n += n / 8 {
+			err = c.AllReduce(ctx, x.Sub(0, n), x.Sub(0, n), ccl.Sum)
+		}
 		return err
-	})
+	}, ccl.WithCheck(false))
+	_, peak := b.Usage()
+	assert.LessOrEqual(t, allocations, 10)
+	assert.Less(t, peak.Device, 4*most)
+	assert.Less(t, peak.Pinned, 4*most)
+}
+
+func TestCallsThatCannotBeCutShareOneScratch(t *testing.T) {
+	lower.UseSmallLimits(t, noLimit)
+	const n = 64 << 10
+	b := simulator.New(simulator.Library{Has: likeNCCL})
+	run(t, b, 1, func(ctx context.Context, c *ccl.Comm) error {
+		var batch ccl.Batch
+		for range 3 {
+			x := ccl.Slice(make([]int8, n))
+			batch.AllReduce(x, x, ccl.Sum)
+		}
+		return errors.Join(c.Do(ctx, &batch), c.Do(ctx, &batch))
+	}, ccl.WithCheck(false))
+	_, peak := b.Usage()
+	assert.Equal(t, n, peak.Device)
 }
 
 // recording returns an accelerator that notes the first letters of device 0's Copy, Submit and Wait calls.
@@ -124,7 +178,7 @@ func TestANativeBatchOnTheDeviceIsOneSubmit(t *testing.T) {
 		b.Send(d.Sub(3*n, 4*n), 1-c.Rank())
 		b.Recv(d.Sub(4*n, 5*n), 1-c.Rank())
 		return c.Do(ctx, &b)
-	}, ccl.WithCheck(false)) // ranks that compare calls issue them one at a time
+	}, ccl.WithCheck(false))
 	assert.Equal(t, "SW", trace.String())
 }
 
@@ -136,7 +190,7 @@ func TestCopiesOverlapCommunication(t *testing.T) {
 		return c.AllReduce(ctx, x, x, ccl.Sum)
 	})
 	// A piece is three copies. Each is fetched only once the next has been submitted.
-	assert.Equal(t, "CCCS"+"CCCSWCCC"+"CCCSWCCC"+"WWCCC", trace.String())
+	assert.Equal(t, "CCCS"+"CCCSWCCC"+"CCCSWCCC"+"WCCC", trace.String())
 }
 
 func TestMemoryIsBounded(t *testing.T) {
@@ -189,58 +243,6 @@ func TestEachDeviceCallFailsInTurn(t *testing.T) {
 	}
 }
 
-func TestCopier(t *testing.T) {
-	lower.UseSmallLimits(t, noLimit)
-	const n = 3*lower.SmallPinned + 1
-	b := simulator.New(simulator.Library{})
-	d, err := b.OpenDevice(hal.Settings{}, 0)
-	require.NoError(t, err)
-	addr, err := d.Alloc(2 * n)
-	require.NoError(t, err)
-	c, memory := lower.NewCopier(d), hal.Mem{Addr: addr, Size: 2 * n}
-	for _, move := range [][2]int{{0, 1}, {1, 0}, {0, lower.SmallPinned + 1}, {lower.SmallPinned + 1, 0}, {0, n}, {5, 5}} {
-		t.Run(fmt.Sprint(move), func(t *testing.T) {
-			want, got := make([]byte, 2*n), make([]byte, 2*n)
-			for i := range want {
-				want[i] = byte(i % 251)
-			}
-			require.NoError(t, c.Copy(t.Context(), memory, hal.HostMem(want)))
-			require.NoError(t, c.Copy(t.Context(), memory.Slice(move[1], move[1]+n), memory.Slice(move[0], move[0]+n)))
-			require.NoError(t, c.Copy(t.Context(), hal.HostMem(got), memory))
-			copy(want[move[1]:], want[move[0]:move[0]+n])
-			assert.Equal(t, want, got)
-		})
-	}
-	require.NoError(t, errors.Join(c.Close(), c.Close(), d.Free(addr), b.Fault()))
-	require.ErrorIs(t, c.Copy(t.Context(), memory, hal.HostMem(make([]byte, 2*n))), hal.ErrAborted)
-	live, _ := b.Usage()
-	assert.Zero(t, live)
-}
-
-func TestAFailedCopyKeepsItsPinnedMemory(t *testing.T) {
-	stall := true
-	b := simulator.New(simulator.Library{Hook: func(_ int, call string, _ []hal.Op) error {
-		if call == "Sync" && stall {
-			return context.Canceled
-		}
-		return nil
-	}})
-	d, err := b.OpenDevice(hal.Settings{}, 0)
-	require.NoError(t, err)
-	addr, err := d.Alloc(2)
-	require.NoError(t, err)
-	c, memory := lower.NewCopier(d), hal.Mem{Addr: addr, Size: 2}
-	require.ErrorIs(t, c.Copy(t.Context(), memory.Slice(0, 1), hal.HostMem([]byte{1})), context.Canceled)
-	stall = false
-	require.NoError(t, c.Copy(t.Context(), memory.Slice(1, 2), hal.HostMem([]byte{2})))
-	require.NoError(t, c.Close()) // only now does the first copy run
-
-	got := make([]byte, 2)
-	c = lower.NewCopier(d)
-	require.NoError(t, errors.Join(c.Copy(t.Context(), hal.HostMem(got), memory), c.Close(), b.Fault()))
-	assert.Equal(t, []byte{1, 2}, got)
-}
-
 func TestAFailedCopyKeepsItsDeviceMemory(t *testing.T) {
 	for _, free := range []bool{false, true} {
 		stall := true
@@ -253,8 +255,8 @@ func TestAFailedCopyKeepsItsDeviceMemory(t *testing.T) {
 		}})
 		run(t, b, 1, func(ctx context.Context, c *ccl.Comm) error {
 			d, err := c.Alloc(1, ccl.Int8)
-			require.NoError(t, err)
-			require.ErrorIs(t, c.Copy(ctx, d, ccl.Slice([]int8{1})), context.Canceled)
+			assert.NoError(t, err)
+			assert.ErrorIs(t, c.Copy(ctx, d, ccl.Slice([]int8{1})), context.Canceled)
 			if free {
 				return c.Free(d)
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/executor/lower"
 	"github.com/ccl/ccl/internal/executor/mixed"
 	"github.com/ccl/ccl/internal/test/simulator"
 	"github.com/ccl/ccl/internal/tool/verify"
@@ -37,7 +38,18 @@ func (m *metered) OpenDevice(s hal.Settings, rank int) (hal.Device, error) {
 
 func (m *metered) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	cfg.Group = meteredGroup{cfg.Group, m}
-	return mixed.New(m.vendors[m.job[cfg.Group.Rank()]], strings.Split(m.job, ""), "vendor").Open(ctx, cfg)
+	runner, err := mixed.New(ctx, m.vendors[m.job[cfg.Group.Rank()]], strings.Split(m.job, ""), "vendor", cfg)
+	return asConn{runner}, err
+}
+
+// asConn takes every call as it is.
+type asConn struct{ *mixed.Runner }
+
+func (asConn) Features() hal.Features                     { return hal.Features{Complete: true} }
+func (asConn) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
+
+func (c asConn) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	return 0, c.Do(ctx, ops, lower.Use{})
 }
 
 type meteredGroup struct {

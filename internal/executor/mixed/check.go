@@ -5,28 +5,26 @@ import (
 
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/executor/lower"
 )
 
-// Has reports whether every group can run the call under the policy.
-func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
-	_, err := c.Check([]hal.Op{{Kind: k, DType: t, Reduce: r, Count: 1}}, lower.Use{})
-	return err == nil
-}
+var errEnqueue = fmt.Errorf("%w: Enqueue cannot run on a mixed communicator, because the host carries the data "+
+	"between vendors; use Do or Start", hal.ErrUnsupported)
 
 // Check gives the worst of the groups' verdicts on ops.
-func (c *conn) Check(ops []hal.Op, use lower.Use) (caps.Verdict, error) {
+func (r *Runner) Check(ops []hal.Op, use lower.Use) (caps.Verdict, error) {
 	worst := caps.Native
 	var refusal error
 	enqueue := use.Enqueue
 	use.Enqueue = false
-	for i := range c.groups {
-		g := &c.groups[i]
+	for i := range r.groups {
+		g := &r.groups[i]
 		verdict, err := g.rules.Check(ops, use)
 		for j := 0; j < len(ops) && err == nil; j++ {
 			// That a step is composed is no news to the caller. That it leaves the mode is.
 			var steps caps.Verdict
-			if steps, err = c.checkSteps(g, &ops[j], use); steps != caps.Composed {
+			if steps, err = r.checkSteps(g, &ops[j], use); steps != caps.Composed {
 				verdict = lower.Worse(verdict, steps)
 			}
 		}
@@ -36,17 +34,16 @@ func (c *conn) Check(ops []hal.Op, use lower.Use) (caps.Verdict, error) {
 		}
 	}
 	if refusal == nil && enqueue {
-		refusal = fmt.Errorf("%w: Enqueue cannot run on a mixed communicator, because the host carries the data "+
-			"between vendors; use Do or Start", hal.ErrUnsupported)
+		refusal = errEnqueue
 	}
 	return worst, refusal
 }
 
 // checkSteps judges the calls of other kinds that g makes among its own ranks on behalf of op.
-func (c *conn) checkSteps(g *group, op *hal.Op, use lower.Use) (caps.Verdict, error) {
+func (r *Runner) checkSteps(g *group, op *hal.Op, use lower.Use) (caps.Verdict, error) {
 	var steps [2]hal.Op
 	if n := len(g.ranks); n > 1 && op.Count > 0 {
-		count := ceilDiv(min(op.Count, c.chunk/max(1, op.DType.Size())), n)
+		count := ceilDiv(min(op.Count, r.chunk/max(1, op.DType.Size())), n)
 		if op.Kind.Reduces() {
 			steps[0] = hal.Op{Kind: hal.ReduceScatter, DType: wireType(op), Reduce: partialOp(op), Count: count}
 		}
@@ -59,11 +56,10 @@ func (c *conn) checkSteps(g *group, op *hal.Op, use lower.Use) (caps.Verdict, er
 	return g.rules.Check(steps[:], use)
 }
 
-// wireType is the type of the groups' partial results. The sum of narrow floats may overflow where their average
-// does not.
+// wireType is the type of the groups' partial results.
 func wireType(op *hal.Op) hal.DType {
-	if op.Reduce == hal.Avg && op.DType.IsFloat() && op.DType.Size() < 4 {
-		return hal.Float32
+	if op.Reduce == hal.Avg {
+		return call.PartialType(op.DType)
 	}
 	return op.DType
 }

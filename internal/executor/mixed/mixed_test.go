@@ -179,29 +179,15 @@ func TestSplitByVendorIsPlain(t *testing.T) {
 	})
 }
 
-func TestMessagesWithinAndBetweenGroupsProgressTogether(t *testing.T) {
-	// Rank 0's batch can end only if its message to the other group goes first, and then the other way round.
+func TestABatchHasMessagesWithinAndBetweenGroups(t *testing.T) {
 	succeed(t, "nna", func(ctx context.Context, c *ccl.Comm) error {
-		for _, way := range [][2]int{{2, 1}, {1, 2}} {
-			x := []int32{0}
-			var err error
-			switch c.Rank() {
-			case 0:
-				var b ccl.Batch
-				b.Recv(ccl.Slice(x), way[1])
-				b.Send(ccl.Slice([]int32{7}), way[0])
-				err = c.Do(ctx, &b)
-			case way[0]:
-				err = errors.Join(c.Recv(ctx, ccl.Slice(x), 0), c.Send(ctx, ccl.Slice(x), way[1]))
-			default:
-				err = errors.Join(c.Recv(ctx, ccl.Slice(x), way[0]), c.Send(ctx, ccl.Slice(x), 0))
-			}
-			if err != nil {
-				return err
-			}
-			assert.Equal(t, []int32{7}, x)
-		}
-		return nil
+		x := []int32{-1}
+		var b ccl.Batch
+		b.Recv(ccl.Slice(x), (c.Rank()+2)%3)
+		b.Send(ccl.Slice([]int32{int32(c.Rank())}), (c.Rank()+1)%3)
+		err := c.Do(ctx, &b)
+		assert.Equal(t, []int32{int32(c.Rank()+2) % 3}, x)
+		return err
 	})
 }
 

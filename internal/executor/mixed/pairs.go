@@ -6,181 +6,174 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/executor/lower"
+	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/call/scratch"
 )
 
 // pairs runs the share of Gather, Scatter and the AllToAll forms that lies between groups. No two ranks want the
 // same data, so each part goes straight to its rank. A chunk is the same slice of every part; ranks may differ in
 // how many they have, but the two ends of a part agree.
-type pairs struct{ *conn }
-
-// flow returns the bytes that from gives to. One of them is this rank.
-func (c *conn) flow(from, to int) int { return lower.Flow(&c.op, c.rank, from, to) * c.op.DType.Size() }
+type pairs struct{ *Runner }
 
 func (p pairs) step() int { return max(1, p.chunk/len(p.groupOf)) }
 
 func (p pairs) chunks() int {
 	longest := 0
-	for peer := range p.groupOf {
+	for peer, part := range p.parts {
 		if p.foreign(peer) {
-			longest = max(longest, p.flow(p.rank, peer), p.flow(peer, p.rank))
+			longest = max(longest, part.Src.Size, part.Dst.Size)
 		}
 	}
 	return ceilDiv(longest, p.step())
 }
 
 func (p pairs) collect(ctx context.Context, chunk int) error {
-	parcel, from, to := &p.slots[chunk%2].parcel, chunk*p.step(), (chunk+1)*p.step()
-	src, dst := 0, 0
-	for peer := range p.groupOf {
-		out, in := p.flow(p.rank, peer), p.flow(peer, p.rank)
+	batch, from, to := &p.slots[chunk%2].batch, chunk*p.step(), (chunk+1)*p.step()
+	for peer, part := range p.parts {
 		if p.foreign(peer) {
-			parcel.add(hal.Send, peer, p.op.Src.Slice(src+min(from, out), src+min(to, out)))
-			parcel.add(hal.Recv, peer, p.op.Dst.Slice(dst+min(from, in), dst+min(to, in)))
+			batch.add(hal.Send, peer, call.Clip(part.Src, from, to))
+			batch.add(hal.Recv, peer, call.Clip(part.Dst, from, to))
 		}
-		src, dst = src+out, dst+in
 	}
-	return parcel.pack(ctx, p.copier)
+	return batch.pack(ctx, p.copier)
 }
 
 func (p pairs) cross(ctx context.Context, chunk int) error {
-	return p.overBridge(ctx, p.slots[chunk%2].parcel.ops)
+	return p.overBridge(ctx, p.slots[chunk%2].batch.ops)
 }
 
 func (p pairs) spread(ctx context.Context, chunk int) error {
-	return p.slots[chunk%2].parcel.unpack(ctx, p.copier)
+	return p.slots[chunk%2].batch.unpack(ctx, p.copier)
 }
 
 // pairsInGroup runs the share of the same calls that lies within this rank's group, as a call of the same kind.
-func (c *conn) pairsInGroup(ctx context.Context) error {
-	if c.op.Kind.Rooted() && c.foreign(c.op.Peer) {
+func (r *Runner) pairsInGroup(ctx context.Context) error {
+	if r.op.Kind.Rooted() && r.foreign(r.op.Peer) {
 		return nil
 	}
-	call := c.restrict()
-	out := func(peer int) int { return c.flow(c.rank, peer) }
-	in := func(peer int) int { return c.flow(peer, c.rank) }
+	inner := r.restrict()
+	out := func(peer int) hal.Mem { return r.parts[peer].Src }
+	in := func(peer int) hal.Mem { return r.parts[peer].Dst }
 	var srcApart, dstApart bool
-	call.Src, srcApart = c.memberParts(c.op.Src, out, &c.host)
-	call.Dst, dstApart = c.memberParts(c.op.Dst, in, &c.spare)
+	inner.Src, srcApart = r.memberParts(out, &r.host)
+	inner.Dst, dstApart = r.memberParts(in, &r.spare)
 	if srcApart {
-		err := c.eachMemberPart(c.op.Src, call.Src, out, func(part, packed hal.Mem) error { return c.copier.Copy(ctx, packed, part) })
+		err := r.eachMemberPart(inner.Src, out, func(part, packed hal.Mem) error { return r.copier.Copy(ctx, packed, part) })
 		if err != nil {
 			return err
 		}
 	}
 	var err error
-	if len(c.members()) == 1 {
-		err = c.copier.Copy(ctx, call.Dst, call.Src)
+	if len(r.members()) == 1 {
+		err = r.copier.Copy(ctx, inner.Dst, inner.Src)
 	} else {
-		err = c.inGroup(ctx, call)
+		err = r.inGroup(ctx, inner)
 	}
 	if err != nil || !dstApart {
 		return err
 	}
-	return c.eachMemberPart(c.op.Dst, call.Dst, in, func(part, packed hal.Mem) error { return c.copier.Copy(ctx, part, packed) })
+	return r.eachMemberPart(inner.Dst, in, func(part, packed hal.Mem) error { return r.copier.Copy(ctx, part, packed) })
 }
 
 // restrict returns the current call as this rank's group sees it, without buffers.
-func (c *conn) restrict() hal.Op {
-	op, members := &c.op, c.members()
-	call := hal.Op{Kind: op.Kind, DType: op.DType, Count: op.Count}
+func (r *Runner) restrict() hal.Op {
+	op, members := &r.op, r.members()
+	inner := hal.Op{Kind: op.Kind, DType: op.DType, Count: op.Count}
 	if op.Kind.Rooted() {
-		call.Peer = c.placeOf[op.Peer]
+		inner.Peer = r.placeOf[op.Peer]
 	}
 	if op.Kind != hal.AllToAllV && op.Kind != hal.AllToAllVC {
-		return call
+		return inner
 	}
-	c.counts, call.Count = c.counts[:0], 0
+	r.counts, inner.Count = r.counts[:0], 0
 	for _, counts := range [][]int{op.SrcCounts, op.DstCounts} {
 		for _, peer := range members {
-			c.counts = append(c.counts, counts[peer])
+			r.counts = append(r.counts, counts[peer])
 		}
 	}
 	n := len(members)
 	if op.Kind == hal.AllToAllVC {
 		for _, from := range members {
 			for _, to := range members {
-				count := lower.Flow(op, c.rank, from, to)
-				c.counts, call.Count = append(c.counts, count), call.Count+count
+				count := call.Flow(op, r.rank, from, to)
+				r.counts, inner.Count = append(r.counts, count), inner.Count+count
 			}
 		}
-		call.Matrix = c.counts[2*n:]
+		inner.Matrix = r.counts[2*n:]
 	}
-	call.SrcCounts, call.DstCounts = c.counts[:n], c.counts[n:2*n]
-	return call
+	inner.SrcCounts, inner.DstCounts = r.counts[:n], r.counts[n:2*n]
+	return inner
 }
 
-// memberParts returns the group's parts of m as one run. If foreign parts lie between them, it returns as much of
-// spare instead, and apart is true.
-func (c *conn) memberParts(m hal.Mem, size func(peer int) int, spare *lower.Buffer) (_ hal.Mem, apart bool) {
-	at, begin, total := 0, 0, 0
-	for peer := range c.groupOf {
-		if !c.foreign(peer) && size(peer) > 0 {
-			if total == 0 {
-				begin = at
-			}
-			apart = apart || at != begin+total
-			total += size(peer)
+// memberParts returns the group's parts of a buffer as one run. If foreign parts lie between them, it returns as much
+// of spare instead, and apart is true.
+func (r *Runner) memberParts(partOf func(peer int) hal.Mem, spare *scratch.Host) (all hal.Mem, apart bool) {
+	gap := false
+	for peer := range r.groupOf {
+		switch part := partOf(peer); {
+		case part.Size == 0:
+		case r.foreign(peer):
+			gap = all.Size > 0
+		case all.Size == 0:
+			all = part
+		default:
+			all.Size, apart = all.Size+part.Size, gap
 		}
-		at += size(peer)
 	}
 	if apart {
-		return hal.HostMem(spare.Take(total)), true
+		all = hal.HostMem(spare.Take(all.Size))
 	}
-	return m.Slice(begin, begin+total), false
+	return all, apart
 }
 
-// eachMemberPart pairs the group's parts of m with their places in packed.
-func (c *conn) eachMemberPart(m, packed hal.Mem, size func(peer int) int, do func(part, packed hal.Mem) error) error {
-	at := 0
-	for peer := range c.groupOf {
-		if !c.foreign(peer) {
-			if err := do(m.Slice(at, at+size(peer)), packed.Slice(0, size(peer))); err != nil {
-				return err
-			}
-			packed = packed.Slice(size(peer), packed.Size)
+// eachMemberPart pairs the group's parts of a buffer with their places in packed.
+func (r *Runner) eachMemberPart(packed hal.Mem, partOf func(peer int) hal.Mem, do func(part, packed hal.Mem) error) error {
+	for _, peer := range r.members() {
+		part := partOf(peer)
+		if err := do(part, packed.Slice(0, part.Size)); err != nil {
+			return err
 		}
-		at += size(peer)
+		packed = packed.Slice(part.Size, packed.Size)
 	}
 	return nil
 }
 
-// messages runs a batch's sends and receives. A peer may issue its side of them singly and in any order, so all are
-// in flight at once and whole, those within the group beside those on the bridge.
-func (c *conn) messages(ctx context.Context, ops []hal.Op) error {
-	c.inner = c.inner[:0]
+// messages runs a batch's sends and receives. Peers may batch their sides differently, so all are in flight at once
+// and whole, those within the group beside those on the bridge.
+func (r *Runner) messages(ctx context.Context, ops []hal.Op) error {
+	r.inner = r.inner[:0]
 	for _, op := range ops {
-		if c.foreign(op.Peer) {
-			c.slots[0].parcel.add(op.Kind, op.Peer, *buffer(&op))
+		if r.foreign(op.Peer) {
+			r.slots[0].batch.add(op.Kind, op.Peer, *buffer(&op))
 		} else {
-			op.Peer = c.placeOf[op.Peer]
-			c.inner = append(c.inner, op)
+			op.Peer = r.placeOf[op.Peer]
+			r.inner = append(r.inner, op)
 		}
 	}
 	switch {
-	case len(c.inner) == 0:
-		return c.foreignMessages(ctx)
-	case len(c.slots[0].parcel.ops) == 0:
-		return c.inWorld(c.runner.Do(ctx, c.inner, c.use))
+	case len(r.inner) == 0:
+		return r.foreignMessages(ctx)
+	case len(r.slots[0].batch.ops) == 0:
+		return r.inWorld(r.own.Do(ctx, r.inner, r.use))
 	default:
-		return c.allMessages(ctx)
+		return r.allMessages(ctx)
 	}
 }
 
-func (c *conn) allMessages(ctx context.Context) error {
+func (r *Runner) allMessages(ctx context.Context) error {
 	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return c.foreignMessages(ctx) })
-	both.Go(func() error { return c.inWorld(c.runner.Do(ctx, c.inner, c.use)) })
+	both.Go(func() error { return r.foreignMessages(ctx) })
+	both.Go(func() error { return r.inWorld(r.own.Do(ctx, r.inner, r.use)) })
 	return both.Wait()
 }
 
-func (c *conn) foreignMessages(ctx context.Context) error {
-	parcel := &c.slots[0].parcel
-	if err := parcel.pack(ctx, c.copier); err != nil {
+func (r *Runner) foreignMessages(ctx context.Context) error {
+	batch := &r.slots[0].batch
+	if err := batch.pack(ctx, r.copier); err != nil {
 		return err
 	}
-	if err := c.overBridge(ctx, parcel.ops); err != nil {
+	if err := r.overBridge(ctx, batch.ops); err != nil {
 		return err
 	}
-	return parcel.unpack(ctx, c.copier)
+	return batch.unpack(ctx, r.copier)
 }

@@ -4,43 +4,37 @@ import (
 	"context"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
-// parts is what AllGather and ReduceScatter, and their V forms, have in common: the vector has a part for each rank.
+// sliced is what AllGather and ReduceScatter, and their V forms, have in common: the vector has a part for each rank.
 //
 // A chunk is the same slice of every part. A group lays it out as one block for each of its ranks: that rank's own
 // slice, then an equal share of the foreign ranks' slices, for which the rank is the group's proxy on the bridge.
 // So one call within the group serves its own ranks and the foreign ones, and a slice crosses once for each group.
-type parts struct{ *conn }
+type sliced struct{ *Runner }
 
-func (p parts) count(rank int) int {
-	switch p.op.Kind {
-	case hal.AllGatherV:
-		return p.op.DstCounts[rank]
-	case hal.ReduceScatterV:
-		return p.op.SrcCounts[rank]
-	default:
-		return p.op.Count
+// part returns rank's part of the vector.
+func (p sliced) part(rank int) hal.Mem {
+	if p.op.Kind.Reduces() {
+		return p.parts[rank].Src
 	}
+	return p.parts[rank].Dst
 }
 
-func (p parts) step() int { return max(1, p.chunk/wireType(&p.op).Size()/len(p.groupOf)) }
+func (p sliced) count(rank int) int { return p.part(rank).Size / p.op.DType.Size() }
 
-func (p parts) chunks() int {
-	longest := 0
-	for rank := range p.groupOf {
-		longest = max(longest, p.count(rank))
-	}
-	return ceilDiv(longest, p.step())
-}
+func (p sliced) step() int { return max(1, p.chunk/wireType(&p.op).Size()/len(p.groupOf)) }
+
+func (p sliced) chunks() int { return ceilDiv(call.LongestPart(&p.op), p.step()) }
 
 // length returns the elements in rank's slice.
-func (p parts) length(chunk, rank int) int {
+func (p sliced) length(chunk, rank int) int {
 	return max(0, min(p.step(), p.count(rank)-chunk*p.step()))
 }
 
 // mine returns this rank's slice of m, which holds its part.
-func (p parts) mine(chunk int, m hal.Mem) hal.Mem {
+func (p sliced) mine(chunk int, m hal.Mem) hal.Mem {
 	at := min(chunk*p.step(), p.count(p.rank))
 	return elements(m, p.op.DType.Size(), at, at+p.length(chunk, p.rank))
 }
@@ -51,7 +45,7 @@ type shape struct{ own, proxied int }
 func (s shape) block() int { return s.own + s.proxied }
 
 // shape returns group g's blocks, and where this rank's slice begins among the slices that are foreign to g.
-func (p parts) shape(chunk, g int) (s shape, begin int) {
+func (p sliced) shape(chunk, g int) (s shape, begin int) {
 	foreign := 0
 	for rank, in := range p.groupOf {
 		if rank == p.rank {
@@ -69,59 +63,59 @@ func (p parts) shape(chunk, g int) (s shape, begin int) {
 
 // run is some consecutive elements of one rank's slice, which lie in one block.
 type run struct {
-	rank   int // whose slice it is
-	vector int // where it begins in the whole vector
-	place  int // whose block it is in
-	at     int // where it begins in that block
+	rank   int     // whose slice it is
+	vector hal.Mem // where it is in the whole vector
+	place  int     // whose block it is in
+	at     int     // where it begins in that block
 	count  int
 }
 
 // runs yields the whole chunk as this rank's group lays it out.
-func (p parts) runs(chunk int, s shape, yield func(run) error) error {
-	part, foreign := 0, 0
+func (p sliced) runs(chunk int, s shape, yield func(run) error) error {
+	foreign, size := 0, p.op.DType.Size()
 	for rank := range p.groupOf {
-		vector, left := part+chunk*p.step(), p.length(chunk, rank)
+		done, left := chunk*p.step(), p.length(chunk, rank)
 		for left > 0 {
-			r := run{rank: rank, vector: vector, place: p.placeOf[rank], count: left}
+			r := run{rank: rank, place: p.placeOf[rank], count: left}
 			if p.foreign(rank) {
 				r.place, r.at = foreign/s.proxied, s.own+foreign%s.proxied
 				r.count = min(left, s.block()-r.at)
 				foreign += r.count
 			}
+			r.vector = elements(p.part(rank), size, done, done+r.count)
 			if err := yield(r); err != nil {
 				return err
 			}
-			vector, left = vector+r.count, left-r.count
+			done, left = done+r.count, left-r.count
 		}
-		part += p.count(rank)
 	}
 	return nil
 }
 
 // asProxy adds a message with each foreign rank that has elements in this rank's block.
-func (p parts) asProxy(chunk int, s shape, k hal.Kind, block hal.Mem) error {
+func (p sliced) asProxy(chunk int, s shape, k hal.Kind, block hal.Mem) error {
 	size := wireType(&p.op).Size()
 	return p.runs(chunk, s, func(r run) error {
 		if r.place == p.place && r.rank != p.rank {
-			p.slots[chunk%2].parcel.add(k, r.rank, elements(block, size, r.at, r.at+r.count))
+			p.slots[chunk%2].batch.add(k, r.rank, elements(block, size, r.at, r.at+r.count))
 		}
 		return nil
 	})
 }
 
 // withProxies adds a message with each of this rank's proxies in group g, about this rank's slice.
-func (p parts) withProxies(chunk, g int, k hal.Kind, slice hal.Mem) {
+func (p sliced) withProxies(chunk, g int, k hal.Kind, slice hal.Mem) {
 	s, begin := p.shape(chunk, g)
 	size := wireType(&p.op).Size()
 	for done, length := 0, slice.Size/size; done < length; {
 		count := min(length-done, s.proxied-(begin+done)%s.proxied)
-		p.slots[chunk%2].parcel.add(k, p.groups[g].ranks[(begin+done)/s.proxied], elements(slice, size, done, done+count))
+		p.slots[chunk%2].batch.add(k, p.groups[g].ranks[(begin+done)/s.proxied], elements(slice, size, done, done+count))
 		done += count
 	}
 }
 
 // gathered runs AllGather and AllGatherV.
-type gathered struct{ parts }
+type gathered struct{ sliced }
 
 func (p gathered) block(chunk int) (shape, hal.Mem) {
 	s, _ := p.shape(chunk, p.home)
@@ -144,7 +138,7 @@ func (p gathered) cross(ctx context.Context, chunk int) error {
 	if err := p.asProxy(chunk, s, hal.Recv, block); err != nil {
 		return err
 	}
-	return p.post(ctx, &p.slots[chunk%2].parcel)
+	return p.exchange(ctx, &p.slots[chunk%2].batch)
 }
 
 func (p gathered) spread(ctx context.Context, chunk int) error {
@@ -162,12 +156,12 @@ func (p gathered) spread(ctx context.Context, chunk int) error {
 	size := p.op.DType.Size()
 	return p.runs(chunk, s, func(r run) error {
 		at := r.place*s.block() + r.at
-		return p.copier.Copy(ctx, elements(p.op.Dst, size, r.vector, r.vector+r.count), elements(all, size, at, at+r.count))
+		return p.copier.Copy(ctx, r.vector, elements(all, size, at, at+r.count))
 	})
 }
 
 // scattered runs ReduceScatter and ReduceScatterV.
-type scattered struct{ parts }
+type scattered struct{ sliced }
 
 func (p scattered) block(chunk int) (shape, hal.Mem) {
 	s, _ := p.shape(chunk, p.home)
@@ -180,10 +174,10 @@ func (p scattered) collect(ctx context.Context, chunk int) error {
 	if err != nil {
 		return err
 	}
-	size, wire := p.op.DType.Size(), wireType(&p.op).Size()
+	wire := wireType(&p.op).Size()
 	err = p.runs(chunk, s, func(r run) error {
 		at := r.place*s.block() + r.at
-		return p.load(ctx, elements(all, wire, at, at+r.count), elements(p.op.Src, size, r.vector, r.vector+r.count))
+		return p.load(ctx, elements(all, wire, at, at+r.count), r.vector)
 	})
 	if err != nil {
 		return err
@@ -207,7 +201,7 @@ func (p scattered) cross(ctx context.Context, chunk int) error {
 	if err := p.asProxy(chunk, s, hal.Send, block); err != nil {
 		return err
 	}
-	if err := p.post(ctx, &slot.parcel); err != nil {
+	if err := p.exchange(ctx, &slot.batch); err != nil {
 		return err
 	}
 	p.fold(slot.result.Take(length*p.op.DType.Size()), slot.srcs)

@@ -11,7 +11,7 @@ import (
 // Each group deals a chunk out to its ranks in equal blocks. Cut at every group's block boundaries, the chunk falls
 // into segments that have exactly one holder in each group. Each element has one owner among its holders, which
 // reduces the groups' partial results and tells the other holders. So all ranks get the same bits.
-type whole struct{ *conn }
+type whole struct{ *Runner }
 
 func (w whole) step() int { return max(1, w.chunk/wireType(&w.op).Size()) }
 
@@ -111,12 +111,12 @@ func (w whole) trade(ctx context.Context, s span, slot *slot, pair func(g, ownFr
 		for g := range w.groups {
 			if holder, from, to := w.share(s, g, at, end); g != w.home {
 				send, recv := pair(g, ownFrom, ownTo, from, to)
-				slot.parcel.add(hal.Send, holder, send)
-				slot.parcel.add(hal.Recv, holder, recv)
+				slot.batch.add(hal.Send, holder, send)
+				slot.batch.add(hal.Recv, holder, recv)
 			}
 		}
 	}
-	return w.post(ctx, &slot.parcel)
+	return w.exchange(ctx, &slot.batch)
 }
 
 func (w whole) reduceAtOwners(ctx context.Context, s span, slot *slot, result hal.Mem) error {

@@ -31,7 +31,8 @@ type conn struct {
 }
 
 func (c *conn) Features() hal.Features {
-	return hal.Features{Product: c.host.lib.Product, Release: c.host.lib.Release, Streams: c.device != nil}
+	lib := &c.host.lib
+	return hal.Features{Product: lib.Product, Release: lib.Release, Streams: c.device != nil, SeparateBuffers: !lib.InPlace}
 }
 
 func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
@@ -58,7 +59,7 @@ func (c *conn) Submit(_ context.Context, s hal.Stream, ops []hal.Op) (hal.Ticket
 	if c.device != nil {
 		before = append(before, c.device.streams[s])
 	}
-	all := slices.Clone(before)
+	all, messages := slices.Clone(before), new([]*party)
 	for i, op := range ops {
 		if err := c.valid(ops, i); err != nil {
 			return 0, c.host.breach("rank %d: %+v: %w", c.rank, op, err)
@@ -68,7 +69,9 @@ func (c *conn) Submit(_ context.Context, s hal.Stream, ops []hal.Op) (hal.Ticket
 		if !op.Kind.PointToPoint() {
 			t.after = all[:len(all):len(all)]
 		}
-		c.join(t)
+		if c.join(t); op.Kind.PointToPoint() {
+			t.messages, *messages = messages, append(*messages, t.party)
+		}
 		all = append(all, t)
 	}
 	end := &task{after: all}
@@ -89,7 +92,7 @@ func (c *conn) valid(ops []hal.Op, i int) error {
 		return errors.New("the library has no such call")
 	case k.PointToPoint() && (op.Peer == c.rank || i > 0 && !ops[i-1].Kind.PointToPoint()):
 		return errors.New("a message to oneself, or after a collective")
-	case call.Overlap(op.Dst, op.Src) && (k == hal.AllGatherV || k == hal.ReduceScatterV || k >= hal.AllToAll):
+	case call.InPlace(op) && (k >= hal.AllToAll || k != hal.AllReduce && !c.host.lib.InPlace):
 		return errors.New("the buffers must differ")
 	}
 	for _, other := range ops[:i] {

@@ -1,7 +1,8 @@
 // Package simulator is a strict accelerator in pure Go, for testing what lies above the backends.
 //
 // Work runs only when someone waits for it, so a missing wait gives a wrong answer. Device addresses point nowhere.
-// Copies take only device and pinned memory, and all ranks must make exactly the same calls.
+// Copies take only device and pinned memory, and all ranks must make exactly the same calls. No message of a batch
+// moves until every peer has reached its side of all of them.
 package simulator
 
 import (
@@ -18,6 +19,8 @@ type Library struct {
 	Product, Release string
 	// Has lists the library's calls. Nil is all of them.
 	Has func(hal.Kind, hal.DType, hal.ReduceOp) bool
+	// InPlace is true if it has the in-place form of every call. Otherwise it asks for hal.Features.SeparateBuffers.
+	InPlace bool
 	// Hook, if not nil, is told of each call of a Device or Conn as it begins, and may fail it.
 	// It is called by one goroutine at a time. ops is nil except in Submit.
 	Hook func(device int, call string, ops []hal.Op) error

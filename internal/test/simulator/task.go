@@ -1,6 +1,10 @@
 package simulator
 
-import "github.com/ccl/ccl/hal"
+import (
+	"slices"
+
+	"github.com/ccl/ccl/hal"
+)
 
 // task is a piece of queued work.
 type task struct {
@@ -12,6 +16,8 @@ type task struct {
 	party *party
 	conn  *conn
 	op    hal.Op
+
+	messages *[]*party // of a Send or Recv: all those of its batch, until the first has moved
 }
 
 // party is the calls of several ranks that complete together.
@@ -47,15 +53,26 @@ func (t *task) ready() bool {
 
 func (t *task) finish() { *t = task{done: true} }
 
+// reached reports whether every rank has issued its call, and has finished all that comes before it.
+func (p *party) reached() bool {
+	return !slices.ContainsFunc(p.tasks, func(t *task) bool { return t == nil || t.done || !t.ready() })
+}
+
 func (p *party) force() bool {
 	if p.forcing {
 		return false // the ranks wait for each other in a circle
 	}
 	p.forcing = true
 	defer func() { p.forcing = false }()
+	if !p.reached() {
+		return false
+	}
 	for _, t := range p.tasks {
-		if t == nil || t.done || !t.ready() {
-			return false
+		if t.messages != nil {
+			if slices.ContainsFunc(*t.messages, func(other *party) bool { return !other.reached() }) {
+				return false
+			}
+			*t.messages = nil
 		}
 	}
 	host := p.tasks[0].conn.host

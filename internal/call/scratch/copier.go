@@ -1,4 +1,4 @@
-package lower
+package scratch
 
 import (
 	"context"
@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
-// settleTime is how long Close waits for a stream that a failure left with work on it.
-const settleTime = 5 * time.Second
+// idleTimeout is how long WaitIdle waits for a stream that a failure left with work on it.
+const idleTimeout = 5 * time.Second
 
 // ErrBusy is the failure of a Close that had to keep memory, and may be called again. After any other error from
 // Close, everything has been released.
@@ -23,7 +24,8 @@ type Copier struct {
 	chunk  int
 	lock   chan struct{} // a mutex that a context can give up on
 	lanes  [2]lane
-	spoilt []lane // a failed copy may still be using these
+	leaked []lane   // a failed copy may still be using these
+	pinned [][]byte // every buffer, the outgrown ones too
 	closed bool
 }
 
@@ -36,15 +38,19 @@ type lane struct {
 }
 
 // NewCopier returns a Copier that takes its streams and memory from d when it first needs them.
-func NewCopier(d hal.Device) *Copier { return newCopier(d, standard.pinned) }
+func NewCopier(d hal.Device) *Copier { return NewCopierSize(d, PinnedSize) }
 
-func newCopier(d hal.Device, chunk int) *Copier {
+// PinnedSize is the most bytes in each pinned buffer of NewCopier's.
+const PinnedSize = 4 << 20
+
+// NewCopierSize is NewCopier with pinned buffers of at most chunk bytes.
+func NewCopierSize(d hal.Device, chunk int) *Copier {
 	return &Copier{device: d, chunk: chunk, lock: make(chan struct{}, 1)}
 }
 
 // Copy copies src to dst, which is as long and may overlap it. It never touches Go memory after it returns.
 func (c *Copier) Copy(ctx context.Context, dst, src hal.Mem) error {
-	if src.Size == 0 || same(dst, src) {
+	if src.Size == 0 || call.Same(dst, src) {
 		return nil
 	}
 	if dst.Ptr != nil && src.Ptr != nil {
@@ -74,7 +80,7 @@ func (c *Copier) Copy(ctx context.Context, dst, src hal.Mem) error {
 			err = c.sync(ctx, l)
 		}
 		if l.busy {
-			c.spoilt, *l = append(c.spoilt, *l), lane{}
+			c.leaked, *l = append(c.leaked, *l), lane{}
 		}
 	}
 	return err
@@ -82,7 +88,7 @@ func (c *Copier) Copy(ctx context.Context, dst, src hal.Mem) error {
 
 func (c *Copier) upload(ctx context.Context, dst hal.Mem, src []byte) error {
 	for i, at := 0, 0; at < len(src); i, at = 1-i, at+c.chunk {
-		l, part := &c.lanes[i], clip(dst, at, at+c.chunk)
+		l, part := &c.lanes[i], call.Clip(dst, at, at+c.chunk)
 		if err := c.prepare(ctx, l, part.Size); err != nil {
 			return err
 		}
@@ -96,7 +102,7 @@ func (c *Copier) upload(ctx context.Context, dst hal.Mem, src []byte) error {
 
 func (c *Copier) download(ctx context.Context, dst []byte, src hal.Mem) error {
 	for i, at := 0, 0; at-c.chunk < len(dst); i, at = 1-i, at+c.chunk {
-		if l, part := &c.lanes[i], clip(src, at, at+c.chunk); part.Size > 0 {
+		if l, part := &c.lanes[i], call.Clip(src, at, at+c.chunk); part.Size > 0 {
 			if err := c.prepare(ctx, l, part.Size); err != nil {
 				return err
 			}
@@ -118,7 +124,7 @@ func (c *Copier) download(ctx context.Context, dst []byte, src hal.Mem) error {
 // pinned memory, starting at the end that is overwritten first.
 func (c *Copier) onDevice(ctx context.Context, dst, src hal.Mem) error {
 	l := &c.lanes[0]
-	if !InPlace(&hal.Op{Dst: dst, Src: src}) {
+	if !call.Overlap(dst, src) {
 		if err := c.prepare(ctx, l, 0); err != nil {
 			return err
 		}
@@ -153,22 +159,11 @@ func (c *Copier) prepare(ctx context.Context, l *lane, size int) error {
 	if err != nil || len(l.pinned) >= size {
 		return err
 	}
-	if err = c.unpin(l); err != nil {
-		return err
-	}
-	pinned, err := c.device.AllocPinned(min(c.chunk, roundUp(2*size)))
+	pinned, err := c.device.AllocPinned(min(c.chunk, grow(len(l.pinned), size)))
 	if err == nil {
-		l.pinned = pinned
+		l.pinned, c.pinned = pinned, append(c.pinned, pinned)
 	}
 	return err
-}
-
-func (c *Copier) unpin(l *lane) error {
-	pinned := l.pinned
-	if l.pinned = nil; pinned == nil {
-		return nil
-	}
-	return c.device.FreePinned(pinned)
 }
 
 func (c *Copier) queue(l *lane, dst, src hal.Mem) error {
@@ -191,24 +186,27 @@ func (c *Copier) Close() error {
 	c.lock <- struct{}{}
 	defer func() { <-c.lock }()
 	c.closed = true
-	for _, l := range c.spoilt {
-		if err := settle(c.device, l.stream); err != nil {
+	for _, l := range c.leaked {
+		if err := WaitIdle(c.device, l.stream); err != nil {
 			return err
 		}
 	}
 	var err error
-	for _, l := range append(c.spoilt, c.lanes[:]...) {
+	for _, b := range c.pinned {
+		err = errors.Join(err, c.device.FreePinned(b))
+	}
+	for _, l := range append(c.leaked, c.lanes[:]...) {
 		if l.open {
-			err = errors.Join(err, c.unpin(&l), c.device.FreeStream(l.stream))
+			err = errors.Join(err, c.device.FreeStream(l.stream))
 		}
 	}
-	c.spoilt, c.lanes = nil, [2]lane{}
+	c.leaked, c.pinned, c.lanes = nil, nil, [2]lane{}
 	return err
 }
 
-// settle waits until s runs nothing. A stream that reports a failure has stopped, too.
-func settle(d hal.Device, s hal.Stream) error {
-	ctx, cancel := context.WithTimeout(context.Background(), settleTime)
+// WaitIdle waits until s runs nothing, or gives up with ErrBusy. A stream that reports a failure has stopped, too.
+func WaitIdle(d hal.Device, s hal.Stream) error {
+	ctx, cancel := context.WithTimeout(context.Background(), idleTimeout)
 	defer cancel()
 	if d.Sync(ctx, s) != nil && ctx.Err() != nil {
 		return ErrBusy
