@@ -38,6 +38,8 @@ func New() hal.Backend {
 		Device:           xccl.Runtime("mc", "mcMallocHost", "mcFreeHost", false),
 		Float8:           xccl.Never,
 		Float8Capability: xccl.Never,
+		Split:            xccl.Never, // some releases export it, but no header of theirs is known
+		GroupedAbort:     xccl.Never,
 		NoDevice:         "check mx-smi and MACA_VISIBLE_DEVICES",
 	})
 }

@@ -47,6 +47,7 @@ func New() hal.Backend {
 		Avg:              21003,
 		Float8:           22403,
 		Float8Capability: 9,
+		GroupedAbort:     22203,
 		NoDevice:         "check nvidia-smi and CUDA_VISIBLE_DEVICES",
 		Watch:            watch,
 		Explain:          explain,

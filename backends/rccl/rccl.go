@@ -28,6 +28,15 @@ func New() hal.Backend {
 		Float8:    22005,
 		// The same type numbers mean OCP's formats on gfx950 but the FNUZ ones on gfx942.
 		Float8Capability: xccl.Never,
-		NoDevice:         "check rocm-smi, access to /dev/kfd and /dev/dri, HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
+		GroupedAbort:     22606,
+		Environment: map[string]string{
+			// MSCCL picks its program by whether a rank works in place, and shares its state between communicators.
+			"RCCL_MSCCL_ENABLE": "0",
+			// These kernels wait for peers without reading the abort flag.
+			"RCCL_DDA_ENABLE": "0",
+			// On a non-blocking communicator it fails when it has to connect.
+			"RCCL_DIRECT_REDUCE_SCATTER_DISABLE": "1",
+		},
+		NoDevice: "check rocm-smi, access to /dev/kfd and /dev/dri, HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
 	})
 }

@@ -241,6 +241,15 @@ variables:
   - name: NCCL_COMM_BLOCKING
     about: 1 makes every communicator blocking and 0 none, whatever the program asks for.
     type: switch
+  - name: NCCL_COMM_SPLIT_SHARE_RESOURCES
+    about: 1 lets a split communicator share its parent's resources.
+    type: switch
+    default: "0"
+    note: They would share one abort flag too, so with it ccl makes each child from a new id, which shares nothing.
+  - name: NCCL_LAUNCH_ORDER_IMPLICIT
+    about: 1 makes the communicators of one GPU run in the order of their launches. From 2.26.
+    type: switch
+    default: "0"
   - name: NCCL_RAS_ENABLE
     about: 0 turns off the status service, which listens on port 28028.
     type: switch
@@ -266,6 +275,8 @@ conflicts:
   - when: [NCCL_P2P_LEVEL = NVL XGMI PIX PXB PHB SYS, NCCL_P2P_DISABLE = 1]
     text: it has no effect, since NCCL_P2P_DISABLE=1 turns peer-to-peer transfers off
   - when: [NCCL_COMM_BLOCKING = 1]
-    text: a blocking communicator cannot be aborted safely, so a timeout or a cancelled context may not end a call
+    text: ccl chooses the mode itself; before NCCL 2.22 and RCCL 2.26, a blocking call that waits for a lost peer cannot be aborted
+  - when: [NCCL_COMM_BLOCKING = 0]
+    text: ccl chooses the mode itself; from NCCL 2.23, a non-blocking communicator starts a thread for every call
   - when: [NCCL_PROXY_DUMP_SIGNAL > 0]
     text: NCCL then installs a signal handler that can crash a Go program

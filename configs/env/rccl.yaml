@@ -1,13 +1,26 @@
 title: RCCL
-source: ROCm/rccl, the parameters in src (October 2024)
+source: ROCm/rccl, the parameters in src (October 2024); ROCm/rocm-systems for the newer ones
 prefixes: [RCCL_]
 inherits: nccl
 integers: c
 variables:
   - name: RCCL_MSCCL_ENABLE
-    about: 0 turns off the MSCCL algorithms.
+    about: 1 turns on the MSCCL algorithms.
     type: switch
-    default: "1"
+    unset: ccl sets it to 0
+  - name: RCCL_DDA_ENABLE
+    about: 1 turns on the DDA kernels of newer releases.
+    type: switch
+    unset: ccl sets it to 0
+  - name: RCCL_DIRECT_REDUCE_SCATTER_DISABLE
+    about: 0 turns on the direct ReduceScatter of gfx950.
+    type: switch
+    unset: ccl sets it to 1
+  - name: HSA_NO_SCRATCH_RECLAIM
+    about: 1 keeps kernels' scratch memory allocated.
+    type: switch
+    default: "0"
+    note: RCCL of ROCm 7 can refuse to join without it, on gfx942 and gfx950 with older firmware.
   - name: RCCL_MSCCL_FORCE_ENABLE
     about: 1 uses MSCCL also on GPUs where it is off by default.
     type: switch
@@ -48,5 +61,9 @@ variables:
 others: [RCCL_MSCCLPP_FORCE_ENABLE]
 
 conflicts:
+  - when: [RCCL_MSCCL_ENABLE = 1]
+    text: MSCCL can hang or give wrong data if only some ranks work in place, and crash when one of several communicators closes
+  - when: [RCCL_DDA_ENABLE = 1]
+    text: DDA kernels cannot be aborted, so after a peer is lost they hold the device and Close fails
   - when: [RCCL_ENABLE_SIGNALHANDLER = 1]
     text: RCCL's handlers lack SA_ONSTACK, which Go requires, so a signal can crash the program

@@ -25,6 +25,11 @@ accepts:
     reason: NCCL has 8-bit floats from 2.24.3.
     source: header
   - since: 2.24.3
-    for: {types: [float8], ops: [sum, prod, max, min, avg]}
+    for: {types: [float8], ops: [avg]}
+    only: {calls: []}
+    reason: NCCL multiplies by 1/n rounded to the type, which for 8-bit floats is up to 6% off on three ranks.
+    source: enqueue
+  - since: 2.24.3
+    for: {types: [float8], ops: [sum, prod, max, min]}
     reason: Reducing 8-bit floats needs a GPU of compute capability 9.0 or later.
     source: enqueue

@@ -30,6 +30,7 @@ const noAbortVariable = "CCL_STANDIN_NO_ABORT"
 // The roles.
 const (
 	conform  = "conform"
+	join     = "join"
 	loseRank = "lose-rank" // the last rank is killed while the others are in a collective
 )
 
@@ -58,6 +59,14 @@ func (v Vendor) ConformInProcesses(t *testing.T) {
 		assert.NoError(t, errs[rank], outputs[rank])
 		assert.NotContains(t, outputs[rank], "violation")
 	}
+}
+
+// Output returns what the processes of a job of two ranks, which only join and close, have written.
+func (v Vendor) Output(t *testing.T) []string {
+	t.Helper()
+	outputs, errs := v.launch(t, join, 2)
+	assert.NoError(t, errors.Join(errs...), outputs)
+	return outputs
 }
 
 func (v Vendor) launch(t *testing.T, role string, size int) ([]string, []error) {
@@ -92,6 +101,9 @@ func playRank(ctx context.Context) error {
 	c, err := ccl.Init(ctx, ccl.WithCheck(role != loseRank), ccl.WithLogger(quiet))
 	if err != nil {
 		return err
+	}
+	if role == join {
+		return c.Close()
 	}
 	if role == conform {
 		return errors.Join(haltest.CheckComm(ctx, c), c.Close())

@@ -9,25 +9,30 @@
 
 struct xccl_id { char bytes[128]; }; // passed by value
 
-// The oldest form of the configuration, which every later release accepts.
+// The start of the configuration. A library reads as much of it as size says, and no field newer than version.
 struct xccl_config {
   size_t size;
   unsigned magic, version;
-  int blocking, next_field; // the next field fills the padding, so it must read as unset
+  int blocking, cga_cluster_size; // the oldest form ends here; the second fills its padding, so it must read as unset
+  int min_ctas, max_ctas;
+  const char *net_name;
+  int split_share, traffic_class;
+  const char *name;
 };
 
-enum { XCCL_CONFIG_VERSION = 21400, XCCL_NO_COLOR = -1 };
+enum { XCCL_OLDEST_CONFIG = 21400, XCCL_NAMED_CONFIG = 22700 };
 #define XCCL_CONFIG_MAGIC 0xcafebeefu
 
 // Results of the collective library.
 enum { XCCL_INVALID_USAGE = 5, XCCL_REMOTE_ERROR = 6, XCCL_IN_PROGRESS = 7 };
 
 // Results and flags of the device library.
-enum { XCCL_NO_MEMORY = 2, XCCL_NOT_READY = 600 };
+enum { XCCL_NO_MEMORY = 2, XCCL_INVALID_HANDLE = 400, XCCL_NOT_READY = 600, XCCL_CAPTURE_IMPLICIT = 906 };
+enum { XCCL_STREAM_PER_THREAD = 2 };
 enum { XCCL_STREAM_NON_BLOCKING = 1, XCCL_EVENT_NO_TIMING = 2, XCCL_COPY_INFERRED = 4, XCCL_CAPABILITY_MAJOR = 75 };
 
 #ifndef XCCL_VENDOR_TYPES
-typedef int xccl_result_t, xccl_dtype_t, xccl_redop_t, xccl_status_t, xccl_copy_kind_t, xccl_attribute_t;
+typedef int xccl_result_t, xccl_dtype_t, xccl_redop_t, xccl_status_t, xccl_copy_kind_t, xccl_attribute_t, xccl_capture_t;
 typedef void *xccl_comm_t, *xccl_stream_t, *xccl_event_t, *xccl_context_t;
 typedef struct xccl_id xccl_id_t;
 typedef struct xccl_config xccl_config_t;
@@ -42,6 +47,7 @@ typedef struct xccl_config xccl_config_t;
   X(xccl_result_t, CommInitRank, xccl_comm_t *, int, xccl_id_t, int)                                            \
   X(xccl_result_t, CommInitRankConfig, xccl_comm_t *, int, xccl_id_t, int, xccl_config_t *)                     \
   X(xccl_result_t, CommSplit, xccl_comm_t, int, int, xccl_comm_t *, xccl_config_t *)                            \
+  X(xccl_result_t, CommFinalize, xccl_comm_t)                                                                   \
   X(xccl_result_t, CommDestroy, xccl_comm_t)                                                                    \
   X(xccl_result_t, CommAbort, xccl_comm_t)                                                                      \
   X(xccl_result_t, CommCount, xccl_comm_t, int *)                                                               \
@@ -70,6 +76,7 @@ typedef struct xccl_config xccl_config_t;
   X(xccl_status_t, HostFree, void *)                                                                            \
   X(xccl_status_t, StreamCreate, xccl_stream_t *, unsigned)                                                     \
   X(xccl_status_t, StreamQuery, xccl_stream_t)                                                                  \
+  X(xccl_status_t, StreamIsCapturing, xccl_stream_t, xccl_capture_t *)                                          \
   X(xccl_status_t, StreamWaitEvent, xccl_stream_t, xccl_event_t, unsigned)                                      \
   X(xccl_status_t, StreamDestroy, xccl_stream_t)                                                                \
   X(xccl_status_t, EventCreateWithFlags, xccl_event_t *, unsigned)                                              \

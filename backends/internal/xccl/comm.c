@@ -11,17 +11,25 @@
 #define CALL(slot, ...) result_of(api, #slot, api->slot(__VA_ARGS__), f)
 #define DEVICE_CALL(slot, ...) XCCL_DEVICE_CALL(api, f, slot, __VA_ARGS__)
 
-// How long xccl_issue waits for one launch before it lets Go look at the context. From NCCL 2.27, every launch on a
+// How long xccl_issue waits for one launch before it lets Go look at the context. From NCCL 2.23, every launch on a
 // non-blocking communicator takes a new thread.
 enum { SPIN_NS = 500000 };
+
+const char *xccl_latest_warning(const struct xccl_api *api) {
+  const char *text = api->GetLastError ? api->GetLastError(NULL) : NULL;
+  return text ? text : "";
+}
+
+// The libraries log to C's stdout and never flush it, and neither does a Go program when it exits.
+void xccl_buffer_stdout_by_line(void) { setvbuf(stdout, NULL, _IOLBF, 0); }
 
 // "In progress" is no failure: settle follows every call that may say so.
 static int result_of(const struct xccl_api *api, const char *slot, int result, struct xccl_failure *f) {
   if (result == 0 || result == XCCL_IN_PROGRESS) return XCCL_DONE;
   if (f->slot) return XCCL_FAILED;
-  const char *hint = api->GetLastError ? api->GetLastError(NULL) : NULL, *text = api->GetErrorString(result);
+  const char *text = api->GetErrorString(result);
   *f = (struct xccl_failure){.slot = slot, .code = result};
-  snprintf(f->hint, sizeof f->hint, "%s", hint ? hint : "");
+  snprintf(f->hint, sizeof f->hint, "%s", xccl_latest_warning(api));
   snprintf(f->text, sizeof f->text, "%s", text ? text : "unknown error");
   return XCCL_FAILED;
 }
@@ -29,23 +37,34 @@ static int result_of(const struct xccl_api *api, const char *slot, int result, s
 int xccl_version(const struct xccl_api *api, int *version, struct xccl_failure *f) { return CALL(GetVersion, version); }
 int xccl_unique_id(const struct xccl_api *api, struct xccl_id *id, struct xccl_failure *f) { return CALL(GetUniqueId, id); }
 
-int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_failure *f) {
+struct xccl_config xccl_configure(bool blocking, const char *name) {
+  return (struct xccl_config){
+      .size = name ? sizeof(struct xccl_config) : offsetof(struct xccl_config, min_ctas),
+      .magic = XCCL_CONFIG_MAGIC, .version = name ? XCCL_NAMED_CONFIG : XCCL_OLDEST_CONFIG, .blocking = blocking, .name = name,
+      .cga_cluster_size = INT_MIN, .min_ctas = INT_MIN, .max_ctas = INT_MIN, .split_share = INT_MIN, .traffic_class = INT_MIN,
+  };
+}
+
+int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_config config, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
   if (xccl_enter(c->device, f)) return XCCL_FAILED;
   c->unsettled = true;
   if (!api->CommInitRankConfig) return CALL(CommInitRank, &c->handle, c->size, *id, rank);
-  struct xccl_config config = {sizeof config, XCCL_CONFIG_MAGIC, XCCL_CONFIG_VERSION, 0, INT_MIN};
-  int result = api->CommInitRankConfig(&c->handle, c->size, *id, rank, &config);
-  c->non_blocking = result == XCCL_IN_PROGRESS; // the environment can overrule the configuration
-  return result_of(api, "CommInitRankConfig", result, f);
+  return CALL(CommInitRankConfig, &c->handle, c->size, *id, rank, &config);
 }
 
-int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_failure *f) {
+int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_config config, struct xccl_failure *f) {
   const struct xccl_api *api = parent->device->api;
   if (xccl_enter(parent->device, f)) return XCCL_FAILED;
   parent->unsettled = true;
-  child->non_blocking = parent->non_blocking;
-  return CALL(CommSplit, parent->handle, color, key, &child->handle, NULL);
+  return CALL(CommSplit, parent->handle, color, key, &child->handle, &config);
+}
+
+int xccl_finalize(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (xccl_enter(c->device, f)) return XCCL_FAILED;
+  c->unsettled = true;
+  return CALL(CommFinalize, c->handle);
 }
 
 int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f) {
@@ -65,7 +84,7 @@ int xccl_settle(struct xccl_comm *c, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
   int outcome = xccl_async_state(c, f), size;
   if (outcome) return outcome;
-  if (c->thread_bound && c->non_blocking) {
+  if (c->thread_bound) {
     if (CALL(CommCount, c->handle, &size)) return XCCL_FAILED;
     int result = api->GroupStart();
     if (result == XCCL_INVALID_USAGE) return XCCL_PENDING; // the job has reported, but not yet ended
@@ -88,23 +107,20 @@ static int settle_spinning(struct xccl_comm *c, struct xccl_failure *f) {
   return outcome;
 }
 
-// The async error is read after the event, because a kernel that gives up also lets its event complete.
+// The async error and an interrupt are read after the event, because a kernel that gives up also lets its event complete.
 static int poll_batch(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
   if (batch <= c->retired) return XCCL_DONE;
   int outcome = DEVICE_CALL(EventQuery, c->in_flight[batch % XCCL_MAX_IN_FLIGHT]);
-  if (outcome == XCCL_FAILED || (c->handle && xccl_async_state(c, f) == XCCL_FAILED)) return XCCL_FAILED;
+  if (outcome == XCCL_FAILED || xccl_async_state(c, f) == XCCL_FAILED) return XCCL_FAILED;
+  if (__atomic_load_n(&c->interrupted, __ATOMIC_SEQ_CST)) return XCCL_PENDING;
   while (outcome == XCCL_DONE && c->retired < batch) c->spare[c->spares++] = c->in_flight[++c->retired % XCCL_MAX_IN_FLIGHT];
   return outcome;
 }
 
-int xccl_poll(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f) {
-  return xccl_enter(c->device, f) ? XCCL_FAILED : poll_batch(c, batch, f);
-}
-
 int xccl_wait(uintptr_t comm, uint64_t batch) {
   struct xccl_comm *c = (struct xccl_comm *)comm;
-  return xccl_poll(c, batch, &c->failure);
+  return xccl_enter(c->device, &c->failure) ? XCCL_FAILED : poll_batch(c, batch, &c->failure);
 }
 
 // Finds the batch an event, and puts its stream behind the batch before it.
@@ -171,30 +187,58 @@ static int issue_messages(struct xccl_comm *c, struct xccl_failure *f) {
 
 // Only the sends and receives share a group. The library reorders and fuses a group's collectives, which would break
 // the list's order, and hang ranks that divide the same calls into different batches.
+static int launch(struct xccl_comm *c, struct xccl_failure *f) {
+  int outcome = c->unsettled ? xccl_settle(c, f) : XCCL_DONE;
+  while (!outcome && c->next < c->length) {
+    c->unsettled = true;
+    outcome = message_is_next(c) ? issue_messages(c, f) : issue_one(c, f);
+    if (!outcome) outcome = settle_spinning(c, f);
+  }
+  return outcome;
+}
+
+int xccl_begin(struct xccl_comm *c, struct xccl_failure *f) { return xccl_enter(c->device, f) ? XCCL_FAILED : begin(c, f); }
+int xccl_launch(struct xccl_comm *c, struct xccl_failure *f) { return xccl_enter(c->device, f) ? XCCL_FAILED : launch(c, f); }
+
 // The event is recorded once the last call has settled: until then its kernel may not be on the stream.
 int xccl_issue(uintptr_t comm) {
   struct xccl_comm *c = (struct xccl_comm *)comm;
   struct xccl_failure *f = &c->failure;
   int outcome = xccl_enter(c->device, f);
   if (!outcome && !c->event) outcome = begin(c, f);
-  if (!outcome && c->unsettled) outcome = xccl_settle(c, f);
-  while (!outcome && c->next < c->length) {
-    c->unsettled = true;
-    outcome = message_is_next(c) ? issue_messages(c, f) : issue_one(c, f);
-    if (!outcome) outcome = settle_spinning(c, f);
-  }
+  if (!outcome) outcome = launch(c, f);
   return outcome ? outcome : finish(c, f);
 }
 
-int xccl_end(const struct xccl_device *d, xccl_comm_t handle, bool abort, struct xccl_failure *f) {
+// Makes the call that another thread is blocked in return. CommAbort alone would free the communicator under that
+// thread. Inside a group it only raises the abort flag, and leaves the freeing to GroupEnd.
+//
+// After true, this thread must call xccl_end with XCCL_AFTER_INTERRUPT, once the other has left the library.
+// After false, nothing has happened: a call that joins may not have written the handle yet.
+bool xccl_interrupt(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  xccl_comm_t handle = __atomic_load_n(&c->handle, __ATOMIC_ACQUIRE);
+  if (!handle) return false;
+  xccl_enter_to_release(c->device, f);
+  if (CALL(GroupStart)) return false;
+  __atomic_store_n(&c->interrupted, true, __ATOMIC_SEQ_CST);
+  CALL(CommAbort, handle);
+  return true;
+}
+
+int xccl_end(const struct xccl_device *d, xccl_comm_t handle, enum xccl_ending how, struct xccl_failure *f) {
   const struct xccl_api *api = d->api;
+  if (how == XCCL_AFTER_INTERRUPT) return CALL(GroupEnd);
+  if (!handle) return XCCL_DONE;
   xccl_enter_to_release(d, f);
-  return abort ? CALL(CommAbort, handle) : CALL(CommDestroy, handle);
+  return how == XCCL_ABORT ? CALL(CommAbort, handle) : CALL(CommDestroy, handle);
 }
 
 int xccl_drain(struct xccl_comm *c, struct xccl_failure *f) {
+  const struct xccl_api *api = c->device->api;
+  if (!c->event && c->retired == c->submitted) return XCCL_DONE;
   if (xccl_enter(c->device, f) || (c->event && finish(c, f))) return XCCL_FAILED;
-  return poll_batch(c, c->submitted, f);
+  return DEVICE_CALL(EventQuery, c->in_flight[c->submitted % XCCL_MAX_IN_FLIGHT]);
 }
 
 int xccl_comm_free(struct xccl_comm *c, struct xccl_failure *f) {

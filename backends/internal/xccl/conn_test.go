@@ -5,6 +5,7 @@ package xccl_test
 import (
 	"context"
 	"errors"
+	"net"
 	"runtime"
 	"testing"
 	"time"
@@ -63,7 +64,8 @@ func TestWarmBatchIsOneCgoCallAndNoAllocation(t *testing.T) {
 		assert.EqualValues(t, 100, runtime.NumCgoCall()-before)
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			submit()
-			err = errors.Join(err, conn.Wait(ctx, ticket), d.Copy(0, reduce.Dst.Slice(0, 8), reduce.Src.Slice(8, 16)), d.Sync(ctx, 0))
+			err = errors.Join(err, d.(hal.StreamChecker).CheckStream(0), conn.Wait(ctx, ticket),
+				d.Copy(0, reduce.Dst.Slice(0, 8), reduce.Src.Slice(8, 16)), d.Sync(ctx, 0))
 		}))
 		assert.NoError(t, err)
 	})
@@ -113,7 +115,7 @@ func TestWaitDoesNotWaitForLaterBatches(t *testing.T) {
 // Older libraries keep a call that is in progress in its thread, and the stand-ins check that it ends there.
 func TestSlowLaunchesKeepTheirThread(t *testing.T) {
 	t.Setenv("STANDIN_LAUNCH_US", "20000")
-	eachVendor(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
+	eachMode(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
 		require.NoError(t, ccl.Run(t.Context(), 7, func(ctx context.Context, c *ccl.Comm) error {
 			return errors.Join(sum(ctx, c), sum(ctx, c), sum(ctx, c))
 		}, v.Options()...))
@@ -122,7 +124,7 @@ func TestSlowLaunchesKeepTheirThread(t *testing.T) {
 
 func TestCancelDuringLaunch(t *testing.T) {
 	t.Setenv("STANDIN_LAUNCH_US", "3600000000")
-	eachVendor(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
+	eachMode(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		for range 2 { // the second finds what the first left on the thread
@@ -138,15 +140,18 @@ func TestCancelDuringLaunch(t *testing.T) {
 // deserted is rank 0 of two, whose peer agrees to everything and never joins.
 type deserted struct{ hal.Group }
 
-func (deserted) Rank() int { return 0 }
-func (deserted) Size() int { return 2 }
+func (deserted) Rank() int    { return 0 }
+func (deserted) Size() int    { return 2 }
+func (deserted) Hosts() []int { return []int{0, 0} }
+
+func (deserted) Connect(context.Context) ([]net.Conn, error) { return nil, nil }
 
 func (deserted) Exchange(_ context.Context, mine []byte) ([][]byte, error) {
 	return [][]byte{mine, mine}, nil
 }
 
 func TestCancelDuringOpen(t *testing.T) {
-	eachVendor(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
+	eachMode(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
 		_, err := v.New().Open(briefly(t), hal.Config{Group: deserted{}, Device: v.OpenDevice(t, 0)})
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 	})
@@ -162,9 +167,8 @@ func TestBlockedLibraryDoesNotBlockTheCaller(t *testing.T) {
 		assert.Eventually(t, func() bool { return m.Calls()["ncclCommAbort"] == 1 }, standin.Patience, time.Millisecond)
 	})
 	t.Run("submitting", func(t *testing.T) {
-		t.Setenv("NCCL_COMM_BLOCKING", "1")
 		m := standin.Open(t, "nccl")
-		d, conn := openAlone(t, nvidia)
+		d, conn := openAlone(t, nccl27)
 		ops := allReduce(t, d)
 		m.Stall("ncclAllReduce")
 		_, err := conn.Submit(briefly(t), 0, ops)
@@ -179,7 +183,18 @@ func TestBlockedLibraryDoesNotBlockTheCaller(t *testing.T) {
 		_, conn := openAlone(t, nvidia)
 		m.Stall("ncclCommDestroy") // as it does until the host's other ranks call it
 		assert.NoError(t, conn.Close())
+		m.AwaitStalled(t, 1)
 		assert.Equal(t, 1, m.Live()["communicator"])
+		m.Release()
+	})
+	t.Run("aborting a call that connects", func(t *testing.T) {
+		t.Setenv("STANDIN_LAUNCH_US", "3600000000")
+		m := standin.Open(t, "mccl")
+		d, conn := openAlone(t, metax)
+		m.Stall("mcclCommAbort") // as it may until the host's other ranks call it
+		_, err := conn.Submit(briefly(t), 0, allReduce(t, d))
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		m.Release()
 	})
 }
 

@@ -97,3 +97,11 @@ int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_
   const struct xccl_api *api = d->api;
   return xccl_enter(d, f) ? XCCL_FAILED : CALL(StreamQuery, (xccl_stream_t)stream);
 }
+
+int xccl_stream_capturing(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f) {
+  const struct xccl_api *api = d->api;
+  xccl_capture_t capture = 0;
+  if (!api->StreamIsCapturing) return XCCL_DONE;
+  if (xccl_enter(d, f) || CALL(StreamIsCapturing, (xccl_stream_t)stream, &capture)) return XCCL_FAILED;
+  return capture ? XCCL_PENDING : XCCL_DONE;
+}

@@ -7,6 +7,8 @@ package xccl
 #cgo nocallback xccl_copy
 #cgo noescape xccl_stream_poll
 #cgo nocallback xccl_stream_poll
+#cgo noescape xccl_stream_capturing
+#cgo nocallback xccl_stream_capturing
 #include "xccl.h"
 */
 import "C"
@@ -16,7 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
+	"os"
 	"sync"
 	"unsafe"
 
@@ -33,18 +35,8 @@ type device struct {
 	zeroing   hal.Stream
 	stopWatch func()
 
-	// Freeing memory waits for every kernel on the device, and holds up launches meanwhile. Behind a collective that
-	// waits for a peer, that could be for ever. So memory is freed only while launching is held and no conn has work.
-	launching sync.Mutex
-
-	mu      sync.Mutex
-	conns   []*conn
-	unfreed []resource
-}
-
-type resource struct {
-	kind   C.enum_xccl_resource
-	handle uintptr
+	// ending counts the conns that are closed or were never opened, but that the library has yet to let go of.
+	ending sync.WaitGroup
 }
 
 // OpenDevice implements hal.Accelerator.
@@ -60,6 +52,13 @@ func (b *Backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 	if ordinal < 0 || ordinal >= count {
 		return nil, fmt.Errorf("%w: there is no device %d, as %s sees %d; run one rank per device, or set GOCCL_DEVICE=0 "+
 			"if each rank sees only its own", hal.ErrUnavailable, ordinal, b.Name(), count)
+	}
+	for name, value := range b.vendor.Environment {
+		if os.Getenv(name) == "" {
+			if err := os.Setenv(name, value); err != nil {
+				return nil, err
+			}
+		}
 	}
 	d := &device{lib: l, log: s.Logger}
 	if d.deviceInfo, err = l.describe(ordinal); err != nil {
@@ -99,8 +98,8 @@ func (d *device) acquire(kind C.enum_xccl_resource, size int) (C.struct_xccl_han
 	var out C.struct_xccl_handle
 	var f failure
 	outcome := C.xccl_acquire(d.c, kind, C.size_t(size), &out, &f)
-	if outcome == failed && f.code == C.XCCL_NO_MEMORY && d.hasUnfreed() {
-		if err := d.freeNow(); err != nil {
+	if outcome == failed && f.code == C.XCCL_NO_MEMORY {
+		if err := process.reclaim(); err != nil {
 			return out, err
 		}
 		f = failure{}
@@ -109,9 +108,9 @@ func (d *device) acquire(kind C.enum_xccl_resource, size int) (C.struct_xccl_han
 	return out, d.check(outcome, &f)
 }
 
-func (d *device) release(r resource) error {
+func (d *device) release(kind C.enum_xccl_resource, handle uintptr) error {
 	var f failure
-	return d.check(C.xccl_release(d.c, r.kind, C.uintptr_t(r.handle), &f), &f)
+	return d.check(C.xccl_release(d.c, kind, C.uintptr_t(handle), &f), &f)
 }
 
 func (d *device) Alloc(size int) (uintptr, error) {
@@ -138,61 +137,13 @@ func (d *device) AllocPinned(size int) ([]byte, error) {
 	return unsafe.Slice((*byte)(memory.pinned), size), nil
 }
 
-func (d *device) Free(addr uintptr) error { return d.freeWhenIdle(resource{C.XCCL_MEMORY, addr}) }
+func (d *device) Free(addr uintptr) error {
+	return process.freeWhenIdle(func() error { return d.release(C.XCCL_MEMORY, addr) })
+}
 
 func (d *device) FreePinned(b []byte) error {
-	return d.freeWhenIdle(resource{C.XCCL_PINNED, uintptr(unsafe.Pointer(unsafe.SliceData(b)))})
-}
-
-// freeWhenIdle frees r now if the device is idle, and otherwise leaves it to a later Free, a lack of memory, or Close.
-func (d *device) freeWhenIdle(r resource) error {
-	d.mu.Lock()
-	d.unfreed = append(d.unfreed, r)
-	d.mu.Unlock()
-	if !d.launching.TryLock() {
-		return nil
-	}
-	defer d.launching.Unlock()
-	if !d.idle() {
-		return nil
-	}
-	return d.freeNow()
-}
-
-func (d *device) idle() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return !slices.ContainsFunc(d.conns, (*conn).busy)
-}
-
-func (d *device) remember(c *conn) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.conns = append(d.conns, c)
-}
-
-func (d *device) forget(c *conn) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.conns = slices.DeleteFunc(d.conns, func(other *conn) bool { return other == c })
-}
-
-func (d *device) hasUnfreed() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return len(d.unfreed) > 0
-}
-
-func (d *device) freeNow() error {
-	d.mu.Lock()
-	unfreed := d.unfreed
-	d.unfreed = nil
-	d.mu.Unlock()
-	var errs []error
-	for _, r := range unfreed {
-		errs = append(errs, d.release(r))
-	}
-	return errors.Join(errs...)
+	addr := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+	return process.freeWhenIdle(func() error { return d.release(C.XCCL_PINNED, addr) })
 }
 
 func (d *device) NewStream() (hal.Stream, error) {
@@ -201,7 +152,24 @@ func (d *device) NewStream() (hal.Stream, error) {
 }
 
 func (d *device) FreeStream(s hal.Stream) error {
-	return d.release(resource{C.XCCL_STREAM, uintptr(s)})
+	return d.release(C.XCCL_STREAM, uintptr(s))
+}
+
+// CheckStream implements hal.StreamChecker.
+func (d *device) CheckStream(s hal.Stream) error {
+	if s == C.XCCL_STREAM_PER_THREAD {
+		return fmt.Errorf("%w: the per-thread stream is another one on each thread, and goroutines move between threads; "+
+			"pass a stream that you created", hal.ErrInvalid)
+	}
+	var f failure
+	switch outcome := C.xccl_stream_capturing(d.c, C.uintptr_t(s), &f); {
+	case outcome == pending, f.code == C.XCCL_CAPTURE_IMPLICIT:
+		return fmt.Errorf("%w: stream %#x is capturing a graph, or waits for one that is; end the capture first", hal.ErrInvalid, uintptr(s))
+	case f.code == C.XCCL_INVALID_HANDLE:
+		return fmt.Errorf("%w: %#x is not a stream", hal.ErrInvalid, uintptr(s))
+	default:
+		return d.check(outcome, &f)
+	}
 }
 
 // address returns where m is. Pinned and device memory share one address space.
@@ -230,8 +198,11 @@ func (d *device) Sync(ctx context.Context, s hal.Stream) error {
 	}
 }
 
+// Close waits a while for the library to let go of the conns, since the process may exit next, and with it would go
+// what the library has yet to send.
 func (d *device) Close() error {
-	err := errors.Join(d.freeNow(), d.FreeStream(d.zeroing))
+	waitAtMost(endTimeout, d.ending.Wait)
+	err := errors.Join(process.freeWhenIdle(), d.FreeStream(d.zeroing))
 	if d.stopWatch != nil {
 		d.stopWatch()
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ccl/ccl/backends/internal/dl"
@@ -25,6 +26,9 @@ type library struct {
 	version int
 	api     *C.struct_xccl_api
 	symbols map[string]string // by slot
+
+	// oldWarning was the library's latest warning when a call last succeeded, so it explains no later failure.
+	oldWarning atomic.Pointer[string]
 
 	mu      sync.Mutex
 	devices map[int]*C.struct_xccl_device
@@ -47,6 +51,7 @@ func load(v *Vendor, path string) (*library, error) {
 	if err != nil {
 		return nil, err
 	}
+	C.xccl_buffer_stdout_by_line()
 	l := &library{
 		vendor: v, path: collective.Path, api: newC[C.struct_xccl_api](1),
 		symbols: map[string]string{}, devices: map[int]*C.struct_xccl_device{},
@@ -100,10 +105,6 @@ func (l *library) bind(from *dl.Library, symbols []Symbol) error {
 }
 
 func (l *library) has(slot string) bool { return l.symbols[slot] != "" }
-
-// threadBound reports whether unfinished calls live in their thread's storage; see xccl_settle.
-// NCCL ended that in 2.27, and one more release is allowed for those who copy from it.
-func (l *library) threadBound() bool { return l.version < 22800 }
 
 // release spells a version. Up to 2.8 the major number counted in thousands.
 func release(version int) string {
@@ -175,12 +176,17 @@ const (
 	failed  = C.XCCL_FAILED
 )
 
+// dismissWarning follows a call that succeeded. The library keeps one warning for the whole process, and never clears it.
+func (l *library) dismissWarning() {
+	text := C.GoString(C.xccl_latest_warning(l.api))
+	l.oldWarning.Store(&text)
+}
+
 func (l *library) vendorError(f *failure) *hal.VendorError {
 	texts := *f // a copy, so that f can stay on its caller's stack
 	text := C.GoString(&texts.text[0])
-	// The library keeps one message for the whole process and never clears it, so it may be about something else.
-	if hint := strings.TrimSpace(C.GoString(&texts.hint[0])); hint != "" {
-		text += "; the library's latest warning: " + hint
+	if hint, old := C.GoString(&texts.hint[0]), l.oldWarning.Load(); hint != "" && (old == nil || !strings.HasPrefix(*old, hint)) {
+		text += "; the library's latest warning: " + strings.TrimSpace(hint)
 	}
 	return &hal.VendorError{Call: l.symbols[C.GoString(f.slot)], Code: int(f.code), Text: text}
 }

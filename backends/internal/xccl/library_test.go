@@ -29,6 +29,9 @@ var (
 
 	nccl27   = standin.Vendor{New: nccl.New, Library: standin.Path("nccl", "compatible/libaccl.so")}
 	nccl24   = standin.Vendor{New: nccl.New, Library: standin.Path("nccl", "compatible/libtccl.so")}
+	nccl222  = standin.Vendor{New: nccl.New, Library: standin.Path("nccl", "other/libnccl-2.22.so")}
+	nccl226  = standin.Vendor{New: nccl.New, Library: standin.Path("nccl", "other/libnccl-2.26.so")}
+	nccl232  = standin.Vendor{New: nccl.New, Library: standin.Path("nccl", "other/libnccl-2.32.so")}
 	rcclNext = standin.Vendor{New: rccl.New, Library: standin.Path("rccl", "next/librccl-next.so")}
 )
 
@@ -36,6 +39,26 @@ func eachVendor(t *testing.T, test func(t *testing.T, v standin.Vendor, m *stand
 	t.Helper()
 	for name, v := range vendors {
 		t.Run(name, func(t *testing.T) { test(t, v, standin.Open(t, name)) })
+	}
+}
+
+// eachMode covers the ways in which a communicator can wait.
+func eachMode(t *testing.T, test func(t *testing.T, v standin.Vendor, m *standin.Model)) {
+	t.Helper()
+	for name, mode := range map[string]struct {
+		v        standin.Vendor
+		blocking string
+	}{
+		"blocking":                         {nccl232, ""},
+		"non-blocking":                     {amd, ""},
+		"non-blocking before 2.19":         {metax, ""},
+		"non-blocking by variable":         {nccl232, "0"},
+		"non-blocking by variable in 2.26": {nccl226, "0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv("NCCL_COMM_BLOCKING", mode.blocking)
+			test(t, mode.v, standin.Open(t, mode.v.New().Name()))
+		})
 	}
 }
 
@@ -105,6 +128,9 @@ func TestOtherReleasesConform(t *testing.T) {
 		return
 	}
 	t.Run("NCCL 2.7", nccl27.Conformance)
+	t.Run("NCCL 2.32", nccl232.Processes)
+	t.Run("NCCL 2.32 fails", standin.Vendor{New: nccl.New, Library: nccl232.Library,
+		Quiet: []string{"ncclCommFinalize", "ncclCommDestroy", "cuEventDestroy_v2"}}.FailEachCall)
 	t.Run("RCCL 2.28", rcclNext.ConformInProcesses)
 }
 
@@ -191,7 +217,7 @@ func TestOpenNamesThePeerAtFault(t *testing.T) {
 	}{
 		"2.28.8 on rank 0":             {hal.ErrMismatch, func(mine []byte) []byte { return append([]byte{mine[0] - 1}, mine[1:]...) }},
 		"rank 0 is not opening nccl":   {hal.ErrMismatch, func([]byte) []byte { return nil }},
-		"rank 0 made no id: no socket": {hal.ErrPeer, func(mine []byte) []byte { return map[int][]byte{8: mine, 0: []byte("\x00no socket")}[len(mine)] }},
+		"rank 0 made no id: no socket": {hal.ErrPeer, func(mine []byte) []byte { return map[int][]byte{4: mine, 0: []byte("\x00no socket")}[len(mine)] }},
 	} {
 		_, err := nccl.New().Open(t.Context(), hal.Config{Group: withPeer{answer: tc.answer}, Device: d})
 		require.ErrorIs(t, err, tc.kind)

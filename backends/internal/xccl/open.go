@@ -11,17 +11,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 	"unsafe"
 
-	"github.com/ccl/ccl/backends/internal/poll"
 	"github.com/ccl/ccl/hal"
 )
 
-func newConn(d *device, size int) *conn {
-	c := &conn{device: d, c: newC[C.struct_xccl_comm](1), aborted: make(chan struct{})}
-	c.c.device, c.c.size, c.c.thread_bound = d.c, C.int(size), C.bool(d.lib.threadBound())
-	return c
-}
+// joinTimeout is how long a cancelled Open lets the library go on joining, in the background, before it aborts.
+// The library frees a communicator that has joined, but leaks the sockets of one that has not.
+const joinTimeout = time.Second
 
 // Open implements hal.Backend.
 func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
@@ -29,51 +27,74 @@ func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	if !ok || d.lib.vendor.Name != b.Name() {
 		return nil, fmt.Errorf("%w: %s needs a device from its own OpenDevice", hal.ErrInvalid, b.Name())
 	}
-	shared, err := agree(ctx, d, cfg.Group)
-	if err != nil {
+	if err := compareVersions(ctx, d.lib, cfg.Group); err != nil {
 		return nil, err
+	}
+	c := newConn(d, cfg, cfg.Group.Rank(), cfg.Group.Size())
+	c.features.Streams = true
+	c.features.Product, c.features.Release = d.lib.rules(cfg.Settings)
+	if err := c.join(ctx, cfg); err != nil {
+		c.discard(func() {
+			if ctx.Err() != nil {
+				waitAtMost(joinTimeout, c.awaitCall)
+			}
+		})
+		return nil, err
+	}
+	process.add(c)
+	return c, nil
+}
+
+func (c *conn) join(ctx context.Context, cfg hal.Config) (err error) {
+	d := c.device
+	if c.host, err = connectHost(ctx, d.lib, cfg.Group); err != nil {
+		return err
 	}
 	id, err := shareID(ctx, d, cfg.Group)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	c := newConn(d, cfg.Group.Size())
-	c.abilities = shared
-	c.features.Streams = true
-	c.features.Product, c.features.Release = d.lib.rules(cfg.Settings)
-	rank := C.int(cfg.Group.Rank())
-	return c.connect(ctx, func() error {
-		var f failure
-		if err := d.check(C.xccl_init(c.c, id, rank, &f), &f); err != nil {
-			return err
-		}
-		return c.settle(ctx)
+	err = c.detach(ctx, func() error {
+		return c.call(func(f *failure) C.int {
+			defer c.readMode() // the library has now put its configuration files into the environment
+			return C.xccl_init(c.c, id, C.int(c.rank), d.lib.configure(cfg.Name), f)
+		})
 	})
+	if err != nil {
+		return err
+	}
+	c.abilities = d.abilities()
+	all, err := exchangeNumbers(ctx, d.lib, cfg.Group, uint32(c.abilities))
+	for _, theirs := range all {
+		c.abilities &= abilities(theirs)
+	}
+	return err
 }
 
-// agree checks that all ranks have one version, which the library would refuse less clearly, and returns the
-// abilities that they share.
-func agree(ctx context.Context, d *device, g hal.Group) (abilities, error) {
-	shared := d.abilities()
-	mine := binary.LittleEndian.AppendUint32(nil, uint32(d.lib.version))
-	all, err := g.Exchange(ctx, binary.LittleEndian.AppendUint32(mine, uint32(shared)))
+func exchangeNumbers(ctx context.Context, l *library, g hal.Group, mine uint32) ([]uint32, error) {
+	all, err := g.Exchange(ctx, binary.LittleEndian.AppendUint32(nil, mine))
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	versions := make([]int, len(all))
+	numbers := make([]uint32, len(all))
 	for rank, theirs := range all {
-		if len(theirs) != 8 {
-			return 0, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf("rank %d is not opening %s", rank, d.lib.vendor.Name)}
+		if len(theirs) != 4 {
+			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf("rank %d is not opening %s", rank, l.vendor.Name)}
 		}
-		versions[rank] = int(binary.LittleEndian.Uint32(theirs))
-		shared &= abilities(binary.LittleEndian.Uint32(theirs[4:]))
+		numbers[rank] = binary.LittleEndian.Uint32(theirs)
 	}
-	if rank := slices.IndexFunc(versions, func(v int) bool { return v != d.lib.version }); rank >= 0 {
-		return 0, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf(
+	return numbers, nil
+}
+
+// compareVersions checks that all ranks have one version, which the library would refuse less clearly.
+func compareVersions(ctx context.Context, l *library, g hal.Group) error {
+	versions, err := exchangeNumbers(ctx, l, g, uint32(l.version))
+	if rank := slices.IndexFunc(versions, func(v uint32) bool { return int(v) != l.version }); rank >= 0 {
+		return &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf(
 			"%s is %s here (%s) but %s on rank %d; install one version everywhere",
-			d.lib.vendor.Library.What, release(d.lib.version), d.lib.path, release(versions[rank]), rank)}
+			l.vendor.Library.What, release(l.version), l.path, release(int(versions[rank])), rank)}
 	}
-	return shared, nil
+	return err
 }
 
 // shareID gives every rank the id that rank 0 makes. An id holds a thread and a socket until it is used, so it is made
@@ -104,45 +125,6 @@ func shareID(ctx context.Context, d *device, g hal.Group) (*C.struct_xccl_id, er
 	return id, nil
 }
 
-// connect runs join, which gives a new conn its handle, on a thread of its own. If that fails, or succeeds after
-// ctx has ended, the same thread disposes of the conn.
-func (c *conn) connect(ctx context.Context, join func() error) (hal.Conn, error) {
-	discard := func() {
-		c.abortHere()
-		c.free()
-	}
-	err := detach(ctx, func() error {
-		err := join()
-		if err != nil {
-			discard()
-		}
-		return err
-	}, discard)
-	if err != nil {
-		return nil, err
-	}
-	c.blocking = !bool(c.c.non_blocking)
-	c.device.remember(c)
-	return c, nil
-}
-
-// settle waits until the library has finished the call that this thread has just made.
-func (c *conn) settle(ctx context.Context) error {
-	var w poll.Waiter
-	var f failure
-	for {
-		c.mu.Lock()
-		outcome := C.xccl_settle(c.c, &f)
-		c.mu.Unlock()
-		if outcome != pending {
-			return c.device.check(outcome, &f)
-		}
-		if err := w.Pause(ctx); err != nil {
-			return err
-		}
-	}
-}
-
 // Split implements hal.Splitter.
 func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Conn, error) {
 	if c.abilities&canSplit == 0 {
@@ -151,45 +133,38 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 	if err := c.failure(); err != nil {
 		return nil, err
 	}
-	color, key := C.XCCL_NO_COLOR, 0
+	// If a split fails, the library crashes the rank that gave no color. So that rank makes a communicator of its own.
+	color, key := c.rank, 0
 	if len(members) > 0 {
 		color, key = members[0], cfg.Group.Rank()
 	}
-	child := newConn(c.device, len(members))
+	child := newConn(c.device, cfg, key, max(1, len(members)))
 	child.abilities, child.features = c.abilities, c.features
-
-	c.calling.Lock()
-	made, err := child.connect(ctx, func() error {
-		defer c.calling.Unlock()
-		err := c.split(ctx, child, color, key)
-		if err != nil {
-			c.breakWith(err)
-			c.abortHere() // this also stops the thread that would write to the child
-		}
-		return err
-	})
+	var err error
+	if len(members) > 0 {
+		child.host, err = connectHost(ctx, c.device.lib, cfg.Group)
+	}
+	if err == nil {
+		err = c.detach(ctx, func() error { return c.split(child, color, c.device.lib.configure(cfg.Name)) })
+	}
 	if err != nil {
+		child.discard(func() { <-c.ended }) // until the parent is aborted, the library may write to the child
 		return nil, c.fail(ctx, err)
 	}
 	if len(members) == 0 {
-		return nil, made.Close()
+		return nil, child.Close()
 	}
-	return made, nil
+	process.add(child)
+	return child, nil
 }
 
-func (c *conn) split(ctx context.Context, child *conn, color, key int) error {
-	var f failure
-	c.mu.Lock()
-	outcome := C.xccl_split(c.c, C.int(color), C.int(key), child.c, &f)
-	c.mu.Unlock()
-	if err := c.device.check(outcome, &f); err != nil {
-		return err
-	}
-	if err := c.settle(ctx); err != nil || color == C.XCCL_NO_COLOR {
+func (c *conn) split(child *conn, color int, config C.struct_xccl_config) error {
+	err := c.call(func(f *failure) C.int { return C.xccl_split(c.c, C.int(color), C.int(child.rank), child.c, config, f) })
+	if err != nil {
 		return err
 	}
 	if child.c.handle == nil {
 		return &hal.VendorError{Call: c.device.lib.symbols["CommSplit"], Text: "it made no communicator"}
 	}
-	return child.settle(ctx)
+	return child.repeat(c.untilEnd, func(f *failure) C.int { return C.xccl_settle(child.c, f) })
 }

@@ -70,7 +70,8 @@ func (d *device) abilities() abilities {
 	for _, k := range hal.Kinds() {
 		add(1<<k, l.has(calls[k].slot))
 	}
-	add(canSplit, l.has("CommSplit"))
+	// Communicators that share resources share one abort flag, so aborting one would spoil the others' results.
+	add(canSplit, l.has("CommSplit") && l.version >= v.Split && l.setting("COMM_SPLIT_SHARE_RESOURCES", 0) == 0)
 	add(canBFloat16, l.version >= v.BFloat16)
 	add(canAvg, l.version >= v.Avg)
 	add(canMoveFloat8, l.version >= v.Float8)
@@ -78,12 +79,16 @@ func (d *device) abilities() abilities {
 	return a
 }
 
+func isFloat8(t hal.DType) bool { return t == hal.Float8E4M3 || t == hal.Float8E5M2 }
+
 func (a abilities) has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 	if calls[k].slot == "" || !dtypes[t].known || reductions[r].known != k.Reduces() {
 		return false
 	}
 	needed := abilities(1) << k
-	switch float8 := t == hal.Float8E4M3 || t == hal.Float8E5M2; {
+	switch float8 := isFloat8(t); {
+	case float8 && r == hal.Avg: // the library rounds 1/n to the type, and on one rank refuses the call
+		return false
 	case t == hal.BFloat16:
 		needed |= canBFloat16
 	case float8 && k.Reduces():
@@ -130,6 +135,9 @@ func (c *conn) translate(stream hal.Stream, ops []hal.Op) error {
 		out := C.struct_xccl_op{
 			kind: calls[op.Kind].kind, dtype: dtypes[op.DType].number, redop: reductions[op.Reduce].number,
 			peer: C.int(op.Peer), send: C.uintptr_t(op.Src.Addr), recv: C.uintptr_t(op.Dst.Addr), count: C.size_t(op.Count),
+		}
+		if isFloat8(op.DType) && !op.Kind.Reduces() {
+			out.dtype = dtypes[hal.Uint8].number // before 2.28, NCCL refuses even to move them on older GPUs
 		}
 		switch {
 		case size == 1 && (op.Kind == hal.AllToAll || op.Kind == hal.AllToAllV):

@@ -39,7 +39,7 @@ func compare(headers string, types map[string]string) *comparison {
 		fmt.Fprintf(c, "typedef %s xccl_%s_t;\n", theirs, ours)
 	}
 	c.WriteString("#include \"abi.h\"\n")
-	for _, name := range []string{"result", "dtype", "redop", "status", "copy_kind", "attribute"} {
+	for _, name := range []string{"result", "dtype", "redop", "status", "copy_kind", "attribute", "capture"} {
 		c.assert("sizeof(xccl_%s_t) == sizeof(int)", name)
 	}
 	for _, name := range []string{"comm", "stream", "event", "context"} {
@@ -83,16 +83,21 @@ func (c *comparison) collectives(t *testing.T, float8 [2]string) {
 		number, _ := xccl.ReductionNumber(r)
 		c.assert("nccl%s == %d", name, number)
 	}
-	c.assert("ncclSuccess == 0 && NCCL_SPLIT_NOCOLOR == XCCL_NO_COLOR && NCCL_CONFIG_UNDEF_INT == INT_MIN")
+	c.assert("ncclSuccess == 0 && NCCL_CONFIG_UNDEF_INT == INT_MIN")
 	c.assert("ncclInvalidUsage == XCCL_INVALID_USAGE && ncclRemoteError == XCCL_REMOTE_ERROR && ncclInProgress == XCCL_IN_PROGRESS")
-	c.assert("NCCL_VERSION(2, 14, 0) == XCCL_CONFIG_VERSION")
+	c.assert("NCCL_VERSION(2, 14, 0) == XCCL_OLDEST_CONFIG && NCCL_VERSION(2, 27, 0) == XCCL_NAMED_CONFIG")
 	c.assert("sizeof(ncclUniqueId) == sizeof(struct xccl_id) && _Alignof(ncclUniqueId) == _Alignof(struct xccl_id)")
 	for theirs, ours := range map[string]string{
-		"size": "size", "magic": "magic", "version": "version", "blocking": "blocking", "cgaClusterSize": "next_field",
+		"size": "size", "magic": "magic", "version": "version", "blocking": "blocking", "cgaClusterSize": "cga_cluster_size",
+		"minCTAs": "min_ctas", "maxCTAs": "max_ctas", "netName": "net_name", "splitShare": "split_share",
 	} {
 		c.assert("offsetof(ncclConfig_t, %s) == offsetof(struct xccl_config, %s)", theirs, ours)
 	}
-	c.assert("offsetof(ncclConfig_t, minCTAs) == sizeof(struct xccl_config)")
+	c.WriteString("#if NCCL_VERSION_CODE >= 22700\n")
+	c.assert("offsetof(ncclConfig_t, trafficClass) == offsetof(struct xccl_config, traffic_class)")
+	c.assert("offsetof(ncclConfig_t, commName) == offsetof(struct xccl_config, name)")
+	c.assert("offsetof(ncclConfig_t, collnetEnable) == sizeof(struct xccl_config)")
+	c.WriteString("#endif\n")
 	c.WriteString("static const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;\nvoid wrong(void) __attribute__((error(\"magic\")));\n")
 	c.WriteString("void magic(void) { if (initial.magic != XCCL_CONFIG_MAGIC) wrong(); }\n")
 }
@@ -123,12 +128,15 @@ func TestRealNVIDIAHeaders(t *testing.T) {
 		"result": "ncclResult_t", "dtype": "ncclDataType_t", "redop": "ncclRedOp_t", "comm": "ncclComm_t",
 		"id": "ncclUniqueId", "config": "ncclConfig_t", "status": "CUresult", "copy_kind": "int",
 		"attribute": "CUdevice_attribute", "stream": "CUstream", "event": "CUevent", "context": "CUcontext",
+		"capture": "CUstreamCaptureStatus",
 	})
 	c.functions(b.CollectiveSymbols())
 	c.functions(b.DeviceSymbols())
 	c.collectives(t, [2]string{"ncclFloat8e4m3", "ncclFloat8e5m2"})
 	c.assert("CUDA_SUCCESS == 0 && CUDA_ERROR_OUT_OF_MEMORY == XCCL_NO_MEMORY && CUDA_ERROR_NOT_READY == XCCL_NOT_READY")
 	c.assert("CU_STREAM_NON_BLOCKING == XCCL_STREAM_NON_BLOCKING && CU_EVENT_DISABLE_TIMING == XCCL_EVENT_NO_TIMING")
+	c.assert("CUDA_ERROR_INVALID_HANDLE == XCCL_INVALID_HANDLE && CUDA_ERROR_STREAM_CAPTURE_IMPLICIT == XCCL_CAPTURE_IMPLICIT")
+	c.assert("(size_t)CU_STREAM_PER_THREAD == XCCL_STREAM_PER_THREAD && CU_STREAM_CAPTURE_STATUS_NONE == 0")
 	c.assert("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == XCCL_CAPABILITY_MAJOR")
 	c.check(t, variable(t, "CCL_REAL_NVIDIA_FLAGS"), xccl.Symbol{Slot: "DriverMalloc", Names: []string{"cuMemAlloc"}})
 }
@@ -151,7 +159,7 @@ func TestRealAMDHeaders(t *testing.T) {
 	types := map[string]string{
 		"result": "int", "dtype": "int", "redop": "int", "comm": "void *", "id": "struct xccl_id", "config": "struct xccl_config",
 		"status": "hipError_t", "copy_kind": "hipMemcpyKind", "attribute": "int", "stream": "hipStream_t",
-		"event": "hipEvent_t", "context": "void *",
+		"event": "hipEvent_t", "context": "void *", "capture": "hipStreamCaptureStatus",
 	}
 	rcclHeader := os.Getenv("CCL_REAL_RCCL_HEADER")
 	if rcclHeader != "" {
@@ -167,6 +175,8 @@ func TestRealAMDHeaders(t *testing.T) {
 	c.functions(b.DeviceSymbols())
 	c.assert("hipSuccess == 0 && hipErrorOutOfMemory == XCCL_NO_MEMORY && hipErrorNotReady == XCCL_NOT_READY")
 	c.assert("hipStreamNonBlocking == XCCL_STREAM_NON_BLOCKING && hipEventDisableTiming == XCCL_EVENT_NO_TIMING")
+	c.assert("hipErrorInvalidHandle == XCCL_INVALID_HANDLE && hipErrorStreamCaptureImplicit == XCCL_CAPTURE_IMPLICIT")
+	c.assert("(size_t)hipStreamPerThread == XCCL_STREAM_PER_THREAD && hipStreamCaptureStatusNone == 0")
 	c.assert("hipMemcpyDefault == XCCL_COPY_INFERRED && hipHostMallocDefault == 0")
 	c.check(t, "-D__HIP_PLATFORM_AMD__ -DRCCL_BFLOAT16=1", xccl.Symbol{Slot: "Memcpy", Names: []string{"hipMemcpy"}})
 }

@@ -2,14 +2,14 @@
 
 package xccl
 
+// #include "xccl.h"
+import "C"
+
 import (
 	"context"
 	"runtime"
 	"time"
 )
-
-// cleanUpPatience is how long a cancelled call waits for its thread to tidy up.
-const cleanUpPatience = time.Second
 
 // onOwnThread starts work on a thread that nothing else uses meanwhile. If work fails the thread is discarded, since
 // a failed CommInitRankConfig or CommDestroy can leave a group open there, which would swallow all later calls.
@@ -22,41 +22,50 @@ func onOwnThread(work func() error) {
 	}()
 }
 
-// detach runs work with onOwnThread and returns its result, or gives it up soon after ctx ends.
-// If work succeeds after that, undo follows it.
-func detach(ctx context.Context, work func() error, undo func()) error {
-	result, givenUp := make(chan error), make(chan struct{})
+// detach runs work, which may wait for peers inside the library, on a thread of its own. It returns work's result, or
+// leaves it running when ctx ends. The conn must be aborted after an error, and that stops the work.
+func (c *conn) detach(ctx context.Context, work func() error) error {
+	result := make(chan error, 1)
+	c.calling.Lock()
 	onOwnThread(func() error {
-		err := work()
-		select {
-		case result <- err:
-			return err
-		case <-givenUp:
-			if err == nil {
-				undo()
-			}
-			return ctx.Err()
+		defer c.calling.Unlock()
+		err := c.untilEnd.Err()
+		if err == nil {
+			err = work()
 		}
+		if err == nil {
+			c.device.lib.dismissWarning()
+		}
+		result <- err
+		if c.holdsThread() {
+			<-c.untilEnd.Done()
+			c.endHere(C.XCCL_ABORT)
+		}
+		return err
 	})
 	select {
 	case err := <-result:
 		return err
 	case <-ctx.Done():
-	}
-	select {
-	case err := <-result:
-		return err
-	case <-time.After(cleanUpPatience):
-		close(givenUp)
 		return ctx.Err()
 	}
 }
 
-func closedWithin(c <-chan struct{}, limit time.Duration) bool {
+// awaitCall waits until no work of detach is running.
+func (c *conn) awaitCall() {
+	c.calling.Lock()
+	defer c.calling.Unlock()
+}
+
+// waitAtMost runs wait, and leaves it running after limit.
+func waitAtMost(limit time.Duration, wait func()) {
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		wait()
+	}()
 	select {
-	case <-c:
-		return true
+	case <-returned:
 	case <-time.After(limit):
-		return false
 	}
 }

@@ -17,9 +17,14 @@ type Vendor struct {
 	Device              []Symbol // CUDADriver, or the result of Runtime
 
 	// The first versions with these, as GetVersion counts; 0 for all and Never for none.
-	BFloat16, Avg, Float8 int
+	BFloat16, Avg, Float8, Split int
+	// GroupedAbort is the first version whose CommAbort, inside a group, frees nothing before GroupEnd.
+	GroupedAbort int
 	// Float8Capability is the compute capability from which the devices reduce OCP 8-bit floats, or Never.
 	Float8Capability int
+
+	// Environment holds the variables that turn off what is unsafe with our calls. The user's own values stand.
+	Environment map[string]string
 
 	NoDevice string // what to do when there is no device
 
@@ -54,7 +59,7 @@ func (v *Vendor) collectiveSymbols() []Symbol {
 	} {
 		symbols = append(symbols, need(slot, v.Prefix+slot))
 	}
-	for _, slot := range []string{"CommInitRankConfig", "CommSplit", "GetLastError", "Send", "Recv", "Gather", "Scatter"} {
+	for _, slot := range []string{"CommInitRankConfig", "CommSplit", "CommFinalize", "GetLastError", "Send", "Recv", "Gather", "Scatter"} {
 		symbols = append(symbols, want(slot, v.Prefix+slot))
 	}
 	return symbols
@@ -81,6 +86,7 @@ func CUDADriver() []Symbol {
 		need("HostFree", "cuMemFreeHost"),
 		need("StreamCreate", "cuStreamCreate"),
 		need("StreamQuery", "cuStreamQuery"),
+		want("StreamIsCapturing", "cuStreamIsCapturing"),
 		need("StreamWaitEvent", "cuStreamWaitEvent"),
 		need("StreamDestroy", "cuStreamDestroy_v2"),
 		need("EventCreateWithFlags", "cuEventCreate"),
@@ -112,6 +118,7 @@ func Runtime(prefix, hostAlloc, hostFree string, eventFlags bool) []Symbol {
 		need("HostFree", hostFree),
 		need("StreamCreate", prefix+"StreamCreateWithFlags"),
 		need("StreamQuery", prefix+"StreamQuery"),
+		want("StreamIsCapturing", prefix+"StreamIsCapturing"),
 		need("StreamWaitEvent", prefix+"StreamWaitEvent"),
 		need("StreamDestroy", prefix+"StreamDestroy"),
 		need(event, prefix+event),

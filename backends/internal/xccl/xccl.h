@@ -48,6 +48,7 @@ int xccl_release(const struct xccl_device *d, enum xccl_resource kind, uintptr_t
 int xccl_copy(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, uintptr_t src, size_t size, struct xccl_failure *f);
 int xccl_zero(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, size_t size, struct xccl_failure *f);
 int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f);
+int xccl_stream_capturing(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f); // XCCL_PENDING if it is
 
 // For comm.c.
 int xccl_enter(const struct xccl_device *d, struct xccl_failure *f);
@@ -73,11 +74,11 @@ enum { XCCL_MAX_IN_FLIGHT = 1024 };
 
 struct xccl_comm {
   const struct xccl_device *device;
-  xccl_comm_t handle; // NULL once it is given up; a split writes it from another thread
+  xccl_comm_t handle; // NULL once it is given up; the library writes it while it is still joining
   int size;
   bool thread_bound; // see xccl_settle
   bool unsettled;    // the library may still be at work on the latest call
-  bool non_blocking;
+  bool interrupted;  // see xccl_interrupt
 
   // The batch being issued.
   struct xccl_op *ops;
@@ -96,17 +97,26 @@ struct xccl_comm {
 
 int xccl_version(const struct xccl_api *api, int *version, struct xccl_failure *f);
 int xccl_unique_id(const struct xccl_api *api, struct xccl_id *id, struct xccl_failure *f);
-// These two leave c, or the parent, unsettled.
-int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_failure *f);
-int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_failure *f);
+const char *xccl_latest_warning(const struct xccl_api *api);
+void xccl_buffer_stdout_by_line(void);
+// A name must last as long as the process, and is only for a library from XCCL_NAMED_CONFIG on.
+struct xccl_config xccl_configure(bool blocking, const char *name);
+// These three leave c, or the parent, unsettled.
+int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_config config, struct xccl_failure *f);
+int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_config config, struct xccl_failure *f);
+int xccl_finalize(struct xccl_comm *c, struct xccl_failure *f);
 int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f);
 int xccl_settle(struct xccl_comm *c, struct xccl_failure *f);
-int xccl_poll(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f);
+// The first two steps of xccl_issue, which takes those that are left. The second touches no event.
+int xccl_begin(struct xccl_comm *c, struct xccl_failure *f);
+int xccl_launch(struct xccl_comm *c, struct xccl_failure *f);
 // These two run for every batch, so they take the comm as an integer, which spares cgo's checks of a pointer.
 int xccl_issue(uintptr_t comm);
 int xccl_wait(uintptr_t comm, uint64_t batch); // polls once
-int xccl_end(const struct xccl_device *d, xccl_comm_t handle, bool abort, struct xccl_failure *f);
-// Polls all work of a communicator that has ended, including a batch that was interrupted.
+bool xccl_interrupt(struct xccl_comm *c, struct xccl_failure *f);
+enum xccl_ending { XCCL_DESTROY, XCCL_ABORT, XCCL_AFTER_INTERRUPT };
+int xccl_end(const struct xccl_device *d, xccl_comm_t handle, enum xccl_ending how, struct xccl_failure *f);
+// Polls whether all work has left the device, be it complete or aborted, including a batch that was only begun.
 int xccl_drain(struct xccl_comm *c, struct xccl_failure *f);
 int xccl_comm_free(struct xccl_comm *c, struct xccl_failure *f);
 

@@ -20,7 +20,7 @@ struct item {
 struct job {
   struct task task;
   sim_comm *comm;
-  uint64_t turn;
+  struct turn turn;
   int n;
   struct item items[];
 };
@@ -160,7 +160,7 @@ enum sim_status sim_enqueue(sim_comm *comm, sim_stream *stream, const struct sim
   if (status) return discard(job), status;
   job->task.run = run_job;
   job->comm = comm;
-  job->turn = comm_take_turn(comm);
+  job->turn = comm_take_turn(comm, !point_to_point(ops[0].kind));
   stream_push(stream, &job->task);
   return SIM_OK;
 }

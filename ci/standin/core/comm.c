@@ -29,6 +29,8 @@ struct shared {
     atomic_uint bell; // a futex, rung when there may be something for the rank to do
     _Atomic uint64_t round;
     uint64_t note, posted[2];
+    _Atomic uint64_t unawaited;        // the last collective that it queued before it stopped waiting
+    atomic_uint offers[SIM_MAX_RANKS]; // by peer
   } ranks[SIM_MAX_RANKS];
   struct mailbox boxes[];
 };
@@ -42,6 +44,7 @@ struct sim_comm {
   atomic_int error;
   atomic_bool aborted;
   _Atomic uint64_t taken, ended; // turns
+  _Atomic uint64_t collectives;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -134,6 +137,18 @@ void sim_comm_abort(sim_comm *c) {
   while (sim_comm_busy(c)) usleep(200);
 }
 
+void sim_comm_stop_waiting(sim_comm *c) {
+  if (sim_comm_busy(c)) c->shared->ranks[c->rank].unawaited = c->collectives;
+  c->aborted = true;
+  for (int r = 0; r < c->size; r++) ring(c, r);
+}
+
+static bool released_by_peer(sim_comm *c, struct turn turn) {
+  for (int r = 0; r < c->size && turn.collective; r++)
+    if (r != c->rank && c->shared->ranks[r].unawaited >= turn.collective) return true;
+  return false;
+}
+
 void sim_comm_close(sim_comm *c) {
   sim_comm_abort(c);
   pthread_mutex_lock(&lock);
@@ -163,7 +178,10 @@ bool sim_comm_collect(sim_comm *c, uint64_t values[SIM_MAX_RANKS]) {
   return true;
 }
 
-uint64_t comm_take_turn(sim_comm *c) { return c->taken++; }
+void sim_comm_offer(sim_comm *c, int peer, unsigned bits) { c->shared->ranks[c->rank].offers[peer] |= bits; }
+unsigned sim_comm_offered(sim_comm *c, int peer) { return c->shared->ranks[peer].offers[c->rank]; }
+
+struct turn comm_take_turn(sim_comm *c, bool collective) { return (struct turn){c->taken++, collective ? ++c->collectives : 0}; }
 void comm_end_turn(sim_comm *c) { c->ended++; }
 
 enum step { BLOCKED, MOVED, MISMATCH };
@@ -193,8 +211,8 @@ static enum step step(sim_comm *c, struct transfer *t) {
   return MOVED;
 }
 
-bool comm_exchange(sim_comm *c, uint64_t turn, struct transfer *transfers, int n) {
-  bool stuck = c->ended != turn && !c->aborted;
+bool comm_exchange(sim_comm *c, struct turn turn, struct transfer *transfers, int n) {
+  bool stuck = c->ended != turn.number && !c->aborted;
   if (stuck) sim_violation("a communicator's work on two streams is not ordered by an event");
   hold_if_stalled("work", &c->aborted);
   while (!c->aborted) {
@@ -209,7 +227,7 @@ bool comm_exchange(sim_comm *c, uint64_t turn, struct transfer *transfers, int n
       }
       if (!t->done) waiting[t->sending][t->peer] = true, finished = false;
     }
-    if (finished) return true;
+    if (finished || (!c->error && released_by_peer(c, turn))) return true;
     if (!moved) doze(c, seen);
   }
   return false;

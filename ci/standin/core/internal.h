@@ -38,9 +38,14 @@ struct transfer {
   size_t size, moved;
   uint64_t tag;
 };
-uint64_t comm_take_turn(sim_comm *comm);
+// A turn is a place in the order of a communicator's work.
+struct turn {
+  uint64_t number;
+  uint64_t collective; // counts those from 1, alike on all ranks; 0 for messages
+};
+struct turn comm_take_turn(sim_comm *comm, bool collective);
 // Waits for the turn, then moves all transfers. False if the communicator was aborted. Call comm_end_turn in either case.
-bool comm_exchange(sim_comm *comm, uint64_t turn, struct transfer *transfers, int n);
+bool comm_exchange(sim_comm *comm, struct turn turn, struct transfer *transfers, int n);
 void comm_end_turn(sim_comm *comm);
 
 // Folds n arrays of count elements, which lie one after another in parts, into dst.

@@ -110,11 +110,18 @@ int sim_comm_error(sim_comm *comm); // the code from sim_async_error, or 0
 bool sim_comm_busy(sim_comm *comm); // it has unfinished work
 // Stops its work and waits until the streams have let go of it. Peers are not told: their work hangs.
 void sim_comm_abort(sim_comm *comm);
+// Stops its work as NCCL's kernels do, which stop waiting but still take their steps: the peers complete every
+// collective that this rank has queued, whatever data they have. It returns at once.
+void sim_comm_stop_waiting(sim_comm *comm);
 void sim_comm_close(sim_comm *comm); // aborts, then frees
 
 // An all-gather between hosts, for splitting: post once, then collect until it is true. Returns the round's number.
 uint64_t sim_comm_post(sim_comm *comm, uint64_t value);
 bool sim_comm_collect(sim_comm *comm, uint64_t values[SIM_MAX_RANKS]);
+
+// For connecting on first use: a rank adds bits to what it offers a peer, and reads what the peer offers it.
+void sim_comm_offer(sim_comm *comm, int peer, unsigned bits);
+unsigned sim_comm_offered(sim_comm *comm, int peer);
 
 enum sim_type {
   SIM_I8 = 100, SIM_I16, SIM_I32, SIM_I64, SIM_U8, SIM_U16, SIM_U32, SIM_U64,

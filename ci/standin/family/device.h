@@ -6,7 +6,8 @@
 
 #include "sim.h"
 
-enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NO_CONTEXT = 201, NOT_READY = 600, UNKNOWN = 999 };
+enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NO_CONTEXT = 201, NOT_READY = 600,
+       CAPTURE_IMPLICIT = 906, UNKNOWN = 999 };
 
 static int status_of(enum sim_status status) {
   static const int codes[] = {[SIM_OK] = OK, [SIM_PENDING] = NOT_READY, [SIM_INVALID] = INVALID_VALUE,
@@ -32,10 +33,18 @@ static int check_device(int device) {
 static int device_name(char *name, int size, int device) { return snprintf(name, size, "Stand-in GPU"), check_device(device); }
 static int bus_id(char *id, int size, int device) { return snprintf(id, size, "0000:%02X:00.0", 0x1a + device), check_device(device); }
 
-// Freeing waits for all work on the device, even for a collective whose peers never come.
+// Freeing waits for all work on the process's devices, even for a collective whose peers never come.
 static int free_memory(void *address, bool pinned) {
-  sim_device_wait(-1);
+  int device = sim_device();
+  for (int other = 0; device >= 0 && other < sim_device_count(); other++) sim_set_device(other), sim_device_wait(-1);
+  sim_set_device(device);
   return status_of(sim_free(address, pinned));
+}
+
+// While STANDIN_CAPTURING is set, every stream is capturing a graph, except the default one, which would wait for them.
+static int is_capturing(sim_stream *stream, int *capturing) {
+  *capturing = !sim_no_work && sim_option("STANDIN_CAPTURING", 0);
+  return sim_device() < 0 ? NO_CONTEXT : *capturing && !stream ? CAPTURE_IMPLICIT : OK;
 }
 
 static int create_stream(sim_stream **stream, unsigned flags) {

@@ -10,8 +10,9 @@ static bool is_message(const struct call *call) { return call->op.kind == SIM_SE
 
 // A group's collectives keep no order, so here they run backwards, and before its messages.
 int launch(struct comm *c) {
+  int n = 0, result = connected(c);
+  if (result) return result;
   struct sim_op *messages = calloc(c->length, sizeof *messages);
-  int n = 0, result = SUCCESS;
   for (int i = c->length - 1; i >= 0 && !result; i--)
     if (!is_message(&c->calls[i])) result = result_of(sim_enqueue(c->sim, c->calls[i].stream, &c->calls[i].op, 1));
   for (int i = 0; i < c->length; i++)
@@ -29,6 +30,8 @@ static int close_group(void) {
   int length = group_length, result = group_error;
   group = NULL;
   group_length = group_error = 0;
+  int aborted = finish_grouped_abort();
+  if (!result) result = aborted;
   if (result || length == 0 || (result = enter_ready(calls->comm))) return free(calls), result;
   struct comm *c = calls->comm;
   c->calls = calls;
@@ -51,18 +54,20 @@ int API(GroupEnd)(void) {
   return close_group();
 }
 
-static int translate(struct sim_op *op, int dtype, int redop) {
+static int translate(struct comm *c, struct sim_op *op, int dtype, int redop) {
   static const enum sim_type types[] = {SIM_I8,  SIM_U8,  SIM_I32, SIM_U32,  SIM_I64,  SIM_U64,
                                         SIM_F16, SIM_F32, SIM_F64, SIM_BF16, SIM_E4M3, SIM_E5M2};
   static const enum sim_reduction reductions[] = {SIM_SUM, SIM_PROD, SIM_MAX, SIM_MIN, SIM_AVG};
   int type_count = VERSION >= FLOAT8_SINCE ? 12 : VERSION >= 21003 ? 10 : 9, redop_count = VERSION >= 21003 ? 5 : 4;
   if (dtype < 0 || dtype >= type_count) return refuse(INVALID_ARGUMENT, "invalid type");
   if (redop < 0 || redop >= redop_count) return refuse(INVALID_ARGUMENT, "invalid reduction operation");
-  if (dtype >= 10 && (op->kind == SIM_ALL_REDUCE || op->kind == SIM_REDUCE || op->kind == SIM_REDUCE_SCATTER)) {
+  if (dtype >= 10 && op->kind != SIM_SEND && op->kind != SIM_RECV) {
+    bool reduces = op->kind == SIM_ALL_REDUCE || op->kind == SIM_REDUCE || op->kind == SIM_REDUCE_SCATTER;
+    if (reductions[redop] == SIM_AVG && sim_comm_size(c->sim) == 1) return refuse(INVALID_ARGUMENT, "one rank has no such kernel");
 #ifdef FROM_RCCL
-    return refuse(INVALID_ARGUMENT, "this device would reduce 8-bit floats as FNUZ");
+    if (reduces) return refuse(INVALID_ARGUMENT, "this device would reduce 8-bit floats as FNUZ");
 #else
-    if (sim_option("STANDIN_CAPABILITY", 9) < 9) return refuse(INVALID_ARGUMENT, "reducing 8-bit floats needs sm90");
+    if ((reduces || VERSION < 22803) && sim_option("STANDIN_CAPABILITY", 9) < 9) return refuse(INVALID_ARGUMENT, "8-bit floats need sm90");
 #endif
   }
   op->type = types[dtype];
@@ -73,7 +78,7 @@ static int translate(struct sim_op *op, int dtype, int redop) {
 static int check(struct comm *c, struct sim_op *op, int dtype, int redop) {
   int result = enter_ready(c);
   if (result) return result;
-  if (!(result = thread_is_fit()) && !(result = translate(op, dtype, redop))) result = result_of(sim_check(c->sim, op));
+  if (!(result = thread_is_fit()) && !(result = translate(c, op, dtype, redop))) result = result_of(sim_check(c->sim, op));
   if (!result && group_length && group->comm != c) result = refuse(INVALID_USAGE, "one group has two communicators");
   return leave(c, result);
 }

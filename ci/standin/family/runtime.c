@@ -22,6 +22,7 @@ int API(MemcpyAsync)(void *dst, const void *src, size_t size, int kind, sim_stre
 int API(MemsetAsync)(void *dst, int byte, size_t size, sim_stream *stream) { DO(status_of(sim_fill(stream, dst, byte, size))); }
 int API(StreamCreateWithFlags)(sim_stream **stream, unsigned flags) { DO(create_stream(stream, flags)); }
 int API(StreamQuery)(sim_stream *stream) { DO(status_of(sim_stream_wait(stream, 0))); }
+int API(StreamIsCapturing)(sim_stream *stream, int *capturing) { DO(is_capturing(stream, capturing)); }
 int API(StreamWaitEvent)(sim_stream *stream, sim_event *event, unsigned flags) { DO(wait_event(stream, event, flags)); }
 int API(StreamDestroy)(sim_stream *stream) { RELEASE(status_of(sim_stream_destroy(stream))); }
 int API(EventCreate)(sim_event **event) { DO(status_of(sim_event_create(event))); }

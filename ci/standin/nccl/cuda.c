@@ -55,6 +55,7 @@ int cuMemsetD8Async(device_pointer dst, unsigned char byte, size_t size, sim_str
 
 int cuStreamCreate(sim_stream **stream, unsigned flags) { DO(create_stream(stream, flags)); }
 int cuStreamQuery(sim_stream *stream) { DO(status_of(sim_stream_wait(stream, 0))); }
+int cuStreamIsCapturing(sim_stream *stream, int *capturing) { DO(is_capturing(stream, capturing)); }
 int cuStreamWaitEvent(sim_stream *stream, sim_event *event, unsigned flags) { DO(wait_event(stream, event, flags)); }
 int cuStreamDestroy_v2(sim_stream *stream) { RELEASE(status_of(sim_stream_destroy(stream))); }
 int cuEventCreate(sim_event **event, unsigned flags) { DO(flags > 3 ? INVALID_VALUE : status_of(sim_event_create(event))); }
