@@ -2,9 +2,12 @@ package ccl
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/comm"
+	"github.com/ccl/ccl/internal/config"
 )
 
 // Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but only one at a time
@@ -19,7 +22,11 @@ func (c *Comm) wrap(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return newError(op, c.c.Backend(), c.c.Rank(), err)
+	e := newError(op, c.c.Backend(), c.Rank(), err)
+	if world := c.WorldRank(c.Rank()); world != c.Rank() {
+		e.world = fmt.Sprintf(" (world rank %d)", world)
+	}
+	return e
 }
 
 // Rank returns this rank's number, from 0.
@@ -36,6 +43,15 @@ func (c *Comm) Size() int {
 		return 0
 	}
 	return c.c.Size()
+}
+
+// WorldRank returns the number that a rank of c has in the communicator from [Init], [Join] or [Run], or -1 if it is
+// out of range. It translates [Error.Peers] after [Comm.Split] and [Comm.Shrink].
+func (c *Comm) WorldRank(rank int) int {
+	if c.absent() {
+		return -1
+	}
+	return c.c.WorldRank(rank)
 }
 
 // Backend returns the name of this rank's backend, such as "nccl". Other ranks may have another.
@@ -87,11 +103,18 @@ func (c *Comm) Copy(ctx context.Context, dst, src Buffer) error {
 
 // Split is a collective that gives each rank a communicator of the ranks with the same color, ordered by key and
 // then by rank. A rank with a negative color gets nil and no error. The result outlives c and needs its own Close.
-func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+//
+// It has the settings of c, but for those given by [WithName], [WithBufferSize] and [WithLogger]. Ranks of one color
+// give the same name and size. Any other option is [ErrInvalid].
+func (c *Comm) Split(ctx context.Context, color, key int, opts ...Option) (*Comm, error) {
 	if c.absent() {
 		return nil, errAbsent("Split")
 	}
-	child, err := c.c.Split(ctx, color, key)
+	options := make([]func(*config.Settings), len(opts))
+	for i, option := range opts {
+		options[i] = option
+	}
+	child, err := c.c.Split(ctx, color, key, options)
 	if child == nil {
 		return nil, c.wrap("Split", err)
 	}
@@ -116,10 +139,22 @@ func (c *Comm) Shrink(ctx context.Context) (next *Comm, oldRanks []int, err erro
 	return &Comm{child}, oldRanks, nil
 }
 
+// Abort breaks the communicator on every rank, and waits for none. Calls here fail with [ErrAborted], which also
+// matches cause. The other ranks get [ErrPeer], with the text of cause; a collective that this rank has completed
+// still completes there. It does nothing to a communicator that is broken already. Close must still be called.
+func (c *Comm) Abort(cause error) {
+	if cause == nil {
+		cause = errors.New("no reason was given")
+	}
+	if !c.absent() {
+		c.c.Abort(cause)
+	}
+}
+
 // Close ends outstanding work with [ErrAborted] and releases the communicator, but not those split from it.
 // It needs no peer, and never fails a collective that this rank has completed. It is safe to call twice, and from
 // another goroutine to end a blocked call. It fails, and may be called again, while a device that cannot abort
-// is still using the memory of a failed call.
+// is still using the memory of a failed call. On an accelerator, ending work breaks the communicator on every rank.
 func (c *Comm) Close() error {
 	if c.absent() {
 		return nil

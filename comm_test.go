@@ -90,29 +90,29 @@ func TestCallsRunInTheOrderIssued(t *testing.T) {
 	})
 }
 
-// One rank batches what the others issue singly, in an order that needs all of its messages to be open at once.
+// Rank 0 batches what the others issue singly, in an order that needs one of its messages to move before the other is
+// entered. That hangs on NCCL and HCCL.
 func TestBatchedMessagesMeetSingleOnes(t *testing.T) {
+	ring := func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == 0 {
+			var b ccl.Batch
+			b.Recv(floats(300_000), 2)
+			b.Send(floats(300_000), 1)
+			return c.Do(ctx, &b)
+		}
+		if err := c.Recv(ctx, floats(300_000), c.Rank()-1); err != nil {
+			return err
+		}
+		return c.Send(ctx, floats(300_000), (c.Rank()+1)%3)
+	}
 	onEach(t, everywhere, func(t *testing.T, p path) {
-		require.NoError(t, p.run(3, func(ctx context.Context, c *ccl.Comm) error {
-			first, second := make([]int32, 300_000), []int32{0}
-			if c.Rank() == 0 {
-				first[299_999], second[0] = 1, 2
-				got := make([]int32, 300_000)
-				var b ccl.Batch
-				b.Recv(ccl.Slice(got), 2)
-				b.Send(ccl.Slice(first), 1)
-				b.Send(ccl.Slice(second), 1)
-				require.NoError(t, c.Do(ctx, &b))
-				assert.Equal(t, int32(3), got[299_999])
-				return nil
-			}
-			require.NoError(t, c.Recv(ctx, ccl.Slice(first), c.Rank()-1))
-			if c.Rank() == 1 {
-				require.NoError(t, c.Recv(ctx, ccl.Slice(second), 0))
-			}
-			first[299_999] += second[0]
-			return c.Send(ctx, ccl.Slice(first), (c.Rank()+1)%3)
-		}))
+		for _, err := range p.outcomes(t, 3, ring) {
+			assert.ErrorIs(t, err, ccl.ErrMismatch)
+			assert.ErrorContains(t, err, "No message of a Batch moves until")
+		}
+		if p.name != asProduct.name {
+			assert.NoError(t, p.run(3, ring, ccl.WithCheck(false)))
+		}
 	})
 }
 

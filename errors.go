@@ -3,7 +3,10 @@ package ccl
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/ccl/ccl/hal"
 )
@@ -42,11 +45,16 @@ type Error struct {
 	Backend string // empty if none had been chosen
 	Rank    int    // -1 if it was not known yet
 	// Peers holds the ranks that caused ErrPeer, not those that passed it on; the ranks that had not arrived when
-	// a context ended; or those that disagree.
+	// a context ended, here or on another rank; or those that disagree. They are numbered as in the communicator of
+	// the call. A rank that is not in it is named only in the text.
 	Peers []int
 	Code  int   // the vendor's result code, or 0
 	Err   error // the cause
+
+	world string // the rank in the world, if that differs
 }
+
+var controlCharacter = regexp.MustCompile(`[^\P{Cc}\n\t]`)
 
 // Error names the operation, the backend and the rank, and then the cause.
 func (e *Error) Error() string {
@@ -55,15 +63,18 @@ func (e *Error) Error() string {
 		text += " on " + e.Backend
 	}
 	if e.Rank >= 0 {
-		text += fmt.Sprint(", rank ", e.Rank)
+		text += fmt.Sprint(", rank ", e.Rank, e.world)
 	}
-	return fmt.Sprint(text, ": ", e.Err)
+	// The text may come from a setting, a peer or a vendor, and often goes to a terminal.
+	return controlCharacter.ReplaceAllStringFunc(fmt.Sprint(text, ": ", e.Err), func(c string) string {
+		return strings.Trim(strconv.QuoteToASCII(c), `"`)
+	})
 }
 
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-func newError(op, backend string, rank int, cause error) error {
+func newError(op, backend string, rank int, cause error) *Error {
 	e := &Error{Op: op, Backend: backend, Rank: rank, Err: cause}
 	if peers, ok := errors.AsType[*hal.PeerError](cause); ok {
 		e.Peers = slices.Clone(peers.Peers)

@@ -150,8 +150,9 @@ func TestTimeoutNamesTheLateRank(t *testing.T) {
 		for _, err := range errs[1:] {
 			require.ErrorIs(t, err, ccl.ErrPeer)
 			require.NotErrorIs(t, err, context.DeadlineExceeded)
-			assert.Equal(t, []int{0}, peersOf(t, err))
 		}
+		assert.Equal(t, []int{2}, peersOf(t, errs[1]), "rank 0 was on time")
+		assert.Equal(t, []int{0}, peersOf(t, errs[2]))
 	})
 }
 
@@ -222,7 +223,7 @@ func TestSlowCallIsLoggedBeforeTheTimeout(t *testing.T) {
 	require.ErrorContains(t, errs[0], "GOCCL_TIMEOUT")
 	assert.Equal(t, []int{1}, peersOf(t, errs[0]))
 	assert.Contains(t, log.String(), "slow call")
-	assert.Contains(t, log.String(), "rank 1 had not entered Recv")
+	assert.Contains(t, log.String(), "rank 1 had not entered its side of Recv")
 }
 
 func TestContextThatHasEndedBreaks(t *testing.T) {

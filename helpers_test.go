@@ -87,8 +87,8 @@ func (p path) outcomes(t *testing.T, n int, fn rankFunc, options ...ccl.Option) 
 	t.Helper()
 	errs, all := make([]error, n), newMeeting(n)
 	require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
+		defer all.attend() // also when a failed require ends the goroutine
 		errs[c.Rank()] = fn(ctx, c)
-		all.attend()
 		return nil
 	}, options...))
 	return errs

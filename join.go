@@ -37,37 +37,37 @@ func Join(ctx context.Context, addr string, rank, size int, opts ...Option) (*Co
 }
 
 func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm, error) {
-	plan, err := prepare(ctx, op, job.Rank, opts)
+	setup, err := prepare(ctx, op, job.Rank, opts)
 	if err != nil {
 		return nil, err
 	}
-	if locator, ok := plan.Backend.(hal.DeviceLocator); ok && job.PhysicalDevice && plan.Settings.Device < 0 {
-		if job.LocalRank, err = locator.Ordinal(plan.Settings.Settings, job.LocalRank); err != nil {
-			return nil, newError(op, plan.Backend.Name(), job.Rank, err)
+	if locator, ok := setup.Backend.(hal.DeviceLocator); ok && job.PhysicalDevice && setup.Settings.Device < 0 {
+		if job.LocalRank, err = locator.Ordinal(setup.Settings.Settings, job.LocalRank); err != nil {
+			return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 		}
 	}
 	if job.Warning != "" {
-		plan.Settings.Logger.Warn("ccl: " + job.Warning)
+		setup.Settings.Logger.Warn("ccl: " + job.Warning)
 	}
-	plan.Settings.Logger.Debug("ccl: joining", "launcher", job.Launcher, "rank", job.Rank, "size", job.Size, "backend", plan.Backend.Name())
-	ctx, cancel := comm.Limit(ctx, plan.Settings.Timeout)
+	setup.Settings.Logger.Debug("ccl: joining", "launcher", job.Launcher, "rank", job.Rank, "size", job.Size, "backend", setup.Backend.Name())
+	ctx, cancel := comm.Limit(ctx, setup.Settings.Timeout)
 	defer cancel()
 
 	var c *comm.Comm
-	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, plan.ControlConfig(job.Rank, job.ID))
+	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, setup.ControlConfig(job.Rank, job.ID))
 	if err == nil {
-		c, err = plan.Connect(ctx, ctl, job.LocalRank)
+		c, err = setup.Connect(ctx, ctl, job.LocalRank)
 	} else if job.Launcher != "" {
 		err = fmt.Errorf("%w (launcher: %s)", err, job.Launcher)
 	}
 	if err != nil {
-		return nil, newError(op, plan.Backend.Name(), job.Rank, err)
+		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 	}
 	return &Comm{c}, nil
 }
 
 // prepare does all that a rank can do alone before it joins.
-func prepare(ctx context.Context, op string, rank int, opts []Option) (*comm.Plan, error) {
+func prepare(ctx context.Context, op string, rank int, opts []Option) (*comm.Setup, error) {
 	if ctx == nil {
 		return nil, invalid(op, "the context is nil")
 	}
@@ -75,12 +75,12 @@ func prepare(ctx context.Context, op string, rank int, opts []Option) (*comm.Pla
 	if err != nil {
 		return nil, newError(op, "", rank, err)
 	}
-	plan, err := comm.Prepare(settings)
+	setup, err := comm.Prepare(settings)
 	if err == nil {
 		err = ctx.Err()
 	}
 	if err != nil {
 		return nil, newError(op, settings.Backend, rank, err)
 	}
-	return plan, nil
+	return setup, nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/ccl/ccl/internal/control"
 )
 
-// maxRun is the most ranks that Run starts. Their memory grows with the square of their number.
+// maxRun is the most ranks that Run starts.
 const maxRun = 4096
 
 // Run calls fn on n ranks, at most 4096, each a goroutine of this process with a device of its own,
@@ -27,20 +27,20 @@ func Run(ctx context.Context, n int, fn func(context.Context, *Comm) error, opts
 	if fn == nil {
 		return invalid("Run", "the function is nil")
 	}
-	plan, err := prepare(ctx, "Run", -1, opts)
+	setup, err := prepare(ctx, "Run", -1, opts)
 	if err != nil {
 		return err
 	}
 	configs := make([]control.Config, n)
 	for rank := range configs {
-		configs[rank] = plan.ControlConfig(rank, "")
+		configs[rank] = setup.ControlConfig(rank, "")
 	}
 	groups, err := control.Local(configs)
 	if err != nil {
-		return newError("Run", plan.Backend.Name(), -1, err)
+		return newError("Run", setup.Backend.Name(), -1, err)
 	}
 
-	r := run{plan: plan, fn: fn, outer: ctx}
+	r := run{setup: setup, fn: fn, outer: ctx}
 	r.ctx, r.release = context.WithCancelCause(ctx)
 	defer r.release(nil)
 	var ranks sync.WaitGroup
@@ -60,7 +60,7 @@ func Run(ctx context.Context, n int, fn func(context.Context, *Comm) error, opts
 
 // run is one call of Run.
 type run struct {
-	plan       *comm.Plan
+	setup      *comm.Setup
 	fn         func(context.Context, *Comm) error
 	outer, ctx context.Context
 	release    context.CancelCauseFunc
@@ -73,13 +73,13 @@ type run struct {
 }
 
 func (r *run) rank(ctl *control.Group) {
-	rank, backend := ctl.Rank(), r.plan.Backend.Name()
-	joining, cancel := comm.Limit(r.outer, r.plan.Settings.Timeout)
-	c, err := r.plan.Connect(joining, ctl, rank)
+	rank, backend := ctl.Rank(), r.setup.Backend.Name()
+	joining, cancel := comm.Limit(r.outer, r.setup.Settings.Timeout)
+	c, err := r.setup.Connect(joining, ctl, rank)
 	cancel()
 	if err != nil {
 		r.report(rank, newError("Run", backend, rank, err), nil)
-		r.release(&comm.Release{Rank: rank})
+		r.release(&comm.RunAborted{Setup: r.setup, Rank: rank})
 		return
 	}
 
@@ -93,7 +93,7 @@ func (r *run) rank(ctl *control.Group) {
 			r.report(rank, newError("Close", backend, rank, closing), nil)
 		}
 		if err != nil {
-			r.release(&comm.Release{Rank: rank})
+			r.release(&comm.RunAborted{Setup: r.setup, Rank: rank})
 		}
 	}()
 	err = r.fn(r.ctx, &Comm{c})
@@ -105,7 +105,7 @@ func (r *run) report(rank int, err error, blamed []int) {
 	if err == nil {
 		return
 	}
-	var release *comm.Release
+	var release *comm.RunAborted
 	echo := errors.Is(err, ErrPeer) || errors.As(err, &release) ||
 		errors.Is(err, context.Canceled) && errors.As(context.Cause(r.ctx), &release) && !errors.As(err, new(*Error))
 	r.mu.Lock()
@@ -117,7 +117,7 @@ func (r *run) report(rank int, err error, blamed []int) {
 
 func (r *run) notePanic(rank int, value any) {
 	// The panic keeps its value, so the stack on which it began has to be told separately.
-	r.plan.Settings.Logger.Error("ccl: a rank panicked", "rank", rank, "panic", value, "stack", string(debug.Stack()))
+	r.setup.Settings.Logger.Error("ccl: a rank panicked", "rank", rank, "panic", value, "stack", string(debug.Stack()))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.panicked == nil {

@@ -1,82 +1,83 @@
-// Package comm is the communicator behind package ccl: everything that happens to a call above the backend.
+// Package comm is the communicator behind package ccl: everything that happens to a call above the executor.
 //
-// A call becomes a job (queue.go), waits its turn among the rank's related communicators, and is run
-// (serve.go, perform.go). Whatever ends a call early breaks the communicator for good (failure.go), so a backend needs only
-// one context, and a warm call sets no timer: a supervisor looks at the running job now and then (supervisor.go).
+// A call becomes a job (queue.go), waits its turn among the rank's related communicators (rank.go), and is run
+// (serve.go). Package health decides when the communicator is broken, and supervisor.go carries out what it decides.
+// Whatever ends a call early breaks the communicator for good, so a backend needs only one context, and a warm call
+// sets no timer.
 package comm
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"sync"
 
-	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/comm/group"
-	"github.com/ccl/ccl/internal/engine"
-	"github.com/ccl/ccl/internal/executor/lower"
-	"github.com/ccl/ccl/internal/trace/recorder"
+	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/executor"
 )
 
 // Comm is one rank's end of a communicator. Its methods may be called from any goroutine.
 type Comm struct {
-	*family // its mutex guards everything below that changes
+	*rank
 
-	at         call.Rank
-	identities []identity // by rank
-	group      *group.Group
-	conn       hal.Conn       // nil on a mixed communicator
-	lowered    executor       // owns conn; nil if conn takes every call as it is
-	checker    *engine.Engine // compares calls where conn does not; nil if that is off
-	streams    bool           // Enqueue leaves work on the device
+	// Fixed once it is open.
+	settings *config.Settings
+	group    *group.Group
+	backends []string // by rank, in a mixed job; otherwise nil
+	chain    executor.Chain
 
-	life       context.Context // ends when the communicator breaks
-	end        context.CancelFunc
+	ctx        context.Context // ends when the communicator breaks
+	cancel     context.CancelFunc
 	untilClose context.Context
 	onClose    context.CancelFunc
+	background sync.WaitGroup // what the supervisor starts, and calls of Shrink
+	stopped    chan struct{}  // closed when a broken communicator's work has been stopped
+	notifyOnce sync.Once      // of the abort
 
-	issued  uint64 // collectives so far, refused ones included
-	calling bool   // a goroutine is inside a blocking call
-	own     job    // the job of that call
-	running *job   // begun and not yet finished
-	jobs    jobList
-	spare   []*job
-	watches []*watch
-	serving bool // the goroutine that runs the jobs has been started
+	// Guarded by the rank's mutex.
+	changed   sync.Cond // broadcast when a job may go on, and when the failure is settled
+	closed    bool
+	shrinking bool
+	holding   bool // work was cut short, so the rank's memory is held
+	queue
+	contexts   contexts
+	supervisor supervisor
+	health     health.State
 
-	ledger   ledger
-	failure  failure
-	recorder recorder.Recorder
-
-	closed     bool
-	shrinking  bool
-	background sync.WaitGroup // the supervisor, and calls of Shrink
-	settled    chan struct{}  // closed when a broken communicator's work has been stopped
-	closing    sync.Mutex     // held by Close, and guards what follows
-	departed   bool
-	released   bool
-}
-
-// executor is a lower.Runner or a mixed.Runner.
-type executor interface {
-	Check(ops []hal.Op, use lower.Use) (caps.Verdict, error)
-	Do(ctx context.Context, ops []hal.Op, use lower.Use) error
-	Enqueue(ctx context.Context, s hal.Stream, ops []hal.Op, use lower.Use) (hal.Ticket, error)
-	Wait(ctx context.Context, t hal.Ticket) error
-	Abort() error
-	Close() error
+	closing  sync.Mutex // held by Close, and guards what follows
+	departed bool
+	released bool
 }
 
 // Rank returns this rank's number.
-func (c *Comm) Rank() int { return c.at.Rank }
+func (c *Comm) Rank() int { return c.group.Rank() }
 
 // Size returns the number of ranks.
-func (c *Comm) Size() int { return c.at.Size }
+func (c *Comm) Size() int { return c.group.Size() }
 
-var errClosed = fmt.Errorf("%w: it was closed", hal.ErrAborted)
+// WorldRank returns the number that a rank has in the job's first communicator, or -1 if it is out of range.
+func (c *Comm) WorldRank(rank int) int {
+	if rank < 0 || rank >= c.Size() {
+		return -1
+	}
+	return c.group.Members()[rank].WorldRank
+}
+
+// Abort breaks the communicator, and returns once the other ranks have been told why.
+func (c *Comm) Abort(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.health.Abort(cause)
+	c.actLocked()
+	c.awaitSettledLocked()
+}
 
 // Close ends outstanding work and leaves the communicator. If the device has not let go of the work's memory it
 // fails, keeps that memory, and may be called again.
@@ -90,43 +91,31 @@ func (c *Comm) Close() error {
 		c.departed = true
 		c.depart()
 	}
-	if c.conn != nil && c.lowered == nil {
-		if err := c.conn.Close(); err != nil {
-			return err
-		}
-		c.conn = nil
-	}
 	var err error
-	if c.lowered != nil {
-		if err = c.lowered.Close(); errors.Is(err, scratch.ErrBusy) {
+	if c.chain.Executor != nil {
+		if err = c.chain.Close(); errors.Is(err, scratch.ErrBusy) {
 			return err
 		}
+		c.chain.Executor = nil
 	}
-	if c.checker != nil {
-		err = errors.Join(err, c.checker.Close())
-	}
-	err = errors.Join(err, c.remove(c))
+	err = errors.Join(err, c.unhold(), c.remove(c))
 	c.released = !errors.Is(err, scratch.ErrBusy)
-	return err
+	return health.Classify(err)
 }
 
 // depart stops all work and tells the other ranks how far this one got.
 func (c *Comm) depart() {
-	c.mu.Lock()
-	c.closed = true
-	c.breakLocked(errClosed, toldByLeaving)
-	c.mu.Unlock()
+	c.update(func() {
+		c.closed = true
+		c.health.Close(health.ErrClosed)
+	})
 	c.onClose()
+	<-c.stopped
 	c.background.Wait()
 
-	c.failure.explaining.Lock()
-	defer c.failure.explaining.Unlock()
 	c.mu.Lock()
-	for _, w := range c.watches {
-		w.stop()
-	}
-	c.failure.cancelGrace()
-	farewell := c.ledger.farewell(true)
+	c.contexts.stop()
+	farewell := c.health.Farewell()
 	c.mu.Unlock()
 	c.group.Leave(farewell)
 }
@@ -134,11 +123,62 @@ func (c *Comm) depart() {
 // CloseAll closes the communicator and all that are related to it.
 func (c *Comm) CloseAll() error {
 	c.mu.Lock()
-	all := append([]*Comm(nil), c.members...)
+	all := slices.Clone(c.comms)
 	c.mu.Unlock()
 	var err error
-	for _, member := range all {
-		err = errors.Join(err, member.Close())
+	for _, related := range all {
+		err = errors.Join(err, related.Close())
 	}
 	return err
+}
+
+func (c *Comm) checkOpen() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return health.ErrClosed
+	}
+	return nil
+}
+
+// Alloc returns the address of n zeroed elements of device memory, or 0 if n is.
+func (c *Comm) Alloc(n int, t hal.DType) (uintptr, error) {
+	if t.Size() == 0 {
+		return 0, fmt.Errorf("%w: %v is not one of the DType constants", hal.ErrInvalid, t)
+	}
+	if n < 0 || n > math.MaxInt/t.Size() {
+		return 0, fmt.Errorf("%w: cannot allocate %d elements of %v", hal.ErrInvalid, n, t)
+	}
+	if err := c.checkOpen(); err != nil || n == 0 {
+		return 0, err
+	}
+	addr, err := c.memory.Alloc(n * t.Size())
+	return addr, health.Classify(err)
+}
+
+// Free releases a whole result of Alloc that no call is using.
+func (c *Comm) Free(buffer *call.Buffer) error {
+	if err := c.checkOpen(); err != nil {
+		return err
+	}
+	return health.Classify(c.memory.Free(buffer))
+}
+
+// Copy copies src to dst on this rank.
+func (c *Comm) Copy(ctx context.Context, dst, src *call.Buffer) error {
+	if ctx == nil {
+		return errNilContext
+	}
+	if err := c.checkOpen(); err != nil {
+		return err
+	}
+	if c.runAborted(ctx) != nil {
+		ctx = context.WithoutCancel(ctx)
+	}
+	if c.memory.Device() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = Limit(ctx, c.settings.Timeout)
+		defer cancel()
+	}
+	return withCause(ctx, health.Classify(c.memory.Copy(ctx, dst, src)))
 }

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -8,44 +9,37 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/comm/group"
+	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
-	"github.com/ccl/ccl/internal/engine/schedule"
-	"github.com/ccl/ccl/internal/executor/lower"
-	"github.com/ccl/ccl/internal/executor/mixed"
+	"github.com/ccl/ccl/internal/executor"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
-// identity is what a rank says of itself when it joins.
-type identity struct {
-	WorldRank int
-	Backend   string
-	Rules     [4]string // the values of ruleNames, which ranks of one backend must share
-}
-
-var ruleNames = [4]string{"GOCCL_PRODUCT", "GOCCL_RELEASE", "HCCL_OP_EXPANSION_MODE", "HCCL_DETERMINISTIC"}
+// identity is what a rank says of itself when it joins. Ranks of one backend need one product before they can connect;
+// its release and mode are compared later, once they are resolved.
+type identity struct{ Backend, Product string }
 
 // ControlConfig returns how rank joins the control plane of a job.
-func (p *Plan) ControlConfig(rank int, job string) control.Config {
+func (p *Setup) ControlConfig(rank int, job string) control.Config {
 	s := p.Settings
-	info, _ := json.Marshal(identity{rank, p.Backend.Name(), // numbers and text always encode
-		[4]string{s.Product, s.Release, strings.ToUpper(s.Mode), strconv.FormatBool(s.Deterministic)}})
+	info, _ := json.Marshal(identity{p.Backend.Name(), p.product}) // text always encodes
 	cfg := control.Config{
 		Token: s.Token, Encrypt: s.Encrypt, Ifname: s.SocketIfname, Heartbeat: s.Heartbeat, Logger: s.Logger,
 		Job: job, Info: info,
 		Agree: []control.Setting{
 			{Name: "GOCCL_CHECK", Value: map[bool]string{true: "on", false: "off"}[s.Check]},
 			{Name: "GOCCL_TRANSPORT", Value: s.Transport},
-			{Name: "GOCCL_ALGO", Value: s.Algo},
+			{Name: "GOCCL_ALGO", Value: s.Algo.String()},
 			{Name: "GOCCL_POLICY", Value: s.Policy},
 			{Name: "GOCCL_WORKLOAD", Value: s.Workload},
-			{Name: "GOCCL_SCOPE", Value: s.Scope},
+			{Name: "GOCCL_NAME", Value: s.Name},
+			{Name: "GOCCL_BUFFER_SIZE", Value: strconv.Itoa(s.BufferSize)},
 		},
 	}
 	if s.Host != nil {
@@ -56,163 +50,133 @@ func (p *Plan) ControlConfig(rank int, job string) control.Config {
 
 // Connect opens the first communicator of a rank that has joined ctl, which it takes over.
 // localRank is the rank's number on its host, or -1 if the launcher gave none.
-func (p *Plan) Connect(ctx context.Context, ctl *control.Group, localRank int) (*Comm, error) {
-	f := &family{settings: p.Settings, backend: p.Backend, worldRank: ctl.Rank(), ordinal: p.Settings.Device}
-	f.changed.L = &f.mu
+func (p *Setup) Connect(ctx context.Context, ctl *control.Group, localRank int) (*Comm, error) {
+	s := p.Settings
+	r := &rank{setup: p, ordinal: s.Device}
 	recorder.Calibrate()
-	if f.ordinal < 0 {
-		f.ordinal = localRank
+	if r.ordinal < 0 {
+		r.ordinal = localRank
 	}
-	if f.ordinal < 0 {
-		f.ordinal = slices.Index(ctl.Neighbours(), ctl.Rank())
+	if r.ordinal < 0 {
+		r.ordinal = slices.Index(ctl.Neighbours(), ctl.Rank())
 	}
-	return f.open(ctx, ctl, func(ctx context.Context, c *Comm) (hal.Conn, error) {
-		if accelerator, is := f.backend.(hal.Accelerator); is {
-			device, err := accelerator.OpenDevice(f.settings.Settings, f.ordinal)
+	return r.open(ctx, s, ctl, func(ctx context.Context, c *Comm) (hal.Conn, error) {
+		if accelerator, is := p.Backend.(hal.Accelerator); is {
+			device, err := accelerator.OpenDevice(s.Settings, r.ordinal)
 			if err != nil {
 				return nil, err
 			}
-			f.device, f.copier = device, scratch.NewCopier(device)
+			r.memory.SetDevice(device)
 		}
-		if !ctl.InProcess() && ctl.Size() > 1 && f.settings.Transport != "tcp" {
-			if err := group.ShareHeap(ctx, ctl, &f.heap, f.settings.Logger); err != nil {
+		if !ctl.InProcess() && ctl.Size() > 1 && s.Transport != "tcp" {
+			if err := group.ShareHeap(ctx, ctl, &r.memory.Heap, s.Logger); err != nil {
 				return nil, err
 			}
 		}
-		cfg := c.config()
-		cfg.World = true
-		return c.openBackend(ctx, cfg)
+		return nil, nil
 	})
 }
 
-// opener makes the backend's connection for a new communicator.
-type opener func(ctx context.Context, c *Comm) (hal.Conn, error)
-
-func openAnew(ctx context.Context, c *Comm) (hal.Conn, error) {
-	return c.openBackend(ctx, c.config())
-}
+// prepareFunc does what a new communicator needs before its backend is opened. If it returns a Conn, that is used.
+type prepareFunc func(ctx context.Context, c *Comm) (hal.Conn, error)
 
 func (c *Comm) config() hal.Config {
-	return hal.Config{Settings: c.settings.Settings, Group: c.group, Device: c.device,
-		Name: cmp.Or(c.settings.Name, "ccl") + "-" + c.group.ID(), Break: func(cause error) { _ = c.fail(cause) }}
+	const unique = 8 // letters of the group's id
+	return hal.Config{
+		Settings: c.settings.Settings, Group: c.group, Device: c.memory.Device(), World: !c.health.Derived,
+		Name: cmp.Or(c.settings.Name, "ccl") + "-" + c.group.ID()[:unique], Break: c.breakInside,
+	}
 }
 
-func (c *Comm) mixed() bool {
-	return slices.ContainsFunc(c.identities, func(m identity) bool { return m.Backend != c.backend.Name() })
-}
-
-// openBackend connects all the ranks. A mixed communicator has an executor, but no single Conn.
-func (c *Comm) openBackend(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
-	if !c.mixed() {
-		return c.backend.Open(ctx, cfg)
-	}
-	var names []string
-	for _, m := range c.identities {
-		names = append(names, m.Backend)
-	}
-	runner, err := mixed.New(ctx, c.backend, names, c.settings.Policy, cfg)
-	if err == nil {
-		c.lowered = runner
-	}
-	return nil, err
-}
-
-// open adds a communicator over ctl to the family. If that fails, it tells the other ranks and leaves ctl.
-func (f *family) open(ctx context.Context, ctl *control.Group, connect opener) (*Comm, error) {
-	c := &Comm{
-		family: f, at: call.Rank{Rank: ctl.Rank(), Size: ctl.Size(), Memory: f},
-		ledger:  ledger{messages: map[int]*tally{}, departed: map[int]*farewell{}},
-		settled: make(chan struct{}),
-	}
-	c.life, c.end = context.WithCancel(context.Background())
+// open makes a communicator of ctl. If that fails, it tells the other ranks and leaves ctl.
+func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group, prepare prepareFunc) (*Comm, error) {
+	c := &Comm{rank: r, settings: s, stopped: make(chan struct{})}
+	c.changed.L, c.contexts.all = &r.mu, map[<-chan struct{}]*contextWatch{}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.untilClose, c.onClose = context.WithCancel(context.Background())
-	algo, _ := schedule.ParseAlgo(f.settings.Algo) // checked with the settings
+	var err error
+	c.backends, err = mixedBackends(ctl.Members())
 	c.group = group.New(ctl, engine.Config{
-		TCPOnly: f.settings.Transport == "tcp", Algo: algo, Heap: &f.heap, Logger: f.settings.Logger,
+		TCPOnly: s.Transport == "tcp", Algo: s.Algo, Heap: &r.memory.Heap, Logger: s.Logger, StrictBatches: s.Check && c.backends == nil,
 	}, events{c}.Lost)
-	err := c.identify(ctl.Members())
-	f.mu.Lock()
-	f.members = append(f.members, c)
-	f.mu.Unlock()
 
-	// Close waits for this, so that it never sees half a communicator.
-	c.closing.Lock()
+	// Opening is the communicator's first job, so a failure meanwhile is handled as any other, and Close waits for it.
+	opening := c.own.init(c)
+	c.update(func() {
+		c.health.Config = health.Config{
+			ID: ctl.ID(), Rank: ctl.Rank(), Size: ctl.Size(), WorldSize: ctl.WorldSize(), WorldRank: c.WorldRank,
+			Derived: len(r.comms) > 0, Timeout: s.Timeout,
+		}
+		r.comms, c.running = append(r.comms, c), opening
+		c.health.Enter(&opening.Call)
+	})
 	ctl.Start(events{c})
 	if err == nil {
-		err = c.connect(ctx, connect)
+		err = c.connect(ctx, prepare)
 	}
-	c.background.Go(c.supervise)
-	c.closing.Unlock()
-	if err == nil {
-		return c, nil
+	if errors.Is(err, hal.ErrPeer) && ctx.Err() == nil {
+		err = hal.Lost(c.ctx, -1, err) // the peer may only be reacting
 	}
 
 	c.mu.Lock()
-	if ctx.Err() != nil && gaveUp(err) {
-		c.breakLocked(err, untold)
-	} else if c.failure.cause == nil || !gaveUp(err) && !errors.Is(err, hal.ErrPeer) {
-		c.failure.cause = nil // this rank's own reason is the better one
-		c.breakLocked(classify(err), untold)
+	if err != nil || !c.health.Complete(0) {
+		c.health.Stop(withCause(ctx, err), nil, 0)
+		c.actLocked()
+		c.awaitSettledLocked()
+		err = c.errLocked(&opening.Call)
 	}
-	err = c.explain(ctx, nil)
+	c.running = nil
+	c.health.Backend = health.Backend{Abortable: c.chain.Abortable, Synchronous: c.chain.Compared, StrictBatches: s.Check || c.chain.Lowered}
+	c.changed.Broadcast()
+	if c.actLocked(); c.health.Usable() {
+		c.supervisor.watchPauses, c.supervisor.lastTick = c.chain.Abortable && !ctl.InProcess(), recorder.Now()
+		c.supervisor.timer = time.AfterFunc(0, func() { c.update(c.tick) })
+	}
 	c.mu.Unlock()
-	_ = c.Close() // err is the one to report
-	return nil, err
+	if err != nil {
+		_ = c.Close() // err is the one to report
+		return nil, err
+	}
+	return c, nil
 }
 
-// identify reads what the ranks said of themselves.
-func (c *Comm) identify(members []control.Member) error {
-	c.identities = make([]identity, len(members))
-	first := map[string]int{}
+// mixedBackends returns each rank's backend, or nil if all have the same.
+func mixedBackends(members []control.Member) ([]string, error) {
+	if !slices.ContainsFunc(members, func(m control.Member) bool { return !bytes.Equal(m.Info, members[0].Info) }) {
+		return nil, nil
+	}
+	backends, products, first := make([]string, len(members)), make([]string, len(members)), map[string]int{}
 	for rank, m := range members {
-		id := &c.identities[rank]
-		if err := json.Unmarshal(m.Info, id); err != nil {
-			return &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf("rank %d sent unreadable settings", rank)}
+		var id identity
+		if err := json.Unmarshal(m.Info, &id); err != nil {
+			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf("rank %d sent unreadable settings", rank)}
 		}
-		if _, seen := first[id.Backend]; !seen {
+		backends[rank], products[rank] = id.Backend, id.Product
+		if other, seen := first[id.Backend]; !seen {
 			first[id.Backend] = rank
-		}
-		other := first[id.Backend]
-		for i, value := range id.Rules {
-			if theirs := c.identities[other].Rules[i]; value != theirs {
-				return &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank},
-					Text: fmt.Sprintf("%s is %q on rank %d, but %q on rank %d", ruleNames[i], theirs, other, value, rank)}
-			}
+		} else if products[other] != id.Product {
+			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank},
+				Text: fmt.Sprintf("GOCCL_PRODUCT is %q on rank %d, but %q on rank %d", products[other], other, id.Product, rank)}
 		}
 	}
-	return nil
+	return backends, nil
 }
 
-// connect sets up the backend and what stands above it.
-func (c *Comm) connect(ctx context.Context, connect opener) error {
+// connect opens the backend and the chain above it.
+func (c *Comm) connect(ctx context.Context, prepare prepareFunc) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
+	defer context.AfterFunc(c.ctx, cancel)()
 
-	conn, err := connect(ctx, c)
-	if err != nil {
-		return err
-	}
-	var features hal.Features
-	if c.conn = conn; conn != nil {
-		features = conn.Features()
-	}
-	if features.Complete {
-		return nil
-	}
-	s := c.settings
-	c.streams = features.Streams
-	if s.Check || c.backend.Name() == fakeName && !c.mixed() {
-		if c.checker, err = c.group.Engine(ctx); err != nil {
+	cfg := executor.Config{Backend: c.setup.Backend, Backends: c.backends, Policy: c.settings.Policy}
+	if prepare != nil {
+		if cfg.Conn, err = prepare(ctx, c); err != nil {
 			return err
 		}
 	}
-	if conn == nil {
-		return nil
+	if cfg.Config = c.config(); c.settings.Check || c.Backend() == fakeName && c.backends == nil {
+		cfg.Comparer = c.group.Engine
 	}
-	runner, err := lower.New(ctx, lower.Config{Conn: conn, Device: c.device, Group: c.group, Settings: s.Settings, Policy: s.Policy})
-	if err == nil {
-		c.lowered = runner
-	}
+	c.chain, err = executor.Open(ctx, cfg)
 	return err
 }

@@ -3,44 +3,28 @@ package comm
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/comm/health"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/executor/lower"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
-// job is a call from the moment it is accepted until it has finished.
-type job struct {
-	call.List
-	ctx     context.Context
-	watch   *watch // on ctx; nil if that cannot end
-	use     lower.Use
-	last    uint64                      // the number of its last collective
-	then    func(context.Context) error // the rest of a Split
-	work    *Work                       // nil for a blocking call that its own goroutine performs
-	hasTurn bool
-
-	stream hal.Stream
-	ticket hal.Ticket
-	state  streamState
-
-	start    time.Duration
-	recorded uint64 // the position of its first entry
+// queue is one communicator's jobs.
+type queue struct {
+	issued  uint64 // collectives so far, refused ones included
+	calling bool   // a goroutine is inside a blocking call
+	own     job    // the job of that call
+	running *job   // begun and not yet finished
+	jobs    jobList
+	spare   []*job
+	serving bool // the goroutine that runs the jobs has been started
 }
 
-// streamState is how far a job has got that goes on a caller's stream.
-type streamState uint8
-
-const (
-	notOnStream streamState = iota
-	toSubmit                // the serving goroutine will put it there
-	submitting              // some goroutine is doing so
-	submitted
-)
+func (q *queue) idle() bool { return q.running == nil && q.jobs.empty() }
 
 var (
 	errNilContext = fmt.Errorf("%w: the context is nil", hal.ErrInvalid)
@@ -55,30 +39,23 @@ func (c *Comm) Do(ctx context.Context, requests []call.Request) error {
 func (c *Comm) block(ctx context.Context, requests []call.Request, then func(context.Context) error) error {
 	c.mu.Lock()
 	if c.calling {
-		err := errConcurrent
-		if c.failure.cause != nil {
-			err = c.explain(ctx, nil)
-		} else {
-			c.refuse(requests)
-		}
+		err := c.refuseLocked(requests, errConcurrent)
 		c.mu.Unlock()
 		return err
 	}
 	c.calling = true
 	j := &c.own
-	err := c.admit(ctx, j, requests, false)
+	err := c.admitLocked(ctx, j, requests, false)
 	if err == nil {
-		j.then = then
-		if then != nil {
+		if j.then = then; then != nil {
 			j.Ops[0].Peer = call.SplitMark
 		}
-		c.requestTurn(j)
-		if j.hasTurn && c.jobs.empty() {
-			err = c.run(j)
+		if c.turn == j && c.jobs.empty() {
+			err = c.runLocked(j)
 		} else {
-			work := &Work{comm: c}
-			c.queue(j, work)
-			err = work.await()
+			work := new(Work).init(c)
+			c.pushLocked(j, work)
+			err = work.awaitLocked()
 		}
 	}
 	c.calling = false
@@ -88,50 +65,69 @@ func (c *Comm) block(ctx context.Context, requests []call.Request, then func(con
 
 // Start runs requests in the background, and reports to work.
 func (c *Comm) Start(ctx context.Context, requests []call.Request, work *Work) {
-	work.comm = c
+	work.init(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	j := c.newJob()
-	if err := c.admit(ctx, j, requests, false); err != nil {
+	j := c.newJobLocked()
+	if err := c.admitLocked(ctx, j, requests, false); err != nil {
 		c.spare = append(c.spare, j)
-		work.finish(err)
+		work.finishLocked(err)
 		return
 	}
-	c.requestTurn(j)
-	c.queue(j, work)
+	c.pushLocked(j, work)
 }
 
 // Enqueue returns once requests are on stream, and reports their completion to work.
 // A backend without streams runs them as Start does.
 func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.Request, work *Work) error {
-	work.comm = c
+	work.init(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	j := c.newJob()
-	if err := c.admit(ctx, j, requests, true); err != nil {
+	if checker, can := c.memory.Device().(hal.StreamChecker); can && c.chain.Streams && c.health.Usable() {
+		if err := checker.CheckStream(stream); err != nil {
+			return c.refuseLocked(requests, health.Classify(err))
+		}
+	}
+	j := c.newJobLocked()
+	if err := c.admitLocked(ctx, j, requests, true); err != nil {
 		c.spare = append(c.spare, j)
 		return err
 	}
-	c.requestTurn(j)
-	if !c.streams {
-		if c.queue(j, work); c.failure.cause != nil {
-			return work.await()
-		}
-		return nil
-	}
-	j.stream, j.state = stream, toSubmit
-	if j.hasTurn {
-		j.state, j.work, j.start = submitting, work, recorder.Now()
-		c.jobs.push(j)
-		c.submit(j)
-		c.wakeServer()
+	accepted := c.health.Usable()
+	if c.chain.Streams {
+		accepted = c.submitLocked(j, stream, work)
 	} else {
-		c.queue(j, work)
+		c.pushLocked(j, work)
 	}
-	for !work.onStream && !work.finished {
+	if !accepted {
+		return work.awaitLocked()
+	}
+	return nil
+}
+
+// submitLocked queues j, waits for its turn, puts it on stream, and reports whether that succeeded. It releases the
+// mutex meanwhile. The serving goroutine may already be comparing j then: the library can block while it connects to
+// a rank that is waiting for that, or that has made another call.
+func (c *Comm) submitLocked(j *job, stream hal.Stream, work *Work) (ok bool) {
+	j.state = awaitingTurn
+	c.pushLocked(j, work)
+	for c.turn != j && c.health.Usable() {
 		c.changed.Wait()
 	}
-	return work.err
+	if j.state = submitting; c.health.Usable() {
+		c.changed.Broadcast()
+		c.mu.Unlock()
+		ticket, err := c.chain.Enqueue(c.ctx, stream, j.Ops, j.use)
+		c.mu.Lock()
+		if j.ticket, ok = ticket, err == nil; !ok {
+			c.health.Failed(err)
+			c.actLocked()
+		}
+	}
+	j.state = submitted
+	c.yieldTurnLocked(j)
+	c.changed.Broadcast()
+	return ok
 }
 
 // Check returns the verdict on requests.
@@ -139,76 +135,74 @@ func (c *Comm) Check(requests []call.Request) (caps.Verdict, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return caps.Unsupported, errClosed
+		return caps.Unsupported, health.ErrClosed
 	}
-	j := c.newJob()
+	j := c.newJobLocked()
 	defer func() {
-		j.Forget()
+		j.forget()
 		c.spare = append(c.spare, j)
 	}()
-	if err := j.Build(requests, &c.at); err != nil {
+	if err := j.Build(requests, &j.at); err != nil {
 		return caps.Unsupported, err
 	}
-	if c.lowered == nil {
-		return caps.Native, nil
-	}
-	return c.lowered.Check(j.Ops, lower.Use{})
+	return c.chain.Check(j.Ops, lower.Use{})
 }
 
-func (c *Comm) newJob() *job {
+func (c *Comm) newJobLocked() *job {
 	if n := len(c.spare); n > 0 {
 		j := c.spare[n-1]
 		c.spare = c.spare[:n-1]
 		return j
 	}
-	return new(job)
+	return new(job).init(c)
 }
 
-// admit makes j the next job, or says why not. Here and below, the mutex is held on entry and on return.
-func (c *Comm) admit(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
-	if c.failure.cause != nil {
-		return c.explain(ctx, nil)
+// admitLocked makes j the next job and asks for its turn, or says why not.
+func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
+	if !c.health.Usable() || ctx == nil {
+		return c.refuseLocked(requests, errNilContext)
 	}
-	if err := c.accept(ctx, j, requests, enqueue); err != nil {
-		j.Forget()
-		c.refuse(requests)
-		return err
+	err := j.Build(requests, &j.at)
+	if err == nil && enqueue {
+		err = j.OnDevice()
 	}
-	if done := ctx.Done(); done != nil {
-		j.watch = c.watch(ctx, done)
+	if err == nil && c.chain.Lowered {
+		j.use = lower.Use{Training: config.IsTraining(ctx), Enqueue: enqueue}
+		_, err = c.chain.Check(j.Ops, j.use)
+	}
+	if err != nil {
+		j.forget()
+		return c.refuseLocked(requests, err)
+	}
+	if j.ctx, j.Context = ctx, ctx.Done(); j.Context != nil {
+		j.watch = c.watchLocked(ctx, j.Context)
 	}
 	if c.settings.Intercept != nil {
-		c.intercept(j)
+		c.interceptLocked(j)
 	}
 	for i := j.Messages; i < len(j.Ops); i++ {
 		c.issued++
 		j.Ops[i].Seq = uint32(c.issued)
 	}
-	j.ctx, j.last = ctx, c.issued
+	j.Last = c.issued
+	c.requestTurnLocked(j)
 	return nil
 }
 
-// refuse gives refused collectives their numbers, so that the next cannot pair with one that others are in.
-func (c *Comm) refuse(requests []call.Request) {
+// refuseLocked returns why, or the error of a broken communicator. It gives refused collectives their numbers, so that
+// the next cannot pair with one that others are in.
+func (c *Comm) refuseLocked(requests []call.Request, why error) error {
+	if !c.health.Usable() {
+		if c.awaitSettledLocked(); c.closed || !c.idle() {
+			return c.health.Aborted()
+		}
+		return c.errLocked(nil)
+	}
 	for i := range requests {
 		if kind := requests[i].Kind; !kind.PointToPoint() {
 			c.issued++
-			c.recorder.Refuse(kind, c.issued, recorder.Now())
+			c.health.Recorder.Refuse(kind, c.issued, recorder.Now())
 		}
 	}
-}
-
-func (c *Comm) accept(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
-	if ctx == nil {
-		return errNilContext
-	}
-	err := j.Build(requests, &c.at)
-	if err == nil && enqueue {
-		err = j.OnDevice()
-	}
-	if err == nil && c.lowered != nil {
-		j.use = lower.Use{Training: config.IsTraining(ctx), Enqueue: enqueue}
-		_, err = c.lowered.Check(j.Ops, j.use)
-	}
-	return err
+	return why
 }

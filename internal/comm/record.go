@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/comm/health"
 	"github.com/ccl/ccl/internal/trace"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
@@ -15,36 +16,30 @@ func (c *Comm) Totals() map[hal.Kind]recorder.Total {
 	defer c.mu.Unlock()
 	totals := map[hal.Kind]recorder.Total{}
 	for _, kind := range hal.Kinds() {
-		totals[kind] = c.recorder.Total(kind)
+		totals[kind] = c.health.Recorder.Total(kind)
 	}
 	return totals
 }
 
 // Trace returns the flight record as it stands.
 func (c *Comm) Trace() *trace.File {
+	f := &trace.File{Comm: c.group.ID(), Rank: c.Rank(), Size: c.Size(), WorldRank: c.WorldRank(c.Rank()), Backend: c.Backend(), PID: os.Getpid()}
+	f.Host, _ = os.Hostname() // the record is of use without it
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.trace()
-}
-
-func (c *Comm) trace() *trace.File {
-	f := &trace.File{Comm: c.group.ID(), Rank: c.at.Rank, Size: c.at.Size, WorldRank: c.worldRank, Backend: c.Backend(), PID: os.Getpid()}
-	f.Host, _ = os.Hostname() // the record is of use without it
-	if cause := c.failure.cause; cause != nil && !errors.Is(cause, errClosed) {
+	if cause := c.health.Cause(); cause != nil && !errors.Is(cause, health.ErrClosed) {
 		f.Error = cause.Error()
 	}
-	f.Record(&c.recorder)
+	f.Record(&c.health.Recorder)
 	return f
 }
 
-// saveTrace writes the flight record to the folder for it, if one is set. It releases the mutex meanwhile.
+// saveTrace writes the flight record to the folder for it, if one is set.
 func (c *Comm) saveTrace() {
 	if c.settings.TraceDir == "" {
 		return
 	}
-	f := c.trace()
-	c.mu.Unlock()
-	defer c.mu.Lock()
+	f := c.Trace()
 	if path, err := f.Save(c.settings.TraceDir); err != nil {
 		c.settings.Logger.Warn("ccl: cannot write the flight record to GOCCL_TRACE_DIR", "rank", f.Rank, "error", err)
 	} else {

@@ -1,17 +1,14 @@
 package comm
 
-import "github.com/ccl/ccl/internal/trace/recorder"
+import (
+	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/trace/recorder"
+)
 
-// The mutex is held on entry to these functions and on their return, but for serve, which takes it.
-
-// queue hands j to the serving goroutine.
-func (c *Comm) queue(j *job, work *Work) {
+// pushLocked hands j to the serving goroutine.
+func (c *Comm) pushLocked(j *job, work *Work) {
 	j.work = work
 	c.jobs.push(j)
-	c.wakeServer()
-}
-
-func (c *Comm) wakeServer() {
 	if !c.serving {
 		c.serving = true
 		go c.serve()
@@ -23,92 +20,114 @@ func (c *Comm) wakeServer() {
 func (c *Comm) serve() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.failure.cause == nil || !c.jobs.empty() {
-		if c.jobs.empty() || !c.ready(c.jobs.all()[0]) {
+	for c.health.Usable() || !c.jobs.empty() {
+		j := c.jobs.first()
+		if j == nil || !c.readyLocked(j) {
 			c.changed.Wait()
 			continue
 		}
-		j := c.jobs.all()[0]
 		work := j.work
-		if j.state == toSubmit && c.failure.cause == nil {
-			j.state, j.start = submitting, recorder.Now()
-			c.submit(j)
-		}
-		err := c.run(j)
+		err := c.runLocked(j)
 		c.jobs.remove(j)
 		if j != &c.own {
 			c.spare = append(c.spare, j)
 		}
-		work.finish(err)
-		c.changed.Broadcast()
+		work.finishLocked(err)
 	}
 	c.serving = false
 	c.changed.Broadcast()
 }
 
-func (c *Comm) ready(j *job) bool {
-	return c.running == nil && j.state != submitting && (j.hasTurn || j.state == submitted || c.failure.cause != nil)
+func (c *Comm) readyLocked(j *job) bool {
+	return c.running == nil && j.state != awaitingTurn && (c.turn == j || j.state != notOnStream || !c.health.Usable())
 }
 
-// submit puts j on its stream and passes the turn on. Its completion is then awaited like any job's.
-func (c *Comm) submit(j *job) {
-	if c.failure.cause == nil {
+// runLocked performs j, unless the communicator is broken, and finishes it. It releases the mutex meanwhile.
+func (c *Comm) runLocked(j *job) (err error) {
+	c.running, j.Start = j, recorder.Now()
+	begun := c.health.Enter(&j.Call)
+	c.actLocked()
+	performed := c.health.Usable()
+	if onStream := j.state != notOnStream; performed {
 		c.mu.Unlock()
-		var err error
-		j.ticket, err = c.lowered.Enqueue(c.life, j.stream, j.Ops, j.use)
-		c.mu.Lock()
-		if j.work.onStream = err == nil; err != nil {
-			c.failure.unfinished = true
-			c.failLocked(err)
-		}
-	}
-	j.state = submitted
-	c.yieldTurn(j)
-	c.changed.Broadcast()
-}
-
-// run performs j, unless the communicator is broken, and finishes it.
-func (c *Comm) run(j *job) error {
-	c.running, j.start, j.recorded = j, recorder.Now(), c.recorder.Added()
-	begun := c.failure.cause == nil
-	c.ledger.enter(j, &c.recorder, begun)
-	if len(c.ledger.departed) > 0 {
-		c.checkDepartures()
-	}
-	err := errStopped
-	if c.failure.cause == nil {
-		c.mu.Unlock()
-		err = c.perform(j)
+		err = c.perform(j, onStream)
 		c.mu.Lock()
 	}
+	if j.state != notOnStream {
+		performed, err = c.awaitStreamLocked(j, err)
+	}
 
-	// A result that is complete stands, whatever has happened to other ranks meanwhile.
-	state := recorder.Done
-	if !begun {
-		state = recorder.Skipped
-	} else if err != nil || c.failure.cause != nil && gaveUp(c.failure.cause) {
-		state = recorder.Failed
+	now := recorder.Now()
+	if performed = performed && err == nil; performed && c.supervisor.mayHavePaused(now) {
+		c.checkPauseLocked()
 	}
-	c.recorder.End(j.recorded, j.Ops, state, j.start, recorder.Now())
-	if state == recorder.Done {
-		c.complete(j)
-	} else {
-		c.failure.unfinished = c.failure.unfinished || begun || j.state == submitted
-		c.failLocked(err)
-		if c.failure.call == "" {
-			c.failure.call = j.describe()
+	if !performed || !c.health.Complete(now) {
+		if begun {
+			c.health.Stop(err, c.expired(j.ctx, now-j.Start), now)
 		}
-		err = c.explain(j.ctx, j)
+		if begun || j.state == submitted {
+			c.holdLocked()
+		}
+		c.actLocked()
+		c.awaitSettledLocked()
+		err = c.errLocked(&j.Call)
 	}
+	c.actLocked()
 
 	if j.watch != nil {
-		j.watch.users--
+		c.contexts.release(j.watch)
 	}
-	if j.state != submitted {
-		c.yieldTurn(j)
+	if j.state == notOnStream {
+		c.yieldTurnLocked(j)
 	}
-	j.Forget()
+	j.forget()
 	j.ctx, j.watch, j.then, j.work, j.state, c.running = nil, nil, nil, nil, notOnStream, nil
-	c.changed.Broadcast()
+	if !c.jobs.empty() || !c.health.Usable() {
+		c.changed.Broadcast()
+	}
+	return err
+}
+
+// perform takes a job to the executor. One that goes on a stream is only compared here.
+func (c *Comm) perform(j *job, onStream bool) error {
+	if !onStream && j.then == nil {
+		return c.chain.Do(c.ctx, j.Ops, j.use)
+	}
+	if err := c.chain.Compare(c.ctx, j.Ops); err != nil || onStream {
+		return err
+	}
+	return j.then(c.ctx)
+}
+
+// awaitStreamLocked waits for Enqueue to let go of j, and then for the device, unless the communicator is broken.
+// compared is the comparison's error. It releases the mutex meanwhile.
+func (c *Comm) awaitStreamLocked(j *job, compared error) (waited bool, err error) {
+	if compared != nil {
+		c.health.Failed(compared)
+		c.actLocked()
+	}
+	for j.state != submitted {
+		c.changed.Wait()
+	}
+	if !c.health.Usable() {
+		return false, nil
+	}
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	return true, c.chain.Wait(c.ctx, j.ticket)
+}
+
+func (c *Comm) awaitSettledLocked() {
+	for !c.health.Settled() {
+		c.changed.Wait()
+	}
+}
+
+// errLocked returns the error for a call, which may be nil, once the failure is settled.
+func (c *Comm) errLocked(call *health.Call) error {
+	err := c.health.Err(call)
+	if culprits := c.health.Culprits(); culprits != nil {
+		c.blamed = culprits
+	}
 	return err
 }

@@ -2,130 +2,168 @@ package comm
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"math"
 	"time"
 
-	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
+// The supervisor gives health.State its events, and carries out its actions, each slow one on a goroutine of its own.
+
 const (
-	tick      = time.Second      // how often the supervisor looks, and how long messages wait before it asks why
+	tick      = time.Second      // how often the running job is looked at
 	leastTick = time.Millisecond // under a tiny timeout
-	slowAfter = 30 * time.Second // when a call is logged as slow, unless half its time is up sooner
+	pollLimit = 10 * time.Second // on a poll whose answers keep trickling in
 )
 
-var errTimeout = fmt.Errorf("%w (GOCCL_TIMEOUT)", context.DeadlineExceeded)
+type supervisor struct {
+	timer, grace *time.Timer
 
-// overdue returns the error with which a job of this age has run out of time, or nil.
-func (c *Comm) overdue(ctx context.Context, age time.Duration) error {
-	deadline, has := ctx.Deadline()
-	switch {
-	case wasReleased(ctx):
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case has && !time.Now().Before(deadline):
-		return context.DeadlineExceeded
-	}
-	if limit := c.settings.Timeout; !has && limit > 0 && age >= limit {
-		return errTimeout
-	}
-	return nil
-}
-
-// vigil is what the supervisor has done about one job.
-type vigil struct {
-	start   time.Duration // the job's
-	seen    time.Time
-	logged  bool
-	nextAsk time.Duration // the age at which to look for a deadlock
-}
-
-// supervise enforces the timeout and looks into slow calls. When the communicator breaks, it stops the device.
-func (c *Comm) supervise() {
-	var v vigil
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for c.life.Err() == nil {
-		select {
-		case <-c.life.Done():
-		case <-timer.C:
-			c.mu.Lock()
-			timer.Reset(max(leastTick, c.look(&v)))
-			c.mu.Unlock()
-		}
-	}
-
-	c.mu.Lock()
-	for c.running != nil || c.serving || !c.jobs.empty() {
-		c.changed.Wait()
-	}
-	abort := c.failure.unfinished || !errors.Is(c.failure.cause, errClosed)
-	if !c.failure.reported && !errors.Is(c.failure.cause, errClosed) {
-		c.saveTrace() // no call has failed here, so this may be the rank that the others waited for
-	}
-	c.mu.Unlock()
-	aborter, _ := c.conn.(hal.Aborter)
-	if c.lowered != nil {
-		aborter = c.lowered
-	}
-	if aborter != nil && abort {
-		if err := aborter.Abort(); errors.Is(err, errors.ErrUnsupported) {
-			c.settings.Logger.Debug("ccl: the backend cannot abort", "rank", c.at.Rank)
-		} else if err != nil {
-			c.settings.Logger.Warn("ccl: cannot abort the backend's communicator", "rank", c.at.Rank, "error", err)
-		} else {
-			c.mu.Lock()
-			c.failure.unfinished = false
-			c.mu.Unlock()
-		}
-	}
-	close(c.settled)
-}
-
-// look examines the running job, and returns how soon to look again.
-func (c *Comm) look(v *vigil) time.Duration {
-	next := tick
-	if c.settings.Timeout > 0 {
-		next = min(next, c.settings.Timeout/2)
-	}
-	j := c.running
-	if j == nil && !c.jobs.empty() && c.jobs.all()[0].state == submitting {
-		j = c.jobs.all()[0]
-	}
-	if j == nil || c.failure.cause != nil {
-		return next
-	}
-	if v.start != j.start {
-		*v = vigil{start: j.start, seen: time.Now(), nextAsk: tick}
-	}
 	// The recorder's clock is the more exact, but only the runtime's follows testing/synctest.
-	age, slow := max(recorder.Now()-j.start, time.Since(v.seen)), slowAfter
-	if err := c.overdue(j.ctx, age); err != nil {
-		c.breakLocked(err, untold)
-		return next
+	seenStart time.Duration // of the job that was last looked at, on the first
+	began     time.Time     // the same on the second
+
+	watchPauses bool
+	paused      bool
+	lastTick    time.Duration
+}
+
+// update calls event, which tells c.health something, and acts on that.
+func (c *Comm) update(event func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	event()
+	c.actLocked()
+}
+
+func (c *Comm) actLocked() {
+	if c.health.Acting() {
+		c.carryOutLocked(c.health.TakeActions())
 	}
-	if deadline, has := j.ctx.Deadline(); has {
-		slow = min(slow, (age+time.Until(deadline))/2)
-	} else if limit := c.settings.Timeout; limit > 0 {
-		slow, next = min(slow, limit/2), min(next, limit-age)
+}
+
+func (c *Comm) carryOutLocked(a health.Actions) {
+	s := &c.supervisor
+	if a.StartGrace {
+		s.grace = time.AfterFunc(health.GracePeriod, func() { c.update(c.health.GraceOver) })
 	}
-	switch {
-	case j != c.running:
-	case !v.logged && age >= slow:
-		v.logged = true
-		late, text := c.stragglers(j)
-		c.mu.Unlock()
-		c.settings.Logger.Warn("ccl: slow call", "rank", c.at.Rank, "waited", age.Round(time.Millisecond), "late", late, "detail", text)
-		c.mu.Lock()
-		return 0
-	case j.Messages > 0 && age >= v.nextAsk:
-		v.nextAsk = age + min(age, slowAfter)
-		c.findDeadlock(j)
-		return 0
-	case !v.logged:
-		next = min(next, slow-age)
+	if a.Break {
+		c.cancel()
+		c.changed.Broadcast()
+		for _, timer := range []*time.Timer{s.timer, s.grace} {
+			if timer != nil {
+				timer.Stop()
+			}
+		}
 	}
-	return next
+	for _, peer := range a.Watch {
+		c.group.Watch(peer)
+	}
+	for _, p := range a.Polls {
+		ctx := c.ctx
+		if !c.health.Usable() {
+			ctx = context.Background() // the answers explain the failure
+		}
+		c.background.Go(func() { c.poll(ctx, p) })
+	}
+	if d := a.Slow; d != nil {
+		waited := time.Since(s.began).Round(time.Millisecond)
+		c.background.Go(func() {
+			c.settings.Logger.Warn("ccl: slow call", "rank", c.Rank(), "waited", waited, "late", d.Late, "detail", d.Text)
+		})
+	}
+	if r := a.Report; r != nil {
+		c.background.Go(func() { c.report(r) })
+		for _, related := range c.comms {
+			if related != c && r.Origin != nil {
+				related.health.RelativeFailed(r.Origin)
+				related.actLocked()
+			}
+		}
+	}
+}
+
+func (c *Comm) poll(ctx context.Context, p *health.Poll) {
+	ctx, cancel := context.WithTimeout(ctx, pollLimit)
+	defer cancel()
+	if p.FromEach = c.group.Ask(ctx, p.Each); p.All != nil {
+		p.FromAll = c.group.Poll(ctx, p.All)
+	}
+	p.TimedOut = ctx.Err() != nil
+	c.update(func() { c.health.Polled(p) })
+}
+
+// report tells the other ranks of the failure, lets the calls return, and then stops the device.
+func (c *Comm) report(r *health.Report) {
+	if r.Fault != nil && (r.PassOn < 0 || !c.group.PassOn(r.PassOn)) {
+		c.group.Fail(*r.Fault)
+	}
+	if r.SaveTrace {
+		c.saveTrace()
+	}
+	c.update(func() {
+		c.health.Reported()
+		c.changed.Broadcast()
+	})
+	c.stopDevice()
+}
+
+// tick enforces the timeout, and has slow calls looked into.
+func (c *Comm) tick() {
+	if !c.health.Usable() {
+		return
+	}
+	s, now, next := &c.supervisor, recorder.Now(), tick
+	if s.paused, s.lastTick = s.mayHavePaused(now), now; s.watchPauses {
+		next = pauseTick
+	}
+	limit := time.Duration(math.MaxInt64)
+	if c.settings.Timeout > 0 {
+		limit, next = c.settings.Timeout, min(next, c.settings.Timeout/2)
+	}
+	if j := c.running; j != nil {
+		if s.seenStart != j.Start {
+			s.seenStart, s.began = j.Start, time.Now().Add(j.Start-now)
+		}
+		age := time.Since(s.began)
+		if err := c.expired(j.ctx, age); err != nil {
+			c.health.Expired(j.Context, err)
+			return
+		}
+		if deadline, has := j.ctx.Deadline(); has {
+			limit = age + time.Until(deadline)
+		}
+		next = min(next, limit-age, c.health.Tick(age, limit))
+	}
+	s.timer.Reset(max(leastTick, next))
+}
+
+// events receives what the control plane learns.
+type events struct{ *Comm }
+
+func (c events) Failed(from int, fault []byte) {
+	c.update(func() { c.health.PeerFailed(from, fault) })
+}
+
+func (c events) Lost(rank int, loss control.Loss) {
+	c.update(func() { c.health.PeerLost(rank, loss) })
+}
+
+func (c events) Left(rank int, farewell []byte) {
+	c.update(func() { c.health.PeerLeft(rank, farewell) })
+}
+
+func (c events) Answer(asker int, question []byte) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A job on a stream begins without the turn, and lets go of it without ending.
+	busy := c.Comm
+	if next := c.jobs.first(); c.running == nil && (next == nil || next.state < submitting) && c.turn != nil && c.turn.state < submitting {
+		busy = c.turn.comm
+	}
+	defer busy.actLocked()
+	defer c.actLocked()
+	return c.health.Answer(asker, question, &busy.health, recorder.Now())
 }

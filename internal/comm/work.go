@@ -1,12 +1,19 @@
 package comm
 
-// Work is the outcome of a job that runs in the background. Its communicator's mutex guards it.
+import "sync"
+
+// Work is the outcome of a job that runs in the background. Its rank's mutex guards it.
 type Work struct {
 	comm     *Comm
 	err      error
+	changed  sync.Cond
 	done     chan struct{} // made when first asked for
-	onStream bool
 	finished bool
+}
+
+func (w *Work) init(c *Comm) *Work {
+	w.comm, w.changed.L = c, &c.mu
+	return w
 }
 
 // Comm returns the communicator that the work was given to, or nil if it was given to none.
@@ -16,12 +23,12 @@ func (w *Work) Comm() *Comm { return w.comm }
 func (w *Work) Wait() error {
 	w.comm.mu.Lock()
 	defer w.comm.mu.Unlock()
-	return w.await()
+	return w.awaitLocked()
 }
 
-func (w *Work) await() error {
+func (w *Work) awaitLocked() error {
 	for !w.finished {
-		w.comm.changed.Wait()
+		w.changed.Wait()
 	}
 	return w.err
 }
@@ -46,8 +53,9 @@ var Finished = func() <-chan struct{} {
 	return done
 }()
 
-func (w *Work) finish(err error) {
+func (w *Work) finishLocked(err error) {
 	w.err, w.finished = err, true
+	w.changed.Broadcast()
 	if w.done != nil {
 		close(w.done)
 	}

@@ -26,7 +26,7 @@ type Settings struct {
 	Check        bool
 	Transport    string
 	SocketIfname string
-	Algo         string
+	Algo         schedule.Algo
 	Policy       string
 	Token        string
 	Encrypt      bool
@@ -64,7 +64,7 @@ var variables = []variable{
 	{"GOCCL_CHECK", func(s *Settings, v string) string { return toggle(&s.Check, v) }},
 	{"GOCCL_TRANSPORT", func(s *Settings, v string) string { return choice(&s.Transport, v, "auto", "tcp") }},
 	{"GOCCL_SOCKET_IFNAME", func(s *Settings, v string) string { return text(&s.SocketIfname, v) }},
-	{"GOCCL_ALGO", func(s *Settings, v string) string { return choice(&s.Algo, v, schedule.AlgoNames()...) }},
+	{"GOCCL_ALGO", func(s *Settings, v string) string { return algo(&s.Algo, v) }},
 	{"GOCCL_PRODUCT", func(s *Settings, v string) string { return text(&s.Product, v) }},
 	{"GOCCL_RELEASE", func(s *Settings, v string) string { return text(&s.Release, v) }},
 	{"GOCCL_WORKLOAD", func(s *Settings, v string) string { return choice(&s.Workload, v, "inference", "training") }},
@@ -101,7 +101,7 @@ func (s *Settings) lookup(name string) (value string, overridden bool) {
 func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option) (*Settings, error) {
 	s := &Settings{
 		Settings: hal.Settings{Timeout: 10 * time.Minute, Workload: "inference"},
-		Device:   -1, Check: true, Transport: "auto", Algo: "auto", Policy: "vendor", Heartbeat: 30 * time.Second,
+		Device:   -1, Check: true, Transport: "auto", Algo: schedule.Auto, Policy: "vendor", Heartbeat: 30 * time.Second,
 		getenv: getenv, overrides: map[string]string{},
 	}
 	for _, option := range options {
@@ -123,6 +123,29 @@ func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option
 		s.Logger = slog.Default()
 	}
 	return s, nil
+}
+
+// ForChild returns the settings of a communicator that Split makes. Only its name and buffer size may differ.
+func (s *Settings) ForChild(options []func(*Settings)) (*Settings, error) {
+	given, err := Load(func(string) string { return "" }, options...)
+	if err != nil {
+		return nil, err
+	}
+	child := *s
+	for name := range given.overrides {
+		switch name {
+		case "GOCCL_NAME":
+			child.Name = given.Name
+		case "GOCCL_BUFFER_SIZE":
+			child.BufferSize = given.BufferSize
+		default:
+			return nil, fmt.Errorf("%w: Split takes WithName, WithBufferSize and WithLogger, but not the option for %s", hal.ErrInvalid, name)
+		}
+	}
+	if given.Logger != slog.Default() {
+		child.Logger = given.Logger
+	}
+	return &child, nil
 }
 
 // LoadAscend reads HCCL's two variables as HCCL does. Call it when an Ascend product's rules apply.
@@ -165,6 +188,15 @@ func choice(to *string, value string, allowed ...string) string {
 		return strings.Join(allowed, ", ")
 	}
 	*to = value
+	return ""
+}
+
+func algo(to *schedule.Algo, value string) string {
+	a, err := schedule.ParseAlgo(strings.TrimSpace(value))
+	if err != nil {
+		return strings.Join(schedule.AlgoNames(), ", ")
+	}
+	*to = a
 	return ""
 }
 

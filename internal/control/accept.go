@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
@@ -136,7 +137,7 @@ func (g *Group) AcceptLocal(ctx context.Context, peer int, channel uint64) (*net
 func (g *Group) accept(ctx context.Context, s slot) (conn net.Conn, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	err = g.await(ctx, func() bool {
+	err = g.awaitConns(ctx, func() bool {
 		conn = g.inbox.take(s)
 		return conn != nil || g.neverComing(s)
 	})
@@ -145,10 +146,23 @@ func (g *Group) accept(ctx context.Context, s slot) (conn net.Conn, err error) {
 		return conn, nil
 	case err == nil:
 		return nil, g.goneError(s.peer)
-	case errors.Is(err, errClosed):
+	case errors.Is(err, errClosed), errors.Is(err, hal.ErrUnavailable):
 		return nil, err
 	}
 	return nil, blame(err, []int{s.peer}, "rank %d has not connected", s.peer)
+}
+
+// awaitConns is await for connections. It also ends if this rank proves unable to accept any.
+func (g *Group) awaitConns(ctx context.Context, done func() bool) error {
+	earlier, arrived := g.acceptErr, false
+	err := g.await(ctx, func() bool {
+		arrived = done()
+		return arrived || !errors.Is(g.acceptErr, earlier)
+	})
+	if err == nil && !arrived {
+		return g.acceptErr
+	}
+	return err
 }
 
 // neverComing reports whether an empty slot will stay so. Without a hub it makes sure that it will come to know.

@@ -22,7 +22,7 @@ import (
 // Limits on what callers pass, and so on what is read from peers.
 const (
 	MaxSize     = wire.MaxRanks // ranks in a group
-	MaxInfo     = 1 << 10       // bytes in Member.Info and in a status
+	MaxInfo     = 1 << 10       // bytes in Member.Info and in an answer
 	MaxPayload  = 64 << 10      // bytes in a rank's part of an Exchange and in a farewell
 	maxName     = 1 << 10       // bytes in a job's name, a host's, and a setting's name or value
 	maxSettings = 64
@@ -36,6 +36,8 @@ type Member struct {
 	Host    string // equal where ranks can share memory and abstract sockets
 	Process string // equal within one process
 	Info    []byte // that rank's Config.Info
+	// WorldRank is its number in the group that Join or Local made.
+	WorldRank int
 }
 
 // Setting is a value on which all ranks must agree.
@@ -58,21 +60,25 @@ type Config struct {
 
 // Fault is why a rank gave up.
 type Fault struct {
-	Mismatch bool
-	Peers    []int
-	Text     string
-	Data     []byte // the caller's; cut to MaxPayload bytes
+	Key  string // the hub passes on only the first of the faults that have one key
+	Data []byte // the caller's, of up to MaxPayload bytes
+}
+
+// Loss is how a rank died, froze or was cut off.
+type Loss struct {
+	Why     string
+	Reacted bool // it had already told of a failure, so it may only have exited because of that
 }
 
 // Handler receives a group's events, one at a time, on a goroutine of this package. Its methods must not block, and
 // so must not call Leave. Each rank is reported failed at most once, and then lost or left at most once.
 type Handler interface {
-	// Status answers Ask with up to MaxInfo bytes.
-	Status(asker int) []byte
+	// Answer answers Poll or Ask with up to MaxInfo bytes.
+	Answer(asker int, question []byte) []byte
 	// Failed reports that another rank called Fail.
-	Failed(from int, f Fault)
-	// Lost reports that a rank died, froze or was cut off.
-	Lost(rank int, why string)
+	Failed(from int, fault []byte)
+	// Lost reports a loss.
+	Lost(rank int, loss Loss)
 	// Left reports that another rank called Leave.
 	Left(rank int, farewell []byte)
 }
@@ -113,7 +119,9 @@ func (c Config) complete() (Config, error) {
 	return c, nil
 }
 
-func (c Config) member() Member { return Member{Host: c.Host, Process: processID(), Info: c.Info} }
+func (c Config) member(rank int) Member {
+	return Member{Host: c.Host, Process: processID(), Info: c.Info, WorldRank: rank}
+}
 
 // settings returns all that must be equal between ranks.
 func (c Config) settings() []Setting {

@@ -154,7 +154,7 @@ func (g *Group) call(ctx context.Context, peer int, kind uint8, channel uint64) 
 	}
 	conn, err := g.connect(ctx, g.endpoints[peer], kind)
 	if isOutOfFiles(err) {
-		return nil, fmt.Errorf("%w: raise the limit on open files (ulimit -n): %w", hal.ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: %w", hal.ErrUnavailable, explainOutOfFiles(err))
 	}
 	if err != nil {
 		return nil, err

@@ -4,17 +4,21 @@ import (
 	"container/list"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"sync"
 	"time"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
 const (
 	// doorTimeout is how long a connection may take to say who it is.
 	doorTimeout = 30 * time.Second
+	// acceptTimeout is how long accepting may fail before those who wait for a connection are told.
+	acceptTimeout = time.Second
 	// spareVisitors is how many unidentified connections a listener keeps beyond one for each rank.
 	spareVisitors = 128
 )
@@ -32,6 +36,9 @@ type door struct {
 	// serve calls admit, which ends the visit and reports whether the connection is still open.
 	serve func(c *wire.Caller, admit func() bool) (kept bool)
 
+	// stuck hears, again and again, while accepting has been failing for acceptTimeout.
+	stuck func(error)
+
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
 
@@ -46,8 +53,8 @@ type visitor struct {
 	dropped bool
 }
 
-func newDoor(l net.Listener, cfg Config, size int, serve func(*wire.Caller, func() bool) bool) *door {
-	return &door{listener: l, token: cfg.Token, capacity: size + spareVisitors, logger: cfg.Logger, serve: serve}
+func newDoor(l net.Listener, cfg Config, size int, serve func(*wire.Caller, func() bool) bool, stuck func(error)) *door {
+	return &door{listener: l, token: cfg.Token, capacity: size + spareVisitors, logger: cfg.Logger, serve: serve, stuck: stuck}
 }
 
 // open starts to accept, and returns d.
@@ -59,7 +66,6 @@ func (d *door) open() *door {
 }
 
 func (d *door) accept(ctx context.Context) {
-	warned := false
 	for retry := (backoff{}); ; {
 		conn, err := d.listener.Accept()
 		if err == nil {
@@ -70,9 +76,8 @@ func (d *door) accept(ctx context.Context) {
 		if errors.Is(err, net.ErrClosed) || !retry.sleep(ctx) {
 			return
 		}
-		if !warned {
-			warned = true
-			d.logger.Warn("ccl: cannot accept a connection; trying again", "error", err)
+		if retry.slept >= acceptTimeout {
+			d.stuck(fmt.Errorf("%w: cannot accept a connection: %w", hal.ErrUnavailable, explainOutOfFiles(err)))
 		}
 	}
 }

@@ -74,3 +74,11 @@ func ranksWhere(size int, test func(rank int) bool) []int {
 	}
 	return ranks
 }
+
+// explainOutOfFiles adds the cure to an error that comes from a lack of descriptors.
+func explainOutOfFiles(err error) error {
+	if isOutOfFiles(err) {
+		return fmt.Errorf("raise the limit on open files (ulimit -n): %w", err)
+	}
+	return err
+}

@@ -72,7 +72,7 @@ func (g *Group) lateError(ctx context.Context, err error) error {
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return blame(err, nil, "waiting for the other ranks")
 		}
-		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), hubPatience)
+		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), SilenceLimit)
 		defer cancel()
 		var answered bool
 		if late, answered = g.pingHub(brief); !answered {

@@ -25,15 +25,16 @@ type Group struct {
 	wg      sync.WaitGroup
 	leaving sync.Once
 
-	mu      sync.Mutex
-	closed  bool
-	changed chan struct{} // closed by wake; nil while nobody waits
-	links   map[*link]struct{}
-	writers int           // links that are writing
-	routes  map[int]*link // by peer: the star's links, and a direct one where there is any
-	gone    map[int]fate
-	failed  map[int]wire.Message // the kindFault of each rank that has sent one
-	fault   []byte               // the frames that say why this rank gave up: its own kindFault, or what it passes on
+	mu        sync.Mutex
+	closed    bool
+	changed   chan struct{} // closed by wake; nil while nobody waits
+	links     map[*link]struct{}
+	writers   int           // links that are writing
+	routes    map[int]*link // by peer: the star's links, and a direct one where there is any
+	gone      map[int]fate
+	failed    map[int]wire.Message // the kindFault of each rank that has sent one
+	faultKeys map[string]bool      // on the hub: those that it has passed on
+	fault     []byte               // the frames that say why this rank gave up: its own kindFault, or what it passes on
 	// lastFrames is the fault and the farewell, once this rank has left.
 	lastFrames []byte
 
@@ -41,12 +42,15 @@ type Group struct {
 	events      []func(Handler)
 	dispatching bool
 
-	inbox     inbox
-	watches   map[int]*watch
-	questions map[uint64]*question
-	asked     uint64 // questions so far
-	exchange  exchangeState
-	shrink    shrinkState
+	inbox       inbox
+	acceptErr   error // the latest lasting failure to accept a connection; each is a new value
+	watches     map[int]*watch
+	serial      uint64 // numbers requests and polls
+	requests    map[uint64]*request
+	polls       map[uint64]*poll
+	sharedPolls map[string]*poll // those of all ranks, by question
+	exchange    exchangeState
+	shrink      shrinkState
 }
 
 // A fate is how a rank went.
@@ -60,8 +64,8 @@ func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoi
 	g := &Group{
 		node: n, id: id, rank: rank, members: members, endpoints: endpoints,
 		formed: make(chan struct{}),
-		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]fate{}, failed: map[int]wire.Message{},
-		watches: map[int]*watch{}, questions: map[uint64]*question{},
+		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]fate{}, failed: map[int]wire.Message{}, faultKeys: map[string]bool{},
+		watches: map[int]*watch{}, requests: map[uint64]*request{}, polls: map[uint64]*poll{}, sharedPolls: map[string]*poll{},
 	}
 	g.life, g.endLife = context.WithCancel(context.Background())
 	if err := n.add(g); err != nil {
@@ -76,6 +80,9 @@ func (g *Group) Rank() int { return g.rank }
 
 // Size returns the number of ranks.
 func (g *Group) Size() int { return len(g.members) }
+
+// WorldSize returns the number of ranks in the group that Join or Local made.
+func (g *Group) WorldSize() int { return g.node.worldSize }
 
 // Members describes each rank. The caller must not change the result.
 func (g *Group) Members() []Member { return g.members }
@@ -178,32 +185,35 @@ func (g *Group) isPeer(rank int) bool { return rank >= 0 && rank < g.Size() && r
 // Fail tells every other rank why this one gave up. Only the first call counts. It waits for no peer.
 // Once the hub has gone, the news reaches the ranks that Watch this one, now or later.
 func (g *Group) Fail(f Fault) {
-	peers := slices.DeleteFunc(slices.Clone(f.Peers), func(rank int) bool { return rank < 0 || rank >= g.Size() })
-	peers = peers[:min(len(peers), MaxSize)]
 	defer g.flushNews()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	data := f.Data[:min(len(f.Data), MaxPayload)]
-	g.giveUp(wire.Message{Kind: kindFault, Code: code(f.Mismatch), Rank: g.rank, Ranks: peers, Text: f.Text, Data: data}.Encode())
+	if g.rank == 0 && g.fault == nil {
+		g.faultKeys[f.Key] = true
+	}
+	g.giveUp(wire.Message{Kind: kindFault, Rank: g.rank, Text: f.Key, Data: f.Data}.Encode())
 }
 
 // PassOn is Fail for a rank that gives up because of what it heard of another: it repeats that rank's fault or loss.
 // So the news comes before this rank's farewell everywhere, and reaches those that watch this rank when there is no hub.
-func (g *Group) PassOn(rank int) {
-	if g.rank == 0 {
-		return // the hub repeats everything as it hears it
-	}
+// It reports whether this group knows of such a fault or loss.
+func (g *Group) PassOn(rank int) (known bool) {
 	defer g.flushNews()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var frames []byte
-	if m, failed := g.failed[rank]; failed {
+	m, failed := g.failed[rank]
+	if failed {
 		frames = m.Encode()
 	}
-	if f := g.gone[rank]; f.lost && rank != 0 { // each rank judges the hub by its own link
+	f := g.gone[rank]
+	if f.lost && rank != 0 { // each rank judges the hub by its own link
 		frames = append(frames, wire.Message{Kind: kindLost, Rank: rank, Text: f.why}.Encode()...)
 	}
-	g.giveUp(frames)
+	if g.rank != 0 { // the hub repeats everything as it hears it
+		g.giveUp(frames)
+	}
+	return failed || f.lost
 }
 
 func (g *Group) giveUp(frames []byte) {

@@ -72,15 +72,26 @@ func TestAKilledRankReachesEverySurvivor(t *testing.T) {
 
 func TestAFaultComesBeforeTheFarewell(t *testing.T) {
 	everyWay(t, 4, func(t *testing.T, groups []*Group) {
-		groups[2].Fail(Fault{Mismatch: true, Peers: []int{1, 3}, Text: "why", Data: []byte{7}})
-		groups[2].Fail(Fault{Text: "an echo"})
+		groups[2].Fail(fault("why"))
+		groups[2].Fail(fault("an echo"))
 		groups[2].Leave(bytes.Repeat([]byte("x"), MaxPayload))
 		groups[0].Leave([]byte("bye")) // passes on what it knows
 		logs := listen(groups)
 		for _, rank := range []int{1, 3} {
-			logs[rank].expect(t, `failed 2 \{true \[1 3\] why \[7\]\}`, "left 2 x+$", "left 0 bye$")
+			logs[rank].expect(t, "failed 2 why$", "left 2 x+$", "left 0 bye$")
 		}
 		assert.Empty(t, logs[0].events, "events after Leave")
+	})
+}
+
+func TestTheHubPassesOnOneFaultOfAKind(t *testing.T) {
+	everyWay(t, 4, func(t *testing.T, groups []*Group) {
+		l := listen(groups)[3]
+		groups[1].Fail(fault("same"))
+		l.expect(t, "failed 1 same")
+		groups[2].Fail(fault("same"))
+		groups[2].Kill()
+		l.expect(t, "lost 2: .*reacted: true")
 	})
 }
 
@@ -99,7 +110,7 @@ func TestWhatARankSaidBeforeItDiedArrives(t *testing.T) {
 		all(t, 8, func(rank int) ([][]byte, error) {
 			parts, err := groups[rank].Exchange(within(t, patience), nil)
 			if rank == 0 {
-				groups[0].Fail(Fault{Text: "last words"})
+				groups[0].Fail(fault("last words"))
 				groups[0].Kill()
 			}
 			return parts, err
@@ -118,26 +129,6 @@ func TestALateExchangeNamesTheMissing(t *testing.T) {
 	})
 }
 
-func TestAsk(t *testing.T) {
-	everyWay(t, 5, func(t *testing.T, groups []*Group) {
-		ctx := within(t, patience)
-		assert.Empty(t, groups[1].Ask(within(t, time.Millisecond), []int{0, 2}), "no rank has started")
-		logs := listen(groups)
-		groups[1].Fail(Fault{})
-		groups[3].Leave(nil)
-		groups[4].Kill()
-		for asker := range 3 {
-			want := map[int][]byte{3: nil}
-			for rank := range 3 {
-				want[rank] = logs[rank].Status(asker)
-			}
-			assert.Equal(t, want, groups[asker].Ask(ctx, []int{4, 3, 2, 1, 0, 0, 99}))
-		}
-		groups[0].Leave(nil)
-		assert.Equal(t, map[int][]byte{0: nil, 2: []byte("2 to 1")}, groups[1].Ask(ctx, []int{0, 2}))
-	})
-}
-
 func TestWatchWithoutAHub(t *testing.T) {
 	everyWay(t, 6, func(t *testing.T, groups []*Group) {
 		ctx, l := within(t, patience), listen(groups)[1]
@@ -146,13 +137,13 @@ func TestWatchWithoutAHub(t *testing.T) {
 		groups[0].Leave(nil)
 		l.expect(t, "left 0")
 
-		groups[2].Fail(Fault{Text: "earlier"})
+		groups[2].Fail(fault("earlier"))
 		groups[1].Watch(2)
 		l.expect(t, "failed 2 .*earlier")
 		groups[2].Leave([]byte("bye"))
 		l.expect(t, "left 2 bye")
 
-		require.Len(t, groups[1].Ask(ctx, []int{3}), 1)
+		require.Len(t, groups[1].Ask(ctx, map[int][]byte{3: []byte("?")}).Ranks, 1)
 		groups[3].Kill()
 		l.expect(t, "lost 3")
 
@@ -173,7 +164,7 @@ func TestNewsIsPassedOnWithoutAHub(t *testing.T) {
 		for _, l := range logs[1:] {
 			l.expect(t, "left 0")
 		}
-		groups[1].Fail(Fault{Peers: []int{1}, Text: "the cause"})
+		groups[1].Fail(fault("the cause"))
 		groups[2].Watch(1)
 		logs[2].expect(t, "failed 1 .*the cause")
 		groups[2].PassOn(1) // also to rank 1, which knows

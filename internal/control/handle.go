@@ -15,6 +15,8 @@ func (g *Group) handle(l *link, m wire.Message) error {
 	if !l.direct() && g.isGone(l.peer) {
 		return nil // it woke up too late
 	}
+	l.silent = false
+	l.gaveUp = l.gaveUp || m.Kind == kindFault && (l.peer != 0 || m.Rank == 0) || m.Kind == kindLost && l.peer != 0
 	switch m.Kind {
 	case kindFault:
 		g.onFault(m)
@@ -24,12 +26,16 @@ func (g *Group) handle(l *link, m wire.Message) error {
 		if m.Rank != g.rank {
 			g.onGone(l, m)
 		} else if l.peer == 0 {
-			g.lose(0, "it gave this rank up for lost: "+m.Text)
+			g.lose(0, Loss{Why: "it gave this rank up for lost: " + m.Text})
 		}
 	case kindAsk:
 		g.onAsk(l, m)
-	case kindStatus:
-		g.onStatus(m)
+	case kindPoll:
+		g.onPoll(l, m)
+	case kindAnswer:
+		g.onAnswer(l.peer, m)
+	case kindAnswers:
+		g.onAnswers(m)
 	case kindPing:
 		l.send(wire.Message{Kind: kindPong, ID: m.ID, Ranks: g.awaitedParts()})
 	case kindPong:
@@ -53,18 +59,19 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 		return false
 	}
 	fromHub, toHub := l.peer == 0, g.rank == 0
-	ownOrRelayed := m.Rank == l.peer || fromHub && m.Rank != g.rank
 	switch m.Kind {
-	case kindBeat, kindFault:
+	case kindBeat, kindFault, kindAsk, kindPong:
 		return true
-	case kindLeft, kindAsk:
-		return ownOrRelayed
-	case kindStatus:
-		return ownOrRelayed && len(m.Ranks) == 1 && len(m.Data) <= MaxInfo
+	case kindLeft:
+		return m.Rank == l.peer || fromHub && m.Rank != g.rank
+	case kindPoll:
+		return len(m.Parts) == max(1, len(m.Ranks))
+	case kindAnswer:
+		return len(m.Data) <= MaxInfo
+	case kindAnswers:
+		return m.Rank+len(m.Parts) <= len(m.Ranks)
 	case kindLost:
 		return m.Rank != 0
-	case kindPong:
-		return fromHub
 	case kindSurvived:
 		return fromHub && ascending(m.Ranks)
 	case kindParts:
@@ -101,24 +108,30 @@ func (g *Group) onFault(m wire.Message) {
 	if _, known := g.failed[m.Rank]; known || m.Rank == g.rank || g.isGone(m.Rank) {
 		return
 	}
+	if g.rank == 0 {
+		if g.faultKeys[m.Text] {
+			return
+		}
+		g.faultKeys[m.Text] = true
+	}
 	g.failed[m.Rank] = m
 	g.relay(m)
 	g.emit(func(h Handler) {
 		g.flushNews()
-		h.Failed(m.Rank, Fault{Mismatch: m.Code == 1, Peers: m.Ranks, Text: m.Text, Data: m.Data})
+		h.Failed(m.Rank, m.Data)
 	})
 }
 
 // lose records this rank's own finding that a peer is dead. The hub takes its word for it, so that a route that only
 // two ranks lack stops the others too, and Shrink leaves one of the two out.
-func (g *Group) lose(rank int, why string) {
+func (g *Group) lose(rank int, loss Loss) {
 	if g.closed {
 		return
 	}
 	if rank != 0 && !g.isGone(rank) {
-		g.routes[0].send(wire.Message{Kind: kindLost, Rank: rank, Text: fmt.Sprintf("as rank %d sees it, %s", g.rank, why)})
+		g.routes[0].send(wire.Message{Kind: kindLost, Code: code(loss.Reacted), Rank: rank, Text: fmt.Sprintf("as rank %d sees it, %s", g.rank, loss.Why)})
 	}
-	g.onGone(nil, wire.Message{Kind: kindLost, Rank: rank, Text: why})
+	g.onGone(nil, wire.Message{Kind: kindLost, Code: code(loss.Reacted), Rank: rank, Text: loss.Why})
 }
 
 // onGone takes a kindLeft or kindLost that came over l, or from this rank if l is nil.
@@ -139,7 +152,7 @@ func (g *Group) onGone(l *link, m wire.Message) {
 	} else {
 		g.emit(func(h Handler) {
 			g.flushNews()
-			h.Lost(m.Rank, m.Text)
+			h.Lost(m.Rank, Loss{Why: m.Text, Reacted: m.Code == 1})
 		})
 		for other := range g.links {
 			if other.peer == m.Rank && g.rank == 0 {

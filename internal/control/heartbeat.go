@@ -69,8 +69,8 @@ func (g *Group) checkPulse(l *link) {
 	}
 	switch probe, lost := l.pulse.advance(l.heard.Swap(false)); {
 	case lost:
-		g.lose(l.peer, fmt.Sprintf("no heartbeat for more than %v: the process is frozen, or its host or the network is down",
-			g.node.cfg.Heartbeat))
+		g.lose(l.peer, Loss{Why: fmt.Sprintf("no heartbeat for more than %v: the process is frozen, or its host or the network is down",
+			g.node.cfg.Heartbeat)})
 	case probe:
 		g.wg.Go(func() { g.probe(l) })
 	}

@@ -86,7 +86,7 @@ func TestALinkThatIsSlowToResumeLosesNothing(t *testing.T) {
 	groups, gate := joinPinched(t, heartbeat)
 	logs := listen(groups)
 	gate.Lock() // new connections get through, as when TCP is still backing off
-	groups[2].Fail(Fault{Text: "held up"})
+	groups[2].Fail(fault("held up"))
 	time.Sleep(2 * heartbeat)
 	gate.Unlock()
 	logs[1].expect(t, "failed 2 .*held up")
@@ -117,7 +117,8 @@ func TestAskAndLeaveDoNotNeedASilentHub(t *testing.T) {
 	logs := listen(groups)
 	gate.Lock()
 	defer gate.Unlock()
-	assert.Equal(t, map[int][]byte{1: []byte("1 to 2")}, groups[2].Ask(within(t, patience), []int{1}))
+	assert.Equal(t, []int{1}, groups[2].Ask(within(t, patience), map[int][]byte{1: []byte("?")}).Ranks)
+	assert.Equal(t, []int{0, 1, 2}, groups[2].Poll(within(t, patience), []byte("?")).Ranks, "rank 1 can still reach rank 0")
 	groups[2].Leave([]byte("bye"))
 	logs[1].expect(t, "left 2 bye")
 }

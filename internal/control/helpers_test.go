@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -127,6 +128,7 @@ func everyWay(t *testing.T, n int, test func(t *testing.T, groups []*Group)) {
 type log struct {
 	rank   int
 	events chan string
+	asked  atomic.Int64
 }
 
 func listen(groups []*Group) []*log {
@@ -138,9 +140,20 @@ func listen(groups []*Group) []*log {
 	return logs
 }
 
-func (l *log) Status(asker int) []byte    { return fmt.Appendf(nil, "%d to %d", l.rank, asker) }
-func (l *log) Failed(from int, f Fault)   { l.events <- fmt.Sprintf("failed %d %v", from, f) }
-func (l *log) Lost(rank int, why string)  { l.events <- fmt.Sprintf("lost %d: %s", rank, why) }
+func fault(text string) Fault { return Fault{Key: text, Data: []byte(text)} }
+
+// Answer repeats a question, and says who answers. It has no answer to an empty one.
+func (l *log) Answer(_ int, question []byte) []byte {
+	if l.asked.Add(1); len(question) == 0 {
+		return nil
+	}
+	return fmt.Appendf(nil, "%s%d", question, l.rank)
+}
+
+func (l *log) Failed(from int, f []byte) { l.events <- fmt.Sprintf("failed %d %s", from, f) }
+func (l *log) Lost(rank int, loss Loss) {
+	l.events <- fmt.Sprintf("lost %d: %s; reacted: %v", rank, loss.Why, loss.Reacted)
+}
 func (l *log) Left(rank int, word []byte) { l.events <- fmt.Sprintf("left %d %s", rank, word) }
 
 // expect checks the next events against regular expressions.

@@ -59,7 +59,7 @@ func Join(ctx context.Context, meet Rendezvous, rank, size int, cfg Config) (*Gr
 	j := &joiner{meet: meet, closeMeet: closeMeet, rank: rank, size: size, cfg: cfg, allowed: allowed}
 	switch {
 	case size == 1:
-		g, err := newGroup(newNode(cfg, loopback, 1), newID(), 0, []Member{cfg.member()}, make([]endpoint, 1))
+		g, err := newGroup(newNode(cfg, loopback, 1), newID(), 0, []Member{cfg.member(0)}, make([]endpoint, 1))
 		if err == nil {
 			g.form(nil, nil)
 		}
@@ -79,7 +79,7 @@ type joiner struct {
 }
 
 func (j *joiner) hello() wire.Message {
-	me := j.cfg.member()
+	me := j.cfg.member(j.rank)
 	m := wire.Message{Kind: kindHello, Code: protocol, Rank: j.rank, ID: uint64(j.size), Text: j.cfg.Job}
 	m.Parts = [][]byte{[]byte(me.Host), []byte(me.Process), me.Info}
 	for _, s := range j.cfg.settings() {
@@ -257,7 +257,7 @@ func parseWelcome(m wire.Message, size int) ([]Member, []endpoint, error) {
 		if err != nil || !shortParts(p) {
 			return nil, nil, wire.ErrMalformed
 		}
-		members[rank] = Member{Host: string(p[0]), Process: string(p[1]), Info: p[2]}
+		members[rank] = Member{Host: string(p[0]), Process: string(p[1]), Info: p[2], WorldRank: rank}
 		endpoints[rank] = endpoint{tcp: tcp, local: string(p[4])}
 	}
 	return members, endpoints, nil

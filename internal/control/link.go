@@ -36,6 +36,8 @@ type link struct {
 	queue    [][]byte
 	writing  bool
 	finished bool // nothing more may be queued
+	silent   bool // a poll went unanswered, and nothing has come since
+	gaveUp   bool // the peer has told of a failure
 	pulse    pulse
 }
 
@@ -185,10 +187,10 @@ func (l *link) read() {
 	if g.routes[l.peer] == l {
 		delete(g.routes, l.peer)
 	}
-	if l.direct() {
-		g.loseUnlessLeft(l.peer, describeBreak(err))
+	if loss := (Loss{Why: describeBreak(err), Reacted: l.gaveUp}); l.direct() {
+		g.loseUnlessLeft(l.peer, loss)
 	} else {
-		g.lose(l.peer, describeBreak(err))
+		g.lose(l.peer, loss)
 	}
 }
 

@@ -30,7 +30,7 @@ func Local(cfgs []Config) ([]*Group, error) {
 		cfg.Token = token
 		n := newNode(cfg, loopback, size)
 		n.inProcess = true
-		members[rank], endpoints[rank] = cfg.member(), endpoint{node: n}
+		members[rank], endpoints[rank] = cfg.member(rank), endpoint{node: n}
 	}
 
 	groups := make([]*Group, size)

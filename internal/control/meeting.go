@@ -22,9 +22,10 @@ const (
 // hosts, so only then do the ranks bind their listeners and report them. Last, each gets the list of all.
 type meeting struct {
 	*joiner
-	door *door
-	news chan news
-	over chan struct{}
+	door  *door
+	news  chan news
+	stuck chan error // rank 0 cannot accept
+	over  chan struct{}
 
 	guests  map[int]*guest
 	gaveUp  map[int]bool // ranks that came, and whose own time ran out
@@ -56,10 +57,15 @@ func (j *joiner) host(ctx context.Context) (g *Group, err error) {
 		return nil, err
 	}
 	m := &meeting{
-		joiner: j, news: make(chan news), over: make(chan struct{}),
+		joiner: j, news: make(chan news), stuck: make(chan error, 1), over: make(chan struct{}),
 		guests: map[int]*guest{}, gaveUp: map[int]bool{}, arrived: 1, largest: j.size,
 	}
-	m.door = newDoor(l, j.cfg, j.size, m.serve)
+	m.door = newDoor(l, j.cfg, j.size, m.serve, func(err error) {
+		select {
+		case m.stuck <- err:
+		default:
+		}
+	})
 	m.door.open()
 	defer func() {
 		close(m.over)
@@ -127,6 +133,9 @@ func (m *meeting) run(ctx context.Context) (*Group, error) {
 		select {
 		case n := <-m.news:
 			m.take(n)
+		case err := <-m.stuck:
+			m.fail(blame(hal.ErrPeer, []int{0}, "rank 0 gave up joining: %v", err))
+			return nil, err
 		case <-slow.C:
 			m.cfg.Logger.Warn("ccl: still waiting for ranks to join", "missing", nameRanks(m.missing()))
 		case <-ctx.Done():

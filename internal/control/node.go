@@ -85,7 +85,7 @@ func (n *node) open() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, l := range n.listeners {
-		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve).open())
+		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve, n.cannotAccept).open())
 	}
 }
 
@@ -102,13 +102,29 @@ func (n *node) listenOnDemand(ctx context.Context, network string) (string, erro
 		return "", err
 	}
 	if fresh {
-		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve).open())
+		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve, n.cannotAccept).open())
 	}
 	return l.Addr().String(), nil
 }
 
 func (n *node) serve(c *wire.Caller, admit func() bool) (kept bool) {
 	return n.route(c.Request, c.Conn, c.Encrypted, func(m wire.Message) bool { return admit() && c.Reply(m) == nil })
+}
+
+// cannotAccept fails the calls that are waiting for a connection.
+func (n *node) cannotAccept(err error) {
+	for _, g := range n.allGroups() {
+		g.mu.Lock()
+		g.acceptErr = err
+		g.wake()
+		g.mu.Unlock()
+	}
+}
+
+func (n *node) allGroups() []*Group {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Values(n.groups))
 }
 
 // route gives a connection to the group that it asks for. The caller closes one that is not kept.
@@ -191,9 +207,8 @@ func (g *Group) Kill() {
 	n := g.node
 	n.mu.Lock()
 	n.shut()
-	groups := slices.Collect(maps.Values(n.groups))
 	n.mu.Unlock()
-	for _, related := range groups {
+	for _, related := range n.allGroups() {
 		related.drop()
 	}
 }

@@ -1,7 +1,7 @@
 package control
 
 // protocol is the version of the messages below. It must rise with any change to them.
-const protocol = 1
+const protocol = 2
 
 // The kinds of wire.Message, with the fields that each uses.
 const (
@@ -27,13 +27,15 @@ const (
 
 	// On a link.
 	kindBeat
-	kindFault    // Rank, Code: 1 for a mismatch, Ranks, Text, Data
+	kindFault    // Rank, Text: Fault.Key, Data
 	kindLeft     // Rank, Data: farewell
-	kindLost     // Rank, Text
-	kindAsk      // Rank: the asker, ID: the question, Ranks: whom to ask
-	kindStatus   // Rank: who answers, ID: the question, Ranks: the asker, Data
-	kindPing     // to the hub; ID: the question
-	kindPong     // from the hub; ID: the question, Ranks: those that the open Exchange waits for
+	kindLost     // Rank, Code: 1 if it had given up before, Text
+	kindPoll     // ID: the request, Ranks: whom to ask, or none for all, Parts: the question for each, or for all
+	kindAsk      // Rank: who wants to know, ID: the poll, Data: the question
+	kindAnswer   // ID: the poll, Data
+	kindAnswers  // ID: the request, Ranks: those that answered and then the silent, Rank: how many are silent, Parts
+	kindPing     // to the hub; ID: the request
+	kindPong     // to kindPing and kindPoll; ID: the request, Ranks: those that the open Exchange waits for
 	kindPart     // to the hub; Data
 	kindParts    // from the hub; Parts, or Code: 1 if together they are too long
 	kindShrink   // to the hub; Code: a shrinkStep, ID: the round

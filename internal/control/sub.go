@@ -57,7 +57,7 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 	missing := ranksWhere(len(ranks), func(i int) bool { return i > 0 })
 	var failure *hal.PeerError
 	g.mu.Lock()
-	err := g.await(ctx, func() bool {
+	err := g.awaitConns(ctx, func() bool {
 		missing = slices.DeleteFunc(missing, func(i int) bool {
 			s := slot{key, ranks[i]}
 			if conn := g.inbox.take(s); conn != nil {
@@ -80,7 +80,7 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 	told := failure
 	if err == nil {
 		err = failure
-	} else if told = blame(hal.ErrPeer, []int{g.rank}, "rank %d gave up making the group", g.rank); !errors.Is(err, errClosed) {
+	} else if told = blame(hal.ErrPeer, []int{g.rank}, "rank %d gave up making the group", g.rank); errors.Is(err, ctx.Err()) {
 		for i := range missing {
 			missing[i] = ranks[missing[i]]
 		}

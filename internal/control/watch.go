@@ -13,13 +13,13 @@ import (
 
 // A watch is this rank's attempt at a direct link.
 type watch struct {
-	needed bool   // failure means that the peer is lost; otherwise only Ask wanted it
+	needed bool   // failure means that the peer is lost; otherwise only a poll wanted it
 	failed string // why it could not be made
 	absent bool   // the peer is no longer at its address
 }
 
 // Watch keeps a direct link to peer, for when the hub has gone or the route to peer is in doubt. The link carries
-// heartbeats, that rank's fault and farewell, and Ask. If it cannot be made, the peer is lost. Watch never blocks,
+// heartbeats, that rank's fault and farewell, and polls. If it cannot be made, the peer is lost. Watch never blocks,
 // and does nothing if there is a link already.
 //
 // A rank whose process ended after the hub had left can no longer say that it left in good order, and is reported
@@ -77,7 +77,7 @@ func (g *Group) makeLink(peer int, w *watch) {
 	}
 	g.wake()
 	if w.needed {
-		g.loseUnlessLeft(peer, w.failed)
+		g.loseUnlessLeft(peer, Loss{Why: w.failed})
 	}
 }
 
@@ -107,9 +107,9 @@ func sendFarewell(conn net.Conn, frames []byte) {
 
 // loseUnlessLeft loses a peer that cannot be reached directly, after the hub has passed on what it knows: the peer
 // may have left in good order.
-func (g *Group) loseUnlessLeft(peer int, why string) {
+func (g *Group) loseUnlessLeft(peer int, loss Loss) {
 	if !g.closed && !g.isGone(peer) {
 		g.pingHub(g.life)
-		g.lose(peer, why)
+		g.lose(peer, loss)
 	}
 }

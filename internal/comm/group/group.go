@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/control"
@@ -15,28 +16,29 @@ import (
 type Group struct {
 	*control.Group
 	engines engine.Config
-	lost    func(rank int, why string)
-	hosts   []int
+	lost    func(rank int, loss control.Loss)
+	hosts   func() []int
 	serial  uint64 // counts collective calls, which gives all ranks the same fresh number
 	parts   []*Group
 }
 
 // New wraps ctl. engines is the pattern for the engines that are opened, and lost hears of the ranks that
 // subgroups lose.
-func New(ctl *control.Group, engines engine.Config, lost func(rank int, why string)) *Group {
-	g := &Group{Group: ctl, engines: engines, lost: lost}
-	numbers := map[string]int{}
-	for _, m := range ctl.Members() {
-		if _, known := numbers[m.Host]; !known {
-			numbers[m.Host] = len(numbers)
+func New(ctl *control.Group, engines engine.Config, lost func(rank int, loss control.Loss)) *Group {
+	return &Group{Group: ctl, engines: engines, lost: lost, hosts: sync.OnceValue(func() (hosts []int) {
+		numbers := map[string]int{}
+		for _, m := range ctl.Members() {
+			if _, known := numbers[m.Host]; !known {
+				numbers[m.Host] = len(numbers)
+			}
+			hosts = append(hosts, numbers[m.Host])
 		}
-		g.hosts = append(g.hosts, numbers[m.Host])
-	}
-	return g
+		return hosts
+	})}
 }
 
 // Hosts implements hal.Group.
-func (g *Group) Hosts() []int { return g.hosts }
+func (g *Group) Hosts() []int { return g.hosts() }
 
 // Engine opens a new engine among the ranks.
 func (g *Group) Engine(ctx context.Context) (*engine.Engine, error) {
@@ -75,7 +77,7 @@ func (g *Group) Subgroup(ctx context.Context, ranks []int) (hal.Group, error) {
 		return nil, err
 	}
 	ranks = slices.Clone(ranks)
-	part := New(ctl, g.engines, func(rank int, why string) { g.lost(ranks[rank], why) })
+	part := New(ctl, g.engines, func(rank int, loss control.Loss) { g.lost(ranks[rank], loss) })
 	ctl.Start(relay(part.lost))
 	g.parts = append(g.parts, part)
 	return part, nil
@@ -90,9 +92,9 @@ func (g *Group) Leave(farewell []byte) {
 }
 
 // relay passes on a subgroup's losses. Everything else is told on the communicator's own control plane.
-type relay func(rank int, why string)
+type relay func(rank int, loss control.Loss)
 
-func (r relay) Lost(rank int, why string) { r(rank, why) }
-func (relay) Status(int) []byte           { return nil }
-func (relay) Failed(int, control.Fault)   {}
-func (relay) Left(int, []byte)            {}
+func (r relay) Lost(rank int, loss control.Loss) { r(rank, loss) }
+func (relay) Answer(int, []byte) []byte          { return nil }
+func (relay) Failed(int, []byte)                 {}
+func (relay) Left(int, []byte)                   {}

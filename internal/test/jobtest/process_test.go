@@ -131,7 +131,7 @@ func TestALateRankIsNamedWithWhatItLastDid(t *testing.T) {
 	late := j[1:2].expect("deadline", 2)[0]
 	assert.Regexp(t, "rank 2 had not entered AllReduce.*rank 2 last called Barrier", late.Text)
 	assert.Contains(t, j[1].log(), "slow call")
-	j[:1].expect("peer", 1)
+	j[:1].expect("peer", 2)
 
 	j[:2].shrink(2 * time.Second) // waits for rank 2, which is alive, until the time is nearly up
 	j[2:].send(order{Do: "shrink"})

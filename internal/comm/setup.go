@@ -16,14 +16,15 @@ import (
 
 const fakeName = "fake"
 
-// Plan is a backend that can run here, with the settings for it.
-type Plan struct {
+// Setup is a backend that can run here, with the settings for it.
+type Setup struct {
 	Settings *config.Settings
 	Backend  hal.Backend
+	product  string // whose rules apply, as far as that is known before connecting
 }
 
 // Prepare chooses and probes the backend, and checks the settings that depend on it. It talks to no other rank.
-func Prepare(s *config.Settings) (*Plan, error) {
+func Prepare(s *config.Settings) (*Setup, error) {
 	if s.Product != "" {
 		product, err := matrix.FindProduct(s.Product)
 		if err != nil {
@@ -39,7 +40,7 @@ func Prepare(s *config.Settings) (*Plan, error) {
 	for _, backend := range candidates {
 		info, err := backend.Probe(s.Settings)
 		if err == nil {
-			return &Plan{s, backend}, applyProduct(s, backend.Name(), info)
+			return &Setup{s, backend, info.Product}, applyProduct(s, backend.Name(), info)
 		}
 		if !errors.Is(err, hal.ErrUnavailable) && !errors.Is(err, hal.ErrInvalid) {
 			err = fmt.Errorf("%w: %w", hal.ErrUnavailable, err)

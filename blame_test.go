@@ -1,0 +1,261 @@
+package ccl_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config"
+)
+
+func TestOneLateRankAmongManyIsNamedAloneByAll(t *testing.T) {
+	n := 1024
+	if testing.Short() || raceDetector {
+		n = 256
+	}
+	const late = 7
+	entered := newMeeting(n)
+	for rank, err := range goroutines.outcomes(t, n, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == late {
+			entered.attend()
+			return nil
+		}
+		ctx, expire := context.WithCancelCause(ctx)
+		var b ccl.Batch
+		b.Barrier()
+		work := c.Start(timedOut{ctx}, &b)
+		awaitRunning(t, c)
+		entered.attend()
+		time.AfterFunc(time.Duration(c.Rank())*100*time.Microsecond, func() { expire(context.DeadlineExceeded) })
+		return work.Wait()
+	}) {
+		if rank != late {
+			require.Equal(t, []int{late}, peersOf(t, err), "rank %d: %v", rank, err)
+		}
+	}
+}
+
+// timedOut is a context whose cancelling counts as its deadline passing, so a test chooses the moment.
+type timedOut struct{ context.Context }
+
+func (c timedOut) Err() error { return context.Cause(c.Context) }
+
+func TestACycleOfAnyLengthIsAMismatch(t *testing.T) {
+	for _, n := range []int{3, 5, 200} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			for _, err := range goroutines.outcomes(t, n, func(ctx context.Context, c *ccl.Comm) error {
+				if c.Rank() == 1 {
+					time.Sleep(30 * time.Second) // the cycle closes late
+				}
+				return c.Send(ctx, floats(4), (c.Rank()+1)%n)
+			}) {
+				require.ErrorIs(t, err, ccl.ErrMismatch)
+				require.ErrorContains(t, err, fmt.Sprint(n, " ranks are each waiting for the next"))
+				require.ErrorContains(t, err, "rank 2 is in Send(4 float32, to rank "+fmt.Sprint(3%n))
+			}
+			assert.Less(t, time.Since(began), 35*time.Second)
+		})
+	}
+}
+
+// grid splits four ranks into rows and columns.
+func grid(ctx context.Context, c *ccl.Comm) (row, column *ccl.Comm, err error) {
+	if row, err = c.Split(ctx, c.Rank()/2, 0); err != nil {
+		return nil, nil, err
+	}
+	column, err = c.Split(ctx, c.Rank()%2, 0)
+	return row, column, err
+}
+
+func TestACycleAcrossCommunicatorsIsAMismatch(t *testing.T) {
+	onEach(t, []path{goroutines, shared, asProduct}, func(t *testing.T, p path) {
+		for _, err := range p.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+			first, second, err := grid(ctx, c)
+			if err != nil {
+				return err
+			}
+			defer first.Close()
+			defer second.Close()
+			if err := c.Close(); err != nil {
+				return err
+			}
+			if c.Rank() == 0 || c.Rank() == 3 {
+				first = second
+			}
+			return first.Barrier(ctx)
+		}) {
+			assert.ErrorIs(t, err, ccl.ErrMismatch)
+			assert.ErrorContains(t, err, "world rank 3 is in Barrier (collective 1) and waits for world rank 1")
+			assert.ErrorContains(t, err, "in the same order")
+		}
+	})
+}
+
+func TestASlowChainIsNoCycle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		require.NoError(t, goroutines.run(4, func(ctx context.Context, c *ccl.Comm) error {
+			row, column, err := grid(ctx, c)
+			if err != nil {
+				return err
+			}
+			if c.Rank() == 3 {
+				time.Sleep(20 * time.Second)
+			}
+			return errors.Join(row.Barrier(ctx), column.Barrier(ctx), c.Barrier(ctx))
+		}))
+	})
+}
+
+func TestALateRankIsShownInItsOtherCommunicator(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errs := goroutines.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+			row, column, err := grid(ctx, c)
+			switch {
+			case err != nil || c.Rank() > 1:
+				return err
+			case c.Rank() == 1:
+				return column.Barrier(ctx)
+			}
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			return row.Barrier(ctx)
+		})
+		assert.ErrorContains(t, errs[0], "rank 1 has been in Barrier (collective 1) on another communicator")
+	})
+}
+
+// Rank 3 dies. Rank 1 finds that in its column and leaves its row, where rank 0 is waiting.
+func TestErrorsAfterSplitNameTheWorldRankThatFailed(t *testing.T) {
+	onEach(t, []path{goroutines, shared}, func(t *testing.T, p path) {
+		split := newMeeting(4)
+		errs := p.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+			row, column, err := grid(ctx, c)
+			if err != nil {
+				return err
+			}
+			defer row.Close()
+			defer column.Close()
+			assert.Equal(t, []int{-1, c.Rank() % 2, c.Rank()%2 + 2, -1},
+				[]int{column.WorldRank(-1), column.WorldRank(0), column.WorldRank(1), column.WorldRank(2)})
+			assert.NoError(t, c.Close())
+			if split.attend(); c.Rank()%2 == 1 {
+				return column.Broadcast(ctx, floats(1), 0)
+			}
+			return row.Barrier(ctx)
+		}, func(s *config.Settings) {
+			s.Intercept = func(_ context.Context, rank int, ops []hal.Op) error {
+				if rank == 3 && ops[0].Kind == hal.Broadcast {
+					return config.ErrDie
+				}
+				return nil
+			}
+		})
+		assert.ErrorContains(t, errs[1], "rank 0 (world rank 1): peer failed: lost rank 1")
+		assert.ErrorContains(t, errs[1], "(rank 1 is world rank 3)")
+		assert.Equal(t, []int{1}, peersOf(t, errs[1]))
+		assert.ErrorIs(t, errs[0], ccl.ErrPeer)
+		assert.ErrorContains(t, errs[0], "(rank 1 is world rank 3)")
+		assert.Empty(t, peersOf(t, errs[0]), "rank 1 only reacted")
+	})
+}
+
+func TestAFailureDuringSplitNamesItsCause(t *testing.T) {
+	const n = 6
+	for round := range 100 {
+		for rank, err := range goroutines.outcomes(t, n, func(ctx context.Context, c *ccl.Comm) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			if c.Rank() == n-1 {
+				time.AfterFunc(time.Duration(round*37)*time.Microsecond, cancel)
+			}
+			for {
+				child, err := c.Split(ctx, 0, -(c.Rank() % (n - 1)))
+				if err != nil {
+					return err
+				}
+				assert.NoError(t, child.Close())
+			}
+		})[:n-1] {
+			require.Equal(t, []int{n - 1}, peersOf(t, err), "rank %d: %v", rank, err)
+		}
+	}
+}
+
+func TestAbortCarriesItsCause(t *testing.T) {
+	cause := errors.New("out of data")
+	onEach(t, everywhere, func(t *testing.T, p path) {
+		errs := p.outcomes(t, 3, func(ctx context.Context, c *ccl.Comm) error {
+			started := c.Barrier(ctx)
+			if c.Rank() == 1 {
+				c.Abort(cause)
+				c.Abort(errors.New("a second"))
+			}
+			return errors.Join(started, c.Barrier(ctx))
+		})
+		assert.ErrorIs(t, errs[1], ccl.ErrAborted)
+		assert.ErrorIs(t, errs[1], cause)
+		for _, err := range slices.Delete(errs, 1, 2) {
+			assert.ErrorIs(t, err, ccl.ErrPeer)
+			assert.ErrorContains(t, err, "rank 1 aborted the communicator (out of data)")
+			assert.Equal(t, []int{1}, peersOf(t, err))
+		}
+	})
+}
+
+func TestPeersHearOfABackendErrorOfAnyKind(t *testing.T) {
+	for _, kind := range []error{ccl.ErrAborted, ccl.ErrInvalid, ccl.ErrUnavailable, errors.New("unclassified")} {
+		errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error { return c.Barrier(ctx) }, func(s *config.Settings) {
+			s.Intercept = func(_ context.Context, rank int, _ []hal.Op) error { return []error{nil, kind}[rank] }
+		})
+		require.ErrorIs(t, errs[0], ccl.ErrPeer, kind)
+		assert.Equal(t, []int{1}, peersOf(t, errs[0]))
+	}
+}
+
+func TestTheCallThatOwnsAContextGetsItsCause(t *testing.T) {
+	cause := errors.New("the client hung up")
+	goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == 1 {
+			return nil
+		}
+		own, cancel := context.WithCancelCause(ctx)
+		var b ccl.Batch
+		b.Barrier()
+		first, second := c.Start(context.Background(), &b), c.Start(own, &b)
+		awaitRunning(t, c)
+		cancel(cause)
+		assert.ErrorIs(t, first.Wait(), ccl.ErrAborted)
+		assert.NotErrorIs(t, second.Wait(), ccl.ErrAborted)
+		assert.ErrorIs(t, second.Wait(), context.Canceled)
+		assert.ErrorIs(t, second.Wait(), cause)
+		return nil
+	})
+}
+
+func TestAnotherRunsFailureIsOnlyAnEndedContext(t *testing.T) {
+	var ended context.Context
+	require.Error(t, goroutines.run(1, func(ctx context.Context, _ *ccl.Comm) error {
+		ended = ctx
+		return errors.New("failed")
+	}))
+	require.NoError(t, goroutines.run(1, func(_ context.Context, c *ccl.Comm) error {
+		assert.ErrorIs(t, c.Copy(ended, floats(1), floats(1)), context.Canceled)
+		assert.ErrorIs(t, c.Barrier(ended), context.Canceled)
+		return nil
+	}))
+}
+
+func TestErrorsQuoteControlCharacters(t *testing.T) {
+	err := ccl.Error{Op: "Init", Backend: "a\x1b[2J", Rank: -1, Err: errors.New("b\u009b\n")}
+	assert.Equal(t, `ccl: Init on a\x1b[2J: b\u009b`+"\n", err.Error())
+}

@@ -1,0 +1,123 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ccl/ccl/hal"
+)
+
+// Cycles of waits are found by edge chasing, after Chandy, Misra and Haas. A rank whose call has waited for a second
+// chooses one blocked rank that it waits for, and sends it a probe. That rank checks that the wait still holds, and
+// passes the probe along its own edge, on whichever communicator it is waiting. A probe that comes back to the call
+// that sent it has proved that none of those calls can end.
+
+// edge is a rank that the running call waits for.
+type edge struct {
+	peer int
+	need progress
+	held bool // the peer has entered the message, but its batch holds it back
+}
+
+type probe struct {
+	Sender int    // its world rank
+	Call   string // identifies the sender's call in the whole job
+	Length int
+	Waits  []string // the first few
+
+	Held, Collective, Crosses bool // some wait is of that kind, or leads to another communicator
+}
+
+const shownWaits = 8
+
+// priority orders ranks as if at random. A probe stops at a rank that outranks its sender, so those of a cycle of
+// n ranks take about n log n hops in all.
+func priority(worldRank int) uint32 { return uint32(worldRank) * 2654435761 }
+
+func (s *State) callID() string { return fmt.Sprint(s.ID, "/", s.Rank, "/", s.serial) }
+
+// holds reports whether this rank's batch holds back a message of peer's, while it waits for some other rank to enter.
+func (s *State) holds(peer int, need progress) bool {
+	e := s.current().edge
+	return s.StrictBatches && s.running != nil && s.running.Messages > 1 && e != nil && !e.held && e.need.Collectives == 0 &&
+		need.Collectives == 0 && need.awaits(progress{traffic: s.counts.with(peer).completed})
+}
+
+// chooseEdge takes the answers to askBlocked, and sends a probe.
+func (s *State) chooseEdge(p *Poll) {
+	var chosen *edge
+	statuses := s.statuses(p.FromEach)
+	for _, peer := range p.FromEach.Ranks {
+		if chosen == nil || chosen.held && !statuses[peer].Holding {
+			chosen = &edge{peer, progress{traffic: p.needs.messages[peer]}, statuses[peer].Holding}
+		}
+	}
+	if blocked := s.others(p.FromAll.Ranks); chosen == nil && len(blocked) > 0 {
+		chosen = &edge{peer: blocked[0], need: progress{Collectives: p.needs.collective}}
+	}
+	if s.wait.edge = chosen; chosen != nil {
+		s.sendProbe(probe{Sender: s.WorldRank(s.Rank), Call: s.callID()})
+	}
+}
+
+func (s *State) sendProbe(p probe) {
+	e := s.wait.edge
+	if p.Length++; p.Length <= shownWaits {
+		rank := "rank"
+		if s.Derived {
+			rank = "world rank"
+		}
+		p.Waits = append(p.Waits, fmt.Sprintf("%s %d is in %s and waits for %[1]s %[4]d",
+			rank, s.WorldRank(s.Rank), cutText(s.running.describe(), maxCallText), s.WorldRank(e.peer)))
+	}
+	p.Collective = p.Collective || e.need.Collectives > 0
+	s.noteProbe(p.Call)
+	s.poll(&Poll{Each: map[int][]byte{e.peer: encode(question{Kind: tellProbe, Need: e.need, Probe: &p})}})
+}
+
+// noteProbe remembers a probe, so that if it finds a cycle, every communicator on the way breaks for that reason.
+func (s *State) noteProbe(id string) {
+	const remembered = 32
+	if w := s.current(); !slices.Contains(w.probes, id) {
+		w.probes = append(w.probes[max(0, len(w.probes)-remembered):], id)
+	}
+}
+
+// receiveProbe takes a probe whose last wait holds. busy is where this rank waits in turn.
+func (s *State) receiveProbe(p probe, busy *State, held bool) {
+	if busy == nil || busy.phase != usable || !busy.Synchronous || busy.current().edge == nil {
+		return
+	}
+	p.Held, p.Crosses = p.Held || held, p.Crosses || busy != s
+	s.noteProbe(p.Call)
+	switch me := s.WorldRank(s.Rank); {
+	case p.Call == busy.callID():
+		c := peerCause(hal.ErrMismatch, []int{busy.wait.edge.peer}, p.describe(), tellOwn)
+		c.origin = busy.originOf([]int{busy.Rank, busy.wait.edge.peer}, p.describe())
+		c.origin.Mismatch, c.origin.Cycle = true, p.Call
+		busy.breakWith(c)
+	case priority(p.Sender) < priority(me) && p.Length < s.WorldSize:
+		busy.sendProbe(p)
+	}
+}
+
+func (p *probe) describe() string {
+	text := fmt.Sprintf("%d ranks are each waiting for the next: ", p.Length)
+	if p.Length == 2 {
+		text = "two ranks are each waiting for the other: "
+	}
+	if text += strings.Join(p.Waits, "; "); p.Length > len(p.Waits) {
+		text += fmt.Sprintf("; and so on through %d more", p.Length-len(p.Waits))
+	}
+	switch {
+	case p.Held:
+		return text + ". No message of a Batch moves until every peer has entered its side of all of them, as on NCCL and HCCL, " +
+			"so put the peers' sides in one Batch too"
+	case p.Crosses:
+		return text + ". All ranks must take their communicators in the same order"
+	case p.Collective:
+		return text + ". All ranks must put their messages and collectives in the same order"
+	}
+	return text + ". An exchange goes in one Batch"
+}

@@ -1,0 +1,70 @@
+package comm
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/ccl/ccl/internal/comm/memory"
+)
+
+// rank is what a rank's related communicators share: its backend, its memory, and the turn to use the device.
+type rank struct {
+	setup   *Setup
+	ordinal int
+	memory  memory.Memory
+
+	// mu guards the queues and the health of them all. A function whose name ends in Locked is called with it held.
+	// None releases it, except to wait on a condition or where its comment says so.
+	mu      sync.Mutex
+	comms   []*Comm
+	turn    *job    // the job that has the turn, or nil
+	waiting jobList // for it
+	blamed  []int
+
+	_ [128]byte // keeps another goroutine rank's mutex off these cache lines
+}
+
+// Blamed returns the world ranks that this rank's latest ErrPeer named.
+func (r *rank) Blamed() []int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.blamed
+}
+
+// Backend returns the name of this rank's backend.
+func (r *rank) Backend() string { return r.setup.Backend.Name() }
+
+// Device returns the ordinal of this rank's device.
+func (r *rank) Device() int { return r.ordinal }
+
+// requestTurnLocked gives j the turn now, or after all the jobs that asked before it.
+func (r *rank) requestTurnLocked(j *job) {
+	if r.turn == nil {
+		r.turn = j
+	} else {
+		r.waiting.push(j)
+	}
+}
+
+// yieldTurnLocked ends j's turn, or its wait for one.
+func (r *rank) yieldTurnLocked(j *job) {
+	if r.turn != j {
+		r.waiting.remove(j)
+	} else if r.turn = r.waiting.first(); r.turn != nil {
+		r.waiting.remove(r.turn)
+		r.turn.comm.changed.Broadcast()
+	}
+}
+
+// remove forgets a closed communicator. The last one releases the memory, or fails with scratch.ErrBusy and can be
+// removed again.
+func (r *rank) remove(c *Comm) error {
+	r.mu.Lock()
+	r.comms = slices.DeleteFunc(r.comms, func(related *Comm) bool { return related == c })
+	last := len(r.comms) == 0
+	r.mu.Unlock()
+	if !last {
+		return nil
+	}
+	return r.memory.Close()
+}

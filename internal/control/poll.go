@@ -1,0 +1,293 @@
+package control
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ccl/ccl/internal/control/wire"
+)
+
+const (
+	// SilenceLimit is how long a poll goes on after the last answer. A rank that is still silent then has been for
+	// at least this long, however busy the rank that asks is.
+	SilenceLimit = time.Second
+	silenceTicks = 10
+
+	// maxDetails is how many answers Poll returns, since every rank may be waiting for them.
+	maxDetails = 5
+	// maxAsked is how many ranks one message of Ask names.
+	maxAsked = 256
+	// maxSilentPollers is how many silent ranks are passed over before a rank polls for itself.
+	maxSilentPollers = 3
+)
+
+// Answers is the result of a poll. A rank that has gone, or that answered with nothing, is not in it.
+type Answers struct {
+	Ranks  []int    // those that answered with something, ascending
+	Data   [][]byte // their answers; from Poll, only the first few
+	Silent []int    // those that did not answer, ascending
+}
+
+// A request is a poll or a ping of this rank's that waits for its reply.
+type request struct {
+	ponged  bool
+	awaited []int // from the pong
+	answers *Answers
+}
+
+// A poll is one that this rank carries out, for itself or for others.
+type poll struct {
+	askers   []asker
+	open     map[int]bool // the ranks that have not answered: true once they have been asked
+	answers  map[int][]byte
+	answered bool // since the last look
+}
+
+type asker struct {
+	link *link // nil for this rank
+	id   uint64
+}
+
+func (g *Group) newRequest() (uint64, *request) {
+	g.serial++
+	r := new(request)
+	g.requests[g.serial] = r
+	return g.serial, r
+}
+
+// Poll puts a question of up to MaxPayload bytes to every rank's Handler, this rank's too. The hub asks each rank once
+// for all who have that question at the time. If it has gone or is silent, the lowest rank that answers does.
+// Poll works after Fail. The handler has heard what each rank said before its answer, and the result is empty if ctx ends.
+func (g *Group) Poll(ctx context.Context, question []byte) Answers {
+	return g.request(ctx, wire.Message{Kind: kindPoll, Parts: [][]byte{question}})
+}
+
+// Ask is Poll for some ranks, with a question for each. Together, any 256 of them are at most MaxPayload bytes.
+func (g *Group) Ask(ctx context.Context, questions map[int][]byte) (all Answers) {
+	for ranks := range slices.Chunk(slices.Sorted(maps.Keys(questions)), maxAsked) {
+		m := wire.Message{Kind: kindPoll, Ranks: ranks}
+		for _, rank := range ranks {
+			m.Parts = append(m.Parts, questions[rank])
+		}
+		some := g.request(ctx, m)
+		all = Answers{append(all.Ranks, some.Ranks...), append(all.Data, some.Data...), append(all.Silent, some.Silent...)}
+	}
+	return all
+}
+
+func (g *Group) request(ctx context.Context, m wire.Message) Answers {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	id, r := g.newRequest()
+	defer delete(g.requests, id)
+	m.ID = id
+	done := func() bool { return r.answers != nil || g.closed || ctx.Err() != nil }
+
+	last := g.rank
+	if m.Ranks != nil {
+		last = min(last, 1) // a few ranks are better asked directly than through a third
+	}
+	var silentHosts []string
+	for poller := 0; poller < last && len(silentHosts) < maxSilentPollers && !done(); poller++ {
+		host := g.members[poller].Host
+		hostDown := host != g.members[g.rank].Host && slices.Contains(silentHosts, host)
+		if !hostDown && g.delegate(ctx, poller, m, r) {
+			silentHosts = append(silentHosts, host)
+		}
+	}
+	if !done() {
+		g.onPoll(nil, m)
+	}
+	if g.await(ctx, done) != nil || r.answers == nil {
+		return Answers{}
+	}
+	g.awaitHandler(ctx)
+	return *r.answers
+}
+
+// delegate has poller carry out m. It returns once there is a result, or poller has gone or proves silent.
+func (g *Group) delegate(ctx context.Context, poller int, m wire.Message, r *request) (silent bool) {
+	if l := g.routes[poller]; l != nil && l.silent {
+		return true
+	}
+	sent := false
+	over := func() bool {
+		sent = sent || g.sendTo(poller, m)
+		return r.answers != nil || g.isAbsent(poller)
+	}
+	r.ponged = false
+	if g.awaitOrSilence(ctx, func() bool { return over() || r.ponged }, new(bool)) {
+		_ = g.await(ctx, over)
+		return false
+	}
+	if l := g.routes[poller]; l != nil {
+		l.silent = true
+	}
+	return true
+}
+
+// sendTo sends m to peer, or else starts to make a link to it.
+func (g *Group) sendTo(peer int, m wire.Message) (sent bool) {
+	g.watch(peer, false)
+	g.routes[peer].send(m)
+	return g.routes[peer] != nil
+}
+
+// isAbsent reports whether rank has gone, or is no longer at its address.
+func (g *Group) isAbsent(rank int) bool {
+	w := g.watches[rank]
+	return g.isGone(rank) || w != nil && w.absent
+}
+
+// awaitOrSilence is await, but gives up once *heard has not been set for SilenceLimit. That time is counted in ticks,
+// so a pause of this process counts against nobody. Ranks in one process cannot be silent to each other.
+func (g *Group) awaitOrSilence(ctx context.Context, done func() bool, heard *bool) bool {
+	if g.InProcess() {
+		return g.await(ctx, done) == nil
+	}
+	for silent := 0; silent < silenceTicks && ctx.Err() == nil && !g.closed; silent++ {
+		tick, cancel := context.WithTimeout(ctx, SilenceLimit/silenceTicks)
+		err := g.await(tick, done)
+		if cancel(); err == nil {
+			return true
+		}
+		if *heard {
+			silent, *heard = -1, false
+		}
+	}
+	return false
+}
+
+// awaitHandler waits until the handler has heard all that has happened so far.
+func (g *Group) awaitHandler(ctx context.Context) {
+	heard := !g.dispatching
+	if !heard {
+		g.emit(func(Handler) {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			heard = true
+			g.wake()
+		})
+	}
+	_ = g.await(ctx, func() bool { return heard })
+}
+
+// onPoll takes a kindPoll that came over l, or this rank's own if l is nil.
+func (g *Group) onPoll(l *link, m wire.Message) {
+	l.send(wire.Message{Kind: kindPong, ID: m.ID})
+	from := g.rank
+	if l != nil {
+		from = l.peer
+	}
+	everyone, key := m.Ranks == nil, string(m.Parts[0])
+	if p := g.sharedPolls[key]; everyone && p != nil {
+		p.askers = append(p.askers, asker{l, m.ID})
+		return
+	}
+	g.serial++
+	id, p := g.serial, &poll{askers: []asker{{l, m.ID}}, open: map[int]bool{}, answers: map[int][]byte{}}
+	g.polls[id] = p
+	questions := map[int][]byte{}
+	for i, rank := range m.Ranks {
+		p.open[rank], questions[rank] = false, m.Parts[i]
+	}
+	if everyone {
+		g.sharedPolls[key] = p
+		for rank := range g.Size() {
+			p.open[rank], questions[rank] = false, m.Parts[0]
+		}
+	}
+	g.wg.Go(func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.awaitOrSilence(g.life, func() bool {
+			for rank, asked := range p.open {
+				switch ask := (wire.Message{Kind: kindAsk, Rank: from, ID: id, Data: questions[rank]}); {
+				case g.isAbsent(rank):
+					delete(p.open, rank)
+				case !asked && rank == g.rank:
+					p.open[rank] = true
+					g.onAsk(nil, ask)
+				case !asked:
+					p.open[rank] = g.sendTo(rank, ask)
+				}
+			}
+			return len(p.open) == 0
+		}, &p.answered)
+		if delete(g.polls, id); everyone {
+			delete(g.sharedPolls, key)
+		}
+		g.finishPoll(p, everyone)
+	})
+}
+
+func (g *Group) finishPoll(p *poll, everyone bool) {
+	m := wire.Message{Kind: kindAnswers, Rank: len(p.open), Ranks: slices.Sorted(maps.Keys(p.answers))}
+	for i, rank := range m.Ranks {
+		if i < maxDetails || !everyone {
+			m.Parts = append(m.Parts, p.answers[rank])
+		}
+	}
+	m.Ranks = append(m.Ranks, slices.Sorted(maps.Keys(p.open))...)
+	for _, a := range p.askers {
+		if m.ID = a.id; a.link == nil {
+			g.onAnswers(m)
+		} else {
+			a.link.send(m)
+		}
+	}
+}
+
+// onAsk sends the handler's answer back over l, or to this rank's own poll if l is nil.
+func (g *Group) onAsk(l *link, ask wire.Message) {
+	g.emit(func(h Handler) {
+		m := wire.Message{Kind: kindAnswer, ID: ask.ID, Data: h.Answer(ask.Rank, ask.Data)}
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if l == nil {
+			g.onAnswer(g.rank, m)
+		} else {
+			l.send(m)
+		}
+	})
+}
+
+func (g *Group) onAnswer(from int, m wire.Message) {
+	p := g.polls[m.ID]
+	if p == nil || !p.open[from] {
+		return
+	}
+	delete(p.open, from)
+	if p.answered = true; len(m.Data) > 0 {
+		p.answers[from] = m.Data
+	}
+	if len(p.open) == 0 {
+		g.wake()
+	}
+}
+
+func (g *Group) onAnswers(m wire.Message) {
+	if r, answered := g.requests[m.ID], len(m.Ranks)-m.Rank; r != nil {
+		r.answers = &Answers{Ranks: m.Ranks[:answered:answered], Data: m.Parts, Silent: m.Ranks[answered:]}
+		g.wake()
+	}
+}
+
+// pingHub waits until all that the hub has said so far has arrived, or the hub is gone. It returns the ranks for
+// which the open Exchange waits, and whether the hub answered.
+func (g *Group) pingHub(ctx context.Context) (awaited []int, answered bool) {
+	id, r := g.newRequest()
+	defer delete(g.requests, id)
+	g.routes[0].send(wire.Message{Kind: kindPing, ID: id})
+	_ = g.await(ctx, func() bool { return r.ponged || g.isGone(0) })
+	return r.awaited, r.ponged
+}
+
+func (g *Group) onPong(m wire.Message) {
+	if r := g.requests[m.ID]; r != nil {
+		r.ponged, r.awaited = true, m.Ranks
+		g.wake()
+	}
+}
