@@ -62,7 +62,7 @@ Collectives: ` + strings.Join(collectives[:7], ", ") + ",\n" + strings.Join(coll
 			if root := o.config.Root; root < 0 || root >= o.job.ranks {
 				return usageError(fmt.Errorf("--root is %d, which is not one of the %d ranks", root, o.job.ranks))
 			}
-			if err := checkMemory(o.job, o.config.Sizes[len(o.config.Sizes)-1]); err != nil {
+			if err := checkMemory(o.job, o.config.Alloc, o.config.Sizes...); err != nil {
 				return err
 			}
 			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) (bool, error) {

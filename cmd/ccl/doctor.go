@@ -27,7 +27,7 @@ The exit status is 1 if there is an error or a warning.`,
   srun ccl doctor --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			system := doctor.System{Backends: registry.All(), Environ: os.Environ(), Patience: time.Minute}
+			system := doctor.System{Backends: registry.All(), Environ: os.Environ(), ProbeTimeout: time.Minute}
 			if pci, err := topo.Sysfs("/sys"); err == nil { // it only adds a hint
 				system.PCI = pci.Devices
 			}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/rules/envcheck"
 	"github.com/ccl/ccl/internal/tool/envfile"
 )
@@ -30,6 +33,7 @@ func newEnvCommand() *cobra.Command {
 
 func newEnvCheckCommand() *cobra.Command {
 	var asJSON bool
+	var format envfile.Format
 	cmd := &cobra.Command{
 		Use:   "check [FILE]",
 		Short: "Check the environment, a .env file or a job script",
@@ -44,7 +48,10 @@ Nothing in the file is executed.
   ccl env check --json .env`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			where, findings, err := envFindings(args, cmd.InOrStdin())
+			if format != "" && format != envfile.Shell && format != envfile.Dotenv {
+				return usageError(fmt.Errorf("--format is %q; use shell or dotenv", format))
+			}
+			where, findings, err := envFindings(args, format, cmd.InOrStdin())
 			if err != nil {
 				return err
 			}
@@ -52,11 +59,13 @@ Nothing in the file is executed.
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print an array with one object for each finding")
+	cmd.Flags().StringVar((*string)(&format), "format", "", "shell or dotenv; by default dotenv for names like .env, a.env and .env.a")
+	suggest(cmd, "format", string(envfile.Shell), string(envfile.Dotenv))
 	return cmd
 }
 
 // envFindings checks the file that args names, or else the environment.
-func envFindings(args []string, in io.Reader) (where string, findings []envcheck.Finding, err error) {
+func envFindings(args []string, format envfile.Format, in io.Reader) (where string, findings []envcheck.Finding, err error) {
 	if len(args) == 0 {
 		return "", envcheck.Environ(os.Environ()), nil
 	}
@@ -70,7 +79,10 @@ func envFindings(args []string, in io.Reader) (where string, findings []envcheck
 		defer file.Close()
 		in = file
 	}
-	if findings, err = envfile.Check(in); err != nil {
+	format = cmp.Or(format, envfile.FormatOf(where))
+	if findings, err = envfile.Check(in, format); errors.Is(err, envfile.ErrSyntax) && format == envfile.Shell {
+		return "", nil, fmt.Errorf("%s: %w (for a .env file, add --format dotenv)", where, err)
+	} else if err != nil {
 		return "", nil, fmt.Errorf("%s: %w", where, err)
 	}
 	return where, findings, nil
@@ -81,9 +93,9 @@ func writeEnvFindings(out io.Writer, where string, findings []envcheck.Finding, 
 	failed := false
 	for _, f := range findings {
 		if f.Line > 0 {
-			fmt.Fprintf(&text, "%s:%d: ", where, f.Line)
+			fmt.Fprintf(&text, "%s:%d: ", call.Printable(where), f.Line)
 		}
-		fmt.Fprintln(&text, f)
+		fmt.Fprintln(&text, call.Printable(f.String()))
 		failed = failed || f.Severity == envcheck.Error
 	}
 	if len(findings) == 0 {

@@ -36,6 +36,20 @@ func TestEnvCheckFile(t *testing.T) {
 	}
 }
 
+func TestEnvCheckTakesTheFormatFromTheNameOrTheFlag(t *testing.T) {
+	const text = "PASSWORD=it's(secret\n"
+	file := filepath.Join(t.TempDir(), ".env")
+	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+	for _, tc := range []struct {
+		args   []string
+		status int
+	}{{[]string{file}, 0}, {[]string{"--format=shell", file}, 1}, {[]string{"-"}, 1}, {[]string{"--format=dotenv", "-"}, 0}, {[]string{"--format=yaml", "-"}, 2}} {
+		status, _, errs := answer(text, append([]string{"env", "check"}, tc.args...)...)
+		assert.Equal(t, tc.status, status, tc.args)
+		assert.Equal(t, tc.status == 1, strings.Contains(errs, "--format dotenv"), errs)
+	}
+}
+
 func TestEnvCheckEnvironment(t *testing.T) {
 	t.Setenv("HCCL_OP_EXPANSION_MODE", "aiv")
 	status, out, _ := answer("", "env", "check")

@@ -4,12 +4,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"runtime/debug"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -23,27 +23,36 @@ func main() {
 
 // execute runs the command line and returns the exit status.
 func execute(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	out := &checkedOutput{Writer: stdout, failed: func(err error) {
+		printError(stderr, err) // before stopping, since the other ranks then fail, and their launcher ends this one
+		stop()
+	}}
 	root := newRootCommand()
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
 	root.SetIn(stdin)
-	root.SetOut(stdout)
+	root.SetOut(out)
 	root.SetErr(stderr)
 	started := false
 	onStart(root, func() { started = true })
 
-	cmd, err := root.ExecuteC()
+	cmd, err := root.ExecuteContextC(ctx)
 	var status exitStatus
 	var usage badUsage
 	switch {
+	case out.err != nil:
+		return 1
 	case err == nil:
 		return 0
 	case errors.As(err, &status):
 		return int(status)
 	case !started || errors.As(err, &usage):
-		fmt.Fprintf(stderr, "ccl: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		printError(stderr, err)
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return 2
 	default:
-		fmt.Fprintf(stderr, "ccl: %s\n", strings.TrimPrefix(err.Error(), "ccl: "))
+		printError(stderr, err)
 		return 1
 	}
 }

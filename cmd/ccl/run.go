@@ -61,6 +61,9 @@ func spawnRanks(cmd *cobra.Command, job spawn.Job) error {
 		return err
 	}
 	job.Stdin, job.Stdout, job.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	if out, ok := job.Stdout.(*checkedOutput); ok {
+		job.Stdout = out.Writer // ranks write to the file itself
+	}
 	status, err := spawn.Run(job)
 	if err == nil && status != 0 {
 		return exitStatus(status)

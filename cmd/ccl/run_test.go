@@ -228,13 +228,13 @@ func TestRunLeavesNoDescendant(t *testing.T) {
 		assert.Equal(t, -1, job.end(t))
 	})
 	if runtime.GOOS == "linux" {
-		t.Run("when the keeper is killed", func(t *testing.T) {
+		t.Run("when the reaper is killed", func(t *testing.T) {
 			t.Parallel()
 			job := startJob(t, runScript(t, 2, stubborn+" wait"))
-			keeper, err := strconv.Atoi(job.read(t, 2)[0])
+			reaper, err := strconv.Atoi(job.read(t, 2)[0])
 			require.NoError(t, err)
-			require.Greater(t, keeper, 1)
-			require.NoError(t, syscall.Kill(keeper, syscall.SIGKILL))
+			require.Greater(t, reaper, 1)
+			require.NoError(t, syscall.Kill(reaper, syscall.SIGKILL))
 			assert.Equal(t, 137, job.end(t))
 		})
 	}

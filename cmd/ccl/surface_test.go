@@ -36,7 +36,7 @@ func TestCommandsFlagsAndVariablesAreAsRecorded(t *testing.T) {
 	require.NoError(t, err)
 	current := append(surface(newRootCommand()), config.Names()...)
 	slices.Sort(current)
-	require.Equal(t, strings.ReplaceAll(string(recorded), "\r", ""), strings.Join(current, "\n")+"\n")
+	require.Equal(t, string(recorded), strings.Join(current, "\n")+"\n")
 }
 
 func TestHelpOnAnUnknownCommandIsWrongUsage(t *testing.T) {

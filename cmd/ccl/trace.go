@@ -1,19 +1,15 @@
 package main
 
 import (
-	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/trace"
 	"github.com/ccl/ccl/internal/trace/analysis"
 )
 
@@ -39,7 +35,7 @@ folder here. Some may be missing. The exit status is 1 if something went wrong i
 			}
 			communicators, skipped := analysis.Load(paths)
 			for _, err := range skipped {
-				fmt.Fprintln(cmd.ErrOrStderr(), "ccl: skipped", printable(err.Error()))
+				fmt.Fprintln(cmd.ErrOrStderr(), "ccl: skipped", call.Printable(err.Error()))
 			}
 			if len(communicators) == 0 {
 				return errors.New("found no trace file to read")
@@ -49,17 +45,7 @@ folder here. Some may be missing. The exit status is 1 if something went wrong i
 					return err
 				}
 			}
-			var report diagnoses
-			for _, c := range communicators {
-				report = append(report, c.Diagnose())
-			}
-			if err := writeReport(cmd.OutOrStdout(), report, asJSON); err != nil {
-				return err
-			}
-			if slices.ContainsFunc(report, func(d analysis.Diagnosis) bool { return d.Finding != analysis.None }) {
-				return exitStatus(1)
-			}
-			return nil
+			return writeDiagnoses(cmd.OutOrStdout(), communicators, asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array, with one object for each communicator")
@@ -68,49 +54,51 @@ folder here. Some may be missing. The exit status is 1 if something went wrong i
 }
 
 func saveTimeline(path string, communicators []analysis.Communicator) error {
-	if old, err := os.Open(path); err == nil {
-		info, _ := old.Stat()
-		isTrace := false
-		if info != nil && info.Mode().IsRegular() {
-			_, err := trace.Read(old)
-			isTrace = err == nil
-		}
-		old.Close()
-		if isTrace {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if found, _ := analysis.Load([]string{path}); len(found) > 0 {
 			return usageError(fmt.Errorf("--perfetto would overwrite the trace file %s", path))
 		}
 	}
-	var timeline bytes.Buffer
-	if err := analysis.WriteTimeline(&timeline, communicators); err != nil {
+	file, err := os.Create(path)
+	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, timeline.Bytes(), 0o666)
+	return errors.Join(analysis.WriteTimeline(file, communicators), file.Close())
 }
 
-type diagnoses []analysis.Diagnosis
-
-func (all diagnoses) WriteText(w io.Writer) error {
-	var text strings.Builder
-	for _, d := range all {
-		fmt.Fprintf(&text, "Communicator %s, %d ranks", printable(d.Comm), d.Size)
-		if len(d.Missing) > 0 {
-			fmt.Fprintf(&text, " (no file from %s)", call.Ranks(d.Missing))
+// writeDiagnoses holds one diagnosis at a time, since a small file may stand for very many missing ranks.
+func writeDiagnoses(w io.Writer, communicators []analysis.Communicator, asJSON bool) error {
+	var outcome error
+	before := "["
+	for _, c := range communicators {
+		d := c.Diagnose()
+		if d.Finding != analysis.None {
+			outcome = exitStatus(1)
 		}
-		fmt.Fprintf(&text, "\n  %s\n", d.Summary)
-		if d.Error != "" {
-			fmt.Fprintf(&text, "  First error, on %s\n", printable(d.Error))
+		if !asJSON {
+			writeDiagnosis(w, d)
+			continue
 		}
+		text, err := json.MarshalIndent(d, "  ", "  ")
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(w, "%s\n  %s", before, text)
+		before = ","
 	}
-	_, err := io.WriteString(w, text.String())
-	return err
+	if asJSON {
+		fmt.Fprint(w, "\n]\n")
+	}
+	return outcome
 }
 
-// printable keeps a file's text from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
+func writeDiagnosis(w io.Writer, d analysis.Diagnosis) {
+	fmt.Fprintf(w, "Communicator %s, %d ranks", call.Printable(d.Comm), d.Size)
+	if len(d.Missing) > 0 {
+		fmt.Fprintf(w, " (no file from %s)", call.Ranks(d.Missing))
+	}
+	fmt.Fprintf(w, "\n  %s\n", d.Summary)
+	if d.Error != "" {
+		fmt.Fprintf(w, "  First error, on %s\n", call.Printable(d.Error))
+	}
 }

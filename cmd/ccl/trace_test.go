@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
@@ -22,6 +23,11 @@ func TestTrace(t *testing.T) {
 	assert.Contains(t, trace(1, dir, "--perfetto", timeline), "3 ranks (no file from rank 1)\n  Collective 3")
 	assert.FileExists(t, timeline)
 	assert.Contains(t, trace(1, dir, "--json"), `"finding": "straggler"`)
+	other := `{"format":"ccl-trace","version":1,"comm":"other","size":1}`
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "other.json"), []byte(other), 0o600))
+	var report []struct{ Finding string }
+	require.NoError(t, json.Unmarshal([]byte(trace(1, dir, "--json")), &report))
+	assert.Equal(t, []struct{ Finding string }{{"none"}, {"straggler"}}, report)
 	assert.Contains(t, trace(2, dir, "--perfetto", filepath.Join(dir, "rank0.json")), "would overwrite")
 	assert.Contains(t, trace(1, filepath.Join(dir, "absent")), "no trace file")
 

@@ -41,7 +41,7 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 			if err := o.job.detect(cmd); err != nil {
 				return err
 			}
-			if err := checkMemory(o.job, int(o.large)); err != nil {
+			if err := checkMemory(o.job, true, int(o.large)); err != nil {
 				return err
 			}
 			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) (bool, error) {

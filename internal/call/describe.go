@@ -2,7 +2,10 @@ package call
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/ccl/ccl/hal"
 )
@@ -96,4 +99,12 @@ func Ranks(ranks []int) string {
 		return fmt.Sprint("rank ", ranks[0])
 	}
 	return "ranks " + list(ranks)
+}
+
+// Printable quotes text that could steer a terminal, and returns any other as it is.
+func Printable(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
 }

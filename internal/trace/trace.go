@@ -2,7 +2,6 @@
 package trace
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -146,22 +145,26 @@ func Read(r io.Reader) (*File, error) {
 	if len(data) > MaxBytes {
 		return nil, fmt.Errorf("larger than a trace file can be (%d MiB)", MaxBytes>>20)
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 
-	// A later version may give the other fields other types, so these two are read alone.
+	// A later version may give the other fields other types, so these are read alone.
 	var head struct {
-		Format  string `json:"format"`
-		Version int    `json:"version"`
+		Format  string     `json:"format"`
+		Version int        `json:"version"`
+		Entries []struct{} `json:"entries"` // counts them, and takes no memory
 	}
-	switch err := json.Unmarshal(data, &head); {
-	case err != nil:
+	err = json.Unmarshal(data, &head)
+	const shortestEntry = len(`{"op":"send","state":"done"}`)
+	switch _, notJSON := errors.AsType[*json.SyntaxError](err); {
+	case notJSON:
 		return nil, fmt.Errorf("not a trace file, or one that was cut short: %w", err)
 	case head.Format != Format:
 		return nil, fmt.Errorf("not a trace file: its format is not %q", Format)
 	case head.Version != Version:
 		return nil, fmt.Errorf("its format has version %d, and this ccl reads version %d", head.Version, Version)
+	case len(head.Entries) > len(data)/shortestEntry:
+		return nil, fmt.Errorf("a damaged trace file: %d entries cannot be complete in %d bytes", len(head.Entries), len(data))
 	}
-	f := new(File)
+	f := &File{Entries: make([]Entry, 0, len(head.Entries))}
 	if err := json.Unmarshal(data, f); err != nil {
 		return nil, fmt.Errorf("a damaged trace file: %w", err)
 	}

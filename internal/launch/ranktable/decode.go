@@ -14,18 +14,18 @@ import (
 )
 
 type fileJSON struct {
-	Status      scalar         `json:"status"`
-	Version     scalar         `json:"version"`
-	ServerCount scalar         `json:"server_count"`
-	Servers     []serverJSON   `json:"server_list"`
-	SuperPods   []superPodJSON `json:"super_pod_list"`
+	Status      scalar               `json:"status"`
+	Version     scalar               `json:"version"`
+	ServerCount scalar               `json:"server_count"`
+	Servers     []item[serverJSON]   `json:"server_list"`
+	SuperPods   []item[superPodJSON] `json:"super_pod_list"`
 }
 
 type serverJSON struct {
-	ID          scalar       `json:"server_id"`
-	HostIP      scalar       `json:"host_ip"`
-	ContainerIP scalar       `json:"container_ip"`
-	Devices     []deviceJSON `json:"device"`
+	ID          scalar             `json:"server_id"`
+	HostIP      scalar             `json:"host_ip"`
+	ContainerIP scalar             `json:"container_ip"`
+	Devices     []item[deviceJSON] `json:"device"`
 }
 
 type deviceJSON struct {
@@ -39,30 +39,41 @@ type deviceJSON struct {
 }
 
 type superPodJSON struct {
-	ID      scalar `json:"super_pod_id"`
-	Servers []struct {
-		ID scalar `json:"server_id"`
-	} `json:"server_list"`
+	ID      scalar             `json:"super_pod_id"`
+	Servers []item[memberJSON] `json:"server_list"`
+}
+
+type memberJSON struct {
+	ID scalar `json:"server_id"`
+}
+
+// An item is an object in a list. Anything else there ends the decoding at once, and so takes no memory.
+type item[T any] struct{ fields *T }
+
+// UnmarshalJSON takes an object.
+func (i *item[T]) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return &json.UnmarshalTypeError{Value: "null", Type: reflect.TypeFor[T]()}
+	}
+	return json.Unmarshal(data, &i.fields)
 }
 
 // maxObjects bounds memory: a file of nothing but empty objects would decode to forty times its size.
 const maxObjects = 1 << 19
 
 func decode(data []byte) (*fileJSON, error) {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = bytes.TrimPrefix(data, []byte("\ufeff")) // HCCL reads the same file, and only as UTF-8
 	switch {
 	case len(bytes.TrimSpace(data)) == 0:
 		return nil, errors.New("it is empty")
-	case bytes.IndexByte(data[:min(len(data), 4)], 0) >= 0:
-		return nil, errors.New("it is binary or UTF-16; save it as UTF-8")
-	case bytes.Count(data, []byte(",")) > 8*maxObjects || bytes.Count(data, []byte("{")) > maxObjects:
+	case bytes.Count(data, []byte("{")) > maxObjects:
 		return nil, fmt.Errorf("it has more entries than the limit of %d", maxObjects)
 	}
 	line := func(offset int64) int { return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n")) }
 	f := new(fileJSON)
 	err := json.Unmarshal(data, f)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", line(max(0, syntax.Offset-1)), err)
+		return nil, fmt.Errorf("line %d: not valid JSON in UTF-8: %w", line(max(0, syntax.Offset-1)), err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		want := "a string"

@@ -21,7 +21,8 @@ func parse(data []byte) (*Table, error) {
 	}
 	t := &Table{Version: string(f.Version), SuperPods: len(f.SuperPods)}
 	byID := map[scalar]int{}
-	for i, raw := range f.Servers {
+	for i, listed := range f.Servers {
+		raw := listed.fields
 		s, err := raw.server()
 		if err != nil {
 			return nil, fmt.Errorf("server_list[%d].%w", i, err)
@@ -86,7 +87,7 @@ func (raw serverJSON) server() (Server, error) {
 
 	ids, hostPorts := map[int]bool{}, map[int]bool{}
 	for i, rawDevice := range raw.Devices {
-		d, hostPort, err := rawDevice.device()
+		d, hostPort, err := rawDevice.fields.device()
 		switch {
 		case err != nil:
 			return s, fmt.Errorf("device[%d].%w", i, err)
@@ -114,9 +115,10 @@ func (raw deviceJSON) device() (d Device, hostPort int, err error) {
 	return d, hostPort, cmp.Or(errs[:]...)
 }
 
-func (t *Table) placeInSuperPods(pods []superPodJSON, servers map[scalar]int) error {
+func (t *Table) placeInSuperPods(pods []item[superPodJSON], servers map[scalar]int) error {
 	seen := map[scalar]bool{}
-	for i, pod := range pods {
+	for i, listed := range pods {
+		pod := listed.fields
 		switch {
 		case pod.ID == "":
 			return fmt.Errorf("super_pod_list[%d].super_pod_id is missing", i)
@@ -125,12 +127,12 @@ func (t *Table) placeInSuperPods(pods []superPodJSON, servers map[scalar]int) er
 		}
 		seen[pod.ID] = true
 		for _, member := range pod.Servers {
-			at, known := servers[member.ID]
+			at, known := servers[member.fields.ID]
 			switch {
 			case !known:
-				return fmt.Errorf("super_pod_list[%d] has server_id %v, which is not in server_list", i, member.ID)
+				return fmt.Errorf("super_pod_list[%d] has server_id %v, which is not in server_list", i, member.fields.ID)
 			case t.Servers[at].SuperPod != "":
-				return fmt.Errorf("super_pod_list has server_id %v twice", member.ID)
+				return fmt.Errorf("super_pod_list has server_id %v twice", member.fields.ID)
 			}
 			t.Servers[at].SuperPod = string(pod.ID)
 		}

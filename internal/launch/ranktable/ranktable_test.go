@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -108,7 +109,7 @@ func TestFaultsAreNamed(t *testing.T) {
 		swap.Replace(sample(t, "two-servers")): "interleave at rank_id 1",
 		" \n":                                  "it is empty",
 		"[]":                                   "the table is a JSON array where an object belongs",
-		"\xff\xfe{\x00}\x00":                   "save it as UTF-8",
+		"\xff\xfe{\x00}\x00":                   "not valid JSON in UTF-8",
 		`{"status": "initializing"}`:           "still",
 	} {
 		_, err := loadText(t, text)
@@ -126,6 +127,18 @@ func TestUnreadableFiles(t *testing.T) {
 	assert.ErrorContains(t, err, "limit of 32 MiB")
 	_, err = loadText(t, `{"server_list":[`+strings.Repeat("{},", maxObjects)+"{}]}")
 	assert.ErrorContains(t, err, "more entries than the limit")
+}
+
+func TestALongListOfOtherValuesTakesNoMemory(t *testing.T) {
+	for value, kind := range map[string]string{"0": "number", "null": "null", "[]": "array"} {
+		data := []byte(`{"server_list":[{"device":[` + strings.Repeat(value+",", 100_000) + `0]}]}`)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := parse(data)
+		runtime.ReadMemStats(&after)
+		assert.ErrorContains(t, err, "server_list.device is a JSON "+kind+" where an object belongs")
+		assert.Less(t, int(after.TotalAlloc-before.TotalAlloc), len(data))
+	}
 }
 
 func FuzzParse(f *testing.F) {

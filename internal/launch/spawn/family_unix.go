@@ -12,7 +12,9 @@ import (
 	"time"
 )
 
-// A family is the keeper's descendants. Each rank leads a process group.
+const errBrokenPipe = syscall.EPIPE
+
+// A family is the reaper's descendants. Each rank leads a process group.
 type family struct {
 	exits chan exit
 

@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+const errBrokenPipe = windows.ERROR_NO_DATA
+
 // What the ranks leave running ends only when this process does.
 const sweepIsComplete = false
 

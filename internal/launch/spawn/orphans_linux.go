@@ -31,7 +31,7 @@ func signalChildren(sig syscall.Signal) {
 	signalWhere(sig, func(parent, _ int) bool { return parent == os.Getpid() })
 }
 
-// killSession ends what a keeper that was itself killed has left in its session.
+// killSession ends what a reaper that was itself killed has left in its session.
 func killSession(id int) {
 	for range 1000 {
 		if signalWhere(syscall.SIGKILL, func(_, session int) bool { return session == id }) == 0 {

@@ -18,7 +18,10 @@ type output struct {
 	label bool
 	width int // of a rank's number
 
+	stderr io.Writer // where to say that output was lost
+
 	writing sync.Mutex
+	lost    bool
 	copies  sync.WaitGroup
 	pipes   []*os.File
 }
@@ -44,7 +47,7 @@ func (o *output) open(rank int, stdout, stderr io.Writer) (out, errOut *os.File,
 		}
 		files[i], ours, o.pipes = w, append(ours, w), append(o.pipes, r)
 		o.copies.Go(func() {
-			defer r.Close() // if to has failed, the rank now learns of it as from any broken pipe
+			defer r.Close() // if to is a broken pipe, the rank now learns of it as from any broken pipe
 			o.copyLines(to, r, rank)
 		})
 	}
@@ -68,10 +71,7 @@ func (o *output) copyLines(to io.Writer, from io.Reader, rank int) {
 			if o.label && err != nil {
 				line = append(line, '\n')
 			}
-			o.writing.Lock()
-			_, failed := to.Write(line)
-			o.writing.Unlock()
-			if failed != nil {
+			if !o.write(to, line) {
 				return
 			}
 		}
@@ -80,6 +80,21 @@ func (o *output) copyLines(to io.Writer, from io.Reader, rank int) {
 		}
 		line = line[:prefix]
 	}
+}
+
+// write returns false if nobody reads to any more. After any other error, such as a full disk, the ranks carry on.
+func (o *output) write(to io.Writer, line []byte) bool {
+	o.writing.Lock()
+	defer o.writing.Unlock()
+	_, err := to.Write(line)
+	if errors.Is(err, errBrokenPipe) {
+		return false
+	}
+	if err != nil && !o.lost {
+		o.lost = true
+		fmt.Fprintln(o.stderr, "ccl: the ranks' output is being lost:", err)
+	}
+	return true
 }
 
 // wait returns when all output has been passed on. Where a descendant can escape, and so keep its pipe open,

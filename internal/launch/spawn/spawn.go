@@ -1,8 +1,8 @@
 // Package spawn runs the ranks of a job as local processes and leaves none of their descendants behind.
 //
-// On Unix the ranks are children of a keeper, a second copy of this program in a session of its own, which outlives
-// the caller for as long as it takes to end them. A program that imports this package becomes the keeper, before its
-// main runs, when it is started under the keeper's name. On Windows a job object does the same work.
+// On Unix the ranks are children of a reaper, a second copy of this program in a session of its own, which outlives
+// the caller for as long as it takes to end them. A program that imports this package becomes the reaper, before its
+// main runs, when it is started under the reaper's name. On Windows a job object does the same work.
 package spawn
 
 import (
@@ -33,7 +33,8 @@ type Job struct {
 }
 
 // Run runs the job to its end, passing on the signals that this process gets meanwhile. It returns 0 if every rank
-// did, and otherwise the exit status of the first that failed, or 128 plus the signal that ended it.
+// did, and otherwise the exit status of the first that failed, or 128 plus the signal that ended it. If none
+// failed but their output could not be written, it returns 1.
 func Run(job Job) (status int, err error) {
 	if job.Ranks < 1 || job.Ranks > MaxRanks {
 		return 0, fmt.Errorf("a job has 1 to %d ranks, not %d", MaxRanks, job.Ranks)

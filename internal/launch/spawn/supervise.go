@@ -49,7 +49,7 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 	if err != nil {
 		return 0, err
 	}
-	out := &output{label: job.Label, width: len(fmt.Sprint(job.Ranks - 1))}
+	out := &output{label: job.Label, width: len(fmt.Sprint(job.Ranks - 1)), stderr: job.Stderr}
 	defer out.wait()
 	defer f.sweep()
 
@@ -69,6 +69,10 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 	cause, asked := await(f, job, signals)
 	switch {
 	case cause.status() == 0:
+		f.sweep()
+		if out.wait(); out.lost {
+			return 1, nil
+		}
 		return 0, nil
 	case asked != 0 && cause.signal == syscall.SIGKILL:
 		return 128 + int(asked), nil

@@ -37,7 +37,7 @@ func regenerate(page string) (current, fresh string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	current = strings.ReplaceAll(string(raw), "\r\n", "\n")
+	current = string(raw)
 	fresh = section.ReplaceAllStringFunc(current, func(old string) string {
 		name := section.FindStringSubmatch(old)[1]
 		var text strings.Builder

@@ -15,10 +15,10 @@ import (
 
 // System is what Examine looks at.
 type System struct {
-	Backends []hal.Backend // in order of preference
-	Environ  []string      // as from os.Environ
-	PCI      []topo.Device
-	Patience time.Duration // how long a backend may take to probe
+	Backends     []hal.Backend // in order of preference
+	Environ      []string      // as from os.Environ
+	PCI          []topo.Device
+	ProbeTimeout time.Duration // how long a backend may take to probe
 }
 
 // Report is the result of an examination.
@@ -91,7 +91,7 @@ func Examine(s System) *Report {
 		if settings.Backend != "" && settings.Backend != b.Name() {
 			own.Library, own.Product, own.Release = "", "", "" // they were meant for another
 		}
-		e.Report.Backends = append(e.Report.Backends, probe(b, own, s.Patience))
+		e.Report.Backends = append(e.Report.Backends, probe(b, own, s.ProbeTimeout))
 	}
 	for _, tag := range registry.Tags {
 		if e.backend(tag) == nil {
@@ -123,7 +123,7 @@ func (e *exam) backend(name string) *Backend {
 }
 
 // probe gives up after a while, because a wedged driver blocks its callers for ever.
-func probe(b hal.Backend, s hal.Settings, patience time.Duration) Backend {
+func probe(b hal.Backend, s hal.Settings, timeout time.Duration) Backend {
 	done := make(chan Backend, 1)
 	go func() {
 		info, err := b.Probe(s)
@@ -142,9 +142,9 @@ func probe(b hal.Backend, s hal.Settings, patience time.Duration) Backend {
 	select {
 	case found := <-done:
 		return found
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return Backend{Name: b.Name(), Devices: []Device{},
-			Error: fmt.Sprintf("the driver did not answer within %v; look for device faults in dmesg", patience)}
+			Error: fmt.Sprintf("the driver did not answer within %v; look for device faults in dmesg", timeout)}
 	}
 }
 

@@ -39,7 +39,7 @@ var (
 )
 
 func examine(environ string, backends ...hal.Backend) *Report {
-	return Examine(System{Backends: backends, Environ: strings.Fields(environ), Patience: time.Hour})
+	return Examine(System{Backends: backends, Environ: strings.Fields(environ), ProbeTimeout: time.Hour})
 }
 
 func textOf(t *testing.T, r *Report) string {
@@ -121,7 +121,7 @@ func TestEachProblemIsNamedOnceWithItsFix(t *testing.T) {
 }
 
 func TestHardwareWithoutItsBackend(t *testing.T) {
-	r := Examine(System{Backends: []hal.Backend{fake}, Patience: time.Hour,
+	r := Examine(System{Backends: []hal.Backend{fake}, ProbeTimeout: time.Hour,
 		PCI: []topo.Device{{Name: "Huawei device 0xd802", Backend: "hccl", BusID: "0000:c1:00.0"}}})
 	require.Len(t, r.Problems, 1)
 	assert.Contains(t, r.Problems[0].Fix, "-tags hccl")
@@ -137,7 +137,7 @@ func TestUnknownChip(t *testing.T) {
 func TestWedgedDriver(t *testing.T) {
 	release := make(chan struct{})
 	defer close(release)
-	r := Examine(System{Patience: time.Millisecond, Backends: []hal.Backend{probed{name: "rccl",
+	r := Examine(System{ProbeTimeout: time.Millisecond, Backends: []hal.Backend{probed{name: "rccl",
 		probe: func(hal.Settings) (hal.Info, error) { <-release; return hal.Info{}, nil }}}})
 	require.Len(t, r.Problems, 1)
 	assert.Contains(t, r.Problems[0].Text, "did not answer")
@@ -149,4 +149,10 @@ func TestEnvironmentStaysTextAndSecret(t *testing.T) {
 	assert.Contains(t, text, `/x\x1b[2J`)
 	assert.NotContains(t, text, "\x1b")
 	assert.NotContains(t, text, "hunter2")
+}
+
+func TestAJobWithTooManyRanks(t *testing.T) {
+	const job = "RANK=0 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 GOCCL_TOKEN=secret WORLD_SIZE="
+	assert.True(t, examine(job+"65536", fake).Healthy())
+	assert.Contains(t, textOf(t, examine(job+"65537", fake)), "error: launcher: the job has 65537 ranks, but the most is 65536")
 }

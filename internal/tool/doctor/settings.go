@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/launch"
 	"github.com/ccl/ccl/internal/launch/ranktable"
 	"github.com/ccl/ccl/internal/rules/envcheck"
@@ -50,6 +51,9 @@ func (e *exam) checkJob(s *config.Settings) {
 	}
 	if e.Launcher = job.Launcher; job.Size > 1 {
 		e.Launcher += fmt.Sprintf(", rank %d of %d", job.Rank, job.Size)
+	}
+	if job.Size > control.MaxSize {
+		e.add(Error, "launcher", fmt.Sprintf("the job has %d ranks, but the most is %d", job.Size, control.MaxSize), "start fewer ranks")
 	}
 	if job.Warning != "" {
 		e.add(Warning, "launcher", job.Warning, "set GOCCL_LAUNCHER=none if one rank is what you want")

@@ -6,7 +6,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"unicode"
+
+	"github.com/ccl/ccl/internal/call"
 )
 
 // WriteText prints the report for a person.
@@ -14,7 +15,7 @@ func (r *Report) WriteText(out io.Writer) error {
 	var text strings.Builder
 	field := func(label, value string) {
 		if value != "" {
-			fmt.Fprintf(&text, "  %-10s %s\n", label, printable(value))
+			fmt.Fprintf(&text, "  %-10s %s\n", label, call.Printable(value))
 		}
 	}
 	text.WriteString("build\n")
@@ -28,7 +29,7 @@ func (r *Report) WriteText(out io.Writer) error {
 		} else if !b.Usable {
 			state = "cannot run"
 		}
-		fmt.Fprintf(&text, "\n%s: %s\n", printable(b.Name), state)
+		fmt.Fprintf(&text, "\n%s: %s\n", call.Printable(b.Name), state)
 		if field("library", b.Library); b.Library != "" {
 			field("version", cmp.Or(b.Version, "unknown"))
 		}
@@ -43,7 +44,7 @@ func (r *Report) WriteText(out io.Writer) error {
 		}
 	}
 	for _, p := range r.Problems {
-		fmt.Fprintf(&text, "\n%s: %s: %s\n  to do: %s\n", p.Severity, printable(p.Subject), printable(p.Text), printable(p.Fix))
+		fmt.Fprintf(&text, "\n%s: %s: %s\n  to do: %s\n", p.Severity, call.Printable(p.Subject), call.Printable(p.Text), call.Printable(p.Fix))
 	}
 	if r.Healthy() {
 		text.WriteString("\nNo problems found.\n")
@@ -59,12 +60,4 @@ func (r *Report) mentions(subject string) bool {
 		}
 	}
 	return false
-}
-
-// printable quotes text that would otherwise steer the terminal. Much of a report comes from the environment.
-func printable(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
 }

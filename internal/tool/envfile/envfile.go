@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"path/filepath"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -14,9 +14,29 @@ import (
 	"github.com/ccl/ccl/internal/rules/envcheck"
 )
 
+// Format is a kind of file.
+type Format string
+
+// The formats.
+const (
+	Shell  Format = "shell"
+	Dotenv Format = "dotenv" // as Shell, but an unquoted value runs to the end of its line, as loaders read it
+)
+
+// FormatOf returns the format that a file's name implies: Dotenv for .env, prod.env or .env.local.
+func FormatOf(path string) Format {
+	if name := strings.ToLower(filepath.Base(path)); strings.HasSuffix(name, ".env") || strings.HasPrefix(name, ".env.") {
+		return Dotenv
+	}
+	return Shell
+}
+
+// ErrSyntax is wrapped by the error for a file that cannot be parsed.
+var ErrSyntax = errors.New("not valid shell")
+
 // Check reads a file of at most MaxSize bytes, and returns the findings in order of line.
 // An error means that the file could not be read or parsed.
-func Check(r io.Reader) ([]envcheck.Finding, error) {
+func Check(r io.Reader, format Format) ([]envcheck.Finding, error) {
 	text, err := readText(r)
 	if err != nil {
 		return nil, err
@@ -25,69 +45,35 @@ func Check(r io.Reader) ([]envcheck.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := walker{checker: checker, parser: syntax.NewParser(syntax.Variant(syntax.LangBash))}
-	text = showInvisible(checker, text)
-	if w.dotenv = isDotenv(text); w.dotenv {
-		err = w.lines(text)
-	} else {
-		err = w.script(text)
+	w := newWalker(checker, showInvisible(checker, text), format)
+	for w.start < len(w.text) && err == nil {
+		err = w.next()
 	}
-	if err != nil {
+	if bad, ok := errors.AsType[syntax.ParseError](err); ok {
+		return nil, fmt.Errorf("line %d: %w: %s", w.line(bad.Pos), ErrSyntax, bad.Text)
+	} else if err != nil {
 		return nil, err
 	}
 	return checker.Findings(), nil
 }
 
-var dotenvLine = regexp.MustCompile(`^\s*(#.*|[\w.-]+\s*=.*)?$`)
-
-// isDotenv reports whether text has only comments and one-line assignments without export. Such a file may be
-// meant for a loader that takes the rest of each line as its value.
-func isDotenv(text string) bool {
-	for line := range strings.SplitSeq(text, "\n") {
-		if strings.HasSuffix(line, `\`) || !dotenvLine.MatchString(line) {
-			return false
+// next checks the statements from w.start on. Of a .env file it takes only those of one line, and moves past them.
+func (w *walker) next() error {
+	if w.dotenv && w.looseLine() {
+		return nil
+	}
+	var statements []*syntax.Stmt
+	end := len(w.text)
+	for s, err := range w.parser.StmtsSeq(strings.NewReader(w.text[w.start:])) {
+		if err != nil {
+			return err
+		}
+		if statements = append(statements, s); w.dotenv && lineEnd.MatchString(w.text[w.offset(s.End()):]) {
+			end = w.offset(s.End())
+			break
 		}
 	}
-	return !strings.HasPrefix(text, "#!")
-}
-
-// lines parses each line alone, so that another program's PASSWORD=it's(secret neither fails nor hides what follows.
-func (w *walker) lines(text string) error {
-	for i, line := range strings.Split(text, "\n") {
-		if !strings.Contains(line, "=") {
-			continue
-		}
-		w.skipped = i
-		err := w.script(line)
-		if err == nil {
-			continue
-		}
-		name, value, _ := strings.Cut(line, "=")
-		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-		if strings.IndexAny(value, `"'`) == 0 { // a quoted value may go on in the next line
-			return w.rest(text, i)
-		}
-		w.checker.Set(i+1, name, value)
-	}
-	return nil
-}
-
-// rest parses text, from its line with that index on, as one script.
-func (w *walker) rest(text string, index int) error {
-	w.skipped = index
-	return w.script(strings.SplitAfterN(text, "\n", index+1)[index])
-}
-
-func (w *walker) script(text string) error {
-	file, err := w.parser.Parse(strings.NewReader(text), "")
-	var bad syntax.ParseError
-	if errors.As(err, &bad) {
-		return fmt.Errorf("line %d: not valid shell: %s", w.line(bad.Pos), bad.Text)
-	}
-	if err != nil {
-		return err
-	}
-	w.text = text
-	w.walk(file)
+	w.block(statements...)()
+	w.start = end
 	return nil
 }

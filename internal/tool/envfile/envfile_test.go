@@ -15,7 +15,12 @@ import (
 // brief returns the line, severity and name of each finding.
 func brief(t *testing.T, text string) string {
 	t.Helper()
-	findings, err := Check(strings.NewReader(text))
+	return briefAs(t, Shell, text)
+}
+
+func briefAs(t *testing.T, format Format, text string) string {
+	t.Helper()
+	findings, err := Check(strings.NewReader(text), format)
 	require.NoError(t, err, text)
 	var lines []string
 	for _, f := range findings {
@@ -79,19 +84,12 @@ func TestFindings(t *testing.T) {
 	for text, want := range map[string]string{
 		"NCCL_DEBUG=LOUD\nNCCL_DEBUG=INFO":                              "1 error NCCL_DEBUG",
 		"\nexport NCCL_DEBGU=$X":                                        "2 warning NCCL_DEBGU",
-		"A=it's\nB=x(y\nNCCL_DEBUG=LOUD\nC=it's":                        "3 error NCCL_DEBUG",
-		"A=1\nKEY=\"a\nb=\"\nNCCL_DEBUG=LOUD":                           "4 error NCCL_DEBUG",
-		"MCCL_BUFFSIZE=8 MB":                                            "1 warning MCCL_BUFFSIZE; 1 error MCCL_BUFFSIZE",
-		"MCCL_IB_HCA=<your NICs>":                                       "1 error MCCL_IB_HCA",
-		"NCCL_DEBUG = INFO":                                             "1 warning NCCL_DEBUG",
-		"NCCL_DEBUG = 'LOUD'":                                           "1 warning NCCL_DEBUG; 1 error NCCL_DEBUG",
 		"export\u00a0NCCL_DEBUG=INFO":                                   "1 error NCCL_DEBUG",
 		"NCCL_DEBUG\u200b=LOUD":                                         "1 error NCCL_DEBUG; 1 error NCCL_DEBUG",
 		"NCCL_DEBUG: INFO":                                              "1 error NCCL_DEBUG",
 		"export NCCL_DEBUG = INFO":                                      "1 error NCCL_DEBUG",
 		"export NCCL_DEBUG= INFO":                                       "1 error NCCL_DEBUG",
 		"export NCCL_DEBUG=“INFO”":                                      "1 error NCCL_DEBUG",
-		"HCCL_ALGO=level0:NA;level1:ring":                               "1 warning HCCL_ALGO",
 		"export HCCL_ALGO=level0:NA;level1:ring":                        "1 error HCCL_ALGO",
 		"export MCCL_RINGS=0 1|1 0":                                     "1 error MCCL_RINGS",
 		"export MCCL_IB_HCA=mlx5_0, mlx5_1":                             "1 warning MCCL_IB_HCA",
@@ -102,6 +100,50 @@ func TestFindings(t *testing.T) {
 		assert.Equal(t, want, brief(t, text), text)
 	}
 	assert.Equal(t, "300001 error NCCL_DEBUG", brief(t, strings.Repeat("\n", 300000)+"export NCCL_DEBUG=LOUD"))
+}
+
+func TestDotenvFiles(t *testing.T) {
+	for text, want := range map[string]string{
+		"A=it's\nB=x(y\nNCCL_DEBUG=LOUD\nC=it's":                    "3 error NCCL_DEBUG",
+		"A=1\nKEY=\"a\nb=\"\nNCCL_DEBUG=LOUD":                       "4 error NCCL_DEBUG",
+		"MCCL_BUFFSIZE=8 MB":                                        "1 warning MCCL_BUFFSIZE; 1 error MCCL_BUFFSIZE",
+		"MCCL_IB_HCA=<your NICs>":                                   "1 warning MCCL_IB_HCA; 1 error MCCL_IB_HCA",
+		"NCCL_DEBUG = INFO":                                         "1 warning NCCL_DEBUG",
+		"NCCL_DEBUG = 'LOUD'":                                       "1 warning NCCL_DEBUG; 1 error NCCL_DEBUG",
+		"HCCL_ALGO=level0:NA;level1:ring":                           "1 warning HCCL_ALGO",
+		"# it's\n\n  NCCL_DEBUG=INFO # it's\nNCCL_ALGO=  # later\n": "",
+		"KEY=\"a\nNCCL_DEBUG=LOUD\nb=\" # it's\nA=it's":             "",
+		"export A=1 # note\nB=it's\nNCCL_DEBUG=LOUD":                "3 error NCCL_DEBUG",
+		`HCCL_ALGO=level0:NA\;level1:"ring"`:                        "",
+		"set -a\nif x; then\nNCCL_DEBUG=LOUD\nfi\nA=it's":           "3 error NCCL_DEBUG",
+		"A=1 NCCL_DEBUG=LOUD\nA=1;NCCL_DEBUG=LOUD":                  "1 error NCCL_DEBUG; 2 error NCCL_DEBUG",
+		"NCCL_DEBUG=IN\\\nFO\nNCCL_DEBUG=${LEVEL}":                  "3 not checked NCCL_DEBUG",
+	} {
+		assert.Equal(t, want, briefAs(t, Dotenv, text), text)
+	}
+	_, err := Check(strings.NewReader("A=1\nNCCL_DEBUG=\"INFO\nB=2"), Dotenv)
+	assert.ErrorContains(t, err, "line 2: not valid shell")
+}
+
+func TestTheNameGivesTheFormat(t *testing.T) {
+	for path, want := range map[string]Format{
+		".env": Dotenv, "a/prod.ENV": Dotenv, ".env.local": Dotenv, "a.env/job": Shell, "env.sh": Shell, "stdin": Shell,
+	} {
+		assert.Equal(t, want, FormatOf(path), path)
+	}
+	assert.Equal(t, "1 error NCCL_DEBUG", brief(t, "NCCL_DEBUG = INFO"))
+}
+
+func BenchmarkAssignmentsAfterBlankLines(b *testing.B) {
+	blank, assignments := strings.Repeat("\n", 500_000), strings.Repeat("A=1\n", 130_000)
+	for name, text := range map[string]string{"first": assignments + blank, "last": blank + assignments} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				_, err := Check(strings.NewReader(text), Shell)
+				require.NoError(b, err)
+			}
+		})
+	}
 }
 
 func TestEncodings(t *testing.T) {
@@ -139,12 +181,12 @@ func TestRefusals(t *testing.T) {
 		"\x7fELF\x00":                 "not a text file",
 		strings.Repeat("( ", 400000):  "nesting",
 	} {
-		_, err := Check(strings.NewReader(text))
+		_, err := Check(strings.NewReader(text), Shell)
 		assert.ErrorContains(t, err, want)
 	}
 	assert.Empty(t, brief(t, strings.Repeat("#", MaxSize)))
 	var source endless
-	_, err := Check(&source)
+	_, err := Check(&source, Shell)
 	assert.ErrorContains(t, err, "limit of 1 MiB")
 	assert.Equal(t, MaxSize+1, source.read)
 }

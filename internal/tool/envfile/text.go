@@ -1,14 +1,14 @@
 package envfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"unicode"
-	"unicode/utf16"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/ccl/ccl/internal/rules/envcheck"
 )
@@ -25,28 +25,12 @@ func readText(r io.Reader) (string, error) {
 	if len(raw) > MaxSize {
 		return "", fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
 	}
-	var text string
-	switch {
-	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
-		text = fromUTF16(raw, binary.LittleEndian)
-	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
-		text = fromUTF16(raw, binary.BigEndian)
-	default:
-		// Names and valid values are ASCII, so a comment in GBK or Latin-1 can be lost without harm.
-		text = strings.ToValidUTF8(string(raw), "\u00bf")
-	}
+	// Names and valid values are ASCII, so a comment in GBK or Latin-1 can be lost without harm.
+	text, _, err := transform.String(encoding.BOMOverride(encoding.UTF8.NewDecoder()), string(raw))
 	if strings.Contains(text, "\x00") {
-		return "", errors.New("not a text file: it has NUL bytes")
+		return "", errors.New("not a text file: it has NUL bytes; save it as UTF-8")
 	}
-	return strings.NewReplacer("\ufeff", "", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\x1a", "").Replace(text), nil
-}
-
-func fromUTF16(raw []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(raw)/2)
-	for i := range units {
-		units[i] = order.Uint16(raw[2*i:])
-	}
-	return string(utf16.Decode(units))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
 }
 
 func invisible(r rune) bool { return r > unicode.MaxASCII && unicode.In(r, unicode.Zs, unicode.Cf) }

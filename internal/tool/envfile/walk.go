@@ -15,15 +15,30 @@ type walker struct {
 	checker *envcheck.Checker
 	parser  *syntax.Parser
 	dotenv  bool
-	text    string // what was parsed
-	skipped int    // the lines of the file before text
+
+	text     string
+	newlines []int // their offsets in text
+	start    int   // the offset from which positions count
 }
 
-func (w *walker) line(p syntax.Pos) int {
-	if p.Line() == 0 { // past the largest line number that a Pos holds
-		return w.skipped + 1 + strings.Count(w.text[:min(int(p.Offset()), len(w.text))], "\n")
+func newWalker(checker *envcheck.Checker, text string, format Format) *walker {
+	w := &walker{checker: checker, parser: syntax.NewParser(syntax.Variant(syntax.LangBash)), dotenv: format == Dotenv, text: text}
+	for i := range len(text) {
+		if text[i] == '\n' {
+			w.newlines = append(w.newlines, i)
+		}
 	}
-	return w.skipped + int(p.Line())
+	return w
+}
+
+func (w *walker) offset(p syntax.Pos) int { return w.start + int(p.Offset()) }
+
+// line does not ask p, which holds only small line numbers.
+func (w *walker) line(p syntax.Pos) int { return w.lineAt(w.offset(p)) }
+
+func (w *walker) lineAt(offset int) int {
+	before, _ := slices.BinarySearch(w.newlines, offset)
+	return before + 1
 }
 
 func (w *walker) walk(node syntax.Node) { syntax.Walk(node, w.visit) }
@@ -75,7 +90,14 @@ func (w *walker) visit(node syntax.Node) bool {
 	return true
 }
 
-const expands = "the value depends on an expansion"
+const (
+	expands   = "the value depends on an expansion"
+	endsEarly = "a shell ends the value early, at the first space, ; or |; put it in quotes, right after the ="
+)
+
+func notAnAssignment(name string) string {
+	return "a shell does not read this as an assignment; write " + name + "=VALUE, without spaces"
+}
 
 func (w *walker) assign(a *syntax.Assign) {
 	line := w.line(a.Pos())
@@ -103,17 +125,12 @@ func (w *walker) assign(a *syntax.Assign) {
 // uncut reports a value that goes on after the space, ; or | at which a shell ends it, and returns all of it.
 func (w *walker) uncut(a *syntax.Assign, value string) string {
 	name := a.Name.Value
-	rest := w.restOfLine(int(a.Name.End().Offset()) + len("="))
-	meant := unquote(strings.TrimSpace(rest))
-	if meant == value || !strings.HasPrefix(rest, value) {
+	rest := w.restOfLine(w.offset(a.Name.End()) + len("="))
+	meant, known := w.intended(rest)
+	if !known || meant == value || !strings.HasPrefix(rest, value) || !w.checker.Fits(name, meant) {
 		return value
 	}
-	// In a .env file, one plain word after a value is part of it (8 MB). More, or a path, is taken for a command.
-	spaced := w.dotenv && len(strings.Fields(rest)) == 2 && !strings.ContainsAny(rest, "=;&|<>()/.") && w.checker.Fits(name, value)
-	if !spaced && !w.checker.Fits(name, meant) {
-		return value
-	}
-	w.misread(a.Pos(), name, "a shell ends the value early, at the first space, ; or |; put it in quotes, right after the =")
+	w.misread(w.line(a.Pos()), name, endsEarly)
 	return meant
 }
 
@@ -122,35 +139,35 @@ func (w *walker) misassigned(at syntax.Pos, name string) {
 	if !w.checker.Knows(name) {
 		return
 	}
-	rest := strings.TrimSpace(w.restOfLine(int(at.Offset()) + len(name)))
+	rest := strings.TrimSpace(w.restOfLine(w.offset(at) + len(name)))
 	if strings.IndexAny(rest, "=:") != 0 {
 		return
 	}
-	w.misread(at, name, "a shell does not read this as an assignment; write "+name+"=VALUE, without spaces")
-	if value := unquote(strings.TrimSpace(rest[1:])); strings.ContainsAny(value, "$`") {
-		w.checker.SetUnknown(w.line(at), name, expands)
-	} else {
-		w.checker.Set(w.line(at), name, value)
-	}
+	w.misread(w.line(at), name, notAnAssignment(name))
+	value, known := w.intended(rest[1:])
+	w.set(w.line(at), name, value, known)
 }
 
 // misread reports what a shell gets wrong, and the loader of a .env file may get right.
-func (w *walker) misread(at syntax.Pos, name, text string) {
+func (w *walker) misread(line int, name, text string) {
 	severity := envcheck.Error
 	if w.dotenv {
 		severity = envcheck.Warning
 	}
-	w.checker.Report(envcheck.Finding{Severity: severity, Line: w.line(at), Name: name, Text: text})
+	w.checker.Report(envcheck.Finding{Severity: severity, Line: line, Name: name, Text: text})
 }
 
 // restOfLine returns the text from offset to a comment or the line's end, as far as a value could go.
 func (w *walker) restOfLine(offset int) string {
 	const longestValue = 1024
-	rest := w.text[min(offset, len(w.text)):min(offset+longestValue, len(w.text))]
-	for _, end := range []string{"\n", " #", "\t#"} {
-		rest, _, _ = strings.Cut(rest, end)
-	}
-	return rest
+	rest, _, _ := strings.Cut(w.text[min(offset, len(w.text)):min(offset+longestValue, len(w.text))], "\n")
+	return withoutComment(rest)
+}
+
+func withoutComment(line string) string {
+	line, _, _ = strings.Cut(line, " #")
+	line, _, _ = strings.Cut(line, "\t#")
+	return line
 }
 
 func (w *walker) call(call *syntax.CallExpr) {
@@ -214,7 +231,7 @@ func (w *walker) arguments(args []*syntax.Word) {
 func (w *walker) pair(word *syntax.Word, prefix string) {
 	text, whole := literal(word, false)
 	if name, value, ok := strings.Cut(strings.TrimPrefix(text, prefix), "="); ok {
-		w.set(word, name, value, whole)
+		w.set(w.line(word.Pos()), name, value, whole)
 	}
 }
 
@@ -224,7 +241,7 @@ func (w *walker) exportList(word *syntax.Word) {
 	items := strings.Split(strings.TrimPrefix(text, "--export="), ",")
 	for i, item := range items {
 		if name, value, ok := strings.Cut(item, "="); ok {
-			w.set(word, name, value, (whole || i < len(items)-1) && !strings.ContainsAny(value, `"'`))
+			w.set(w.line(word.Pos()), name, value, (whole || i < len(items)-1) && !strings.ContainsAny(value, `"'`))
 		}
 	}
 }
@@ -237,14 +254,14 @@ func (w *walker) nameThenValue(args []*syntax.Word) {
 		w.pair(args[0], "")
 	} else if len(args) > 1 {
 		value, whole := literal(args[1], false)
-		w.set(args[0], name, value, whole)
+		w.set(w.line(args[0].Pos()), name, value, whole)
 	}
 }
 
-func (w *walker) set(word *syntax.Word, name, value string, known bool) {
+func (w *walker) set(line int, name, value string, known bool) {
 	if known {
-		w.checker.Set(w.line(word.Pos()), name, value)
+		w.checker.Set(line, name, value)
 	} else {
-		w.checker.SetUnknown(w.line(word.Pos()), name, expands)
+		w.checker.SetUnknown(line, name, expands)
 	}
 }

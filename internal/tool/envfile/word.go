@@ -13,57 +13,48 @@ func literal(word *syntax.Word, assigned bool) (text string, whole bool) {
 	if word == nil {
 		return "", true
 	}
-	var b strings.Builder
-	for i, part := range word.Parts {
+	parts, whole := constantPrefix(word.Parts, func(i int, lit string) int {
+		switch {
+		case i == 0 && strings.HasPrefix(lit, "~"):
+			return 0
+		case assigned:
+			return -1
+		}
+		return strings.IndexAny(lit, "{~")
+	})
+	text, err := expand.Literal(nil, &syntax.Word{Parts: parts})
+	return text, whole && err == nil
+}
+
+// constantPrefix returns what comes before the first expansion. expandsAt finds one in unquoted text, or gives -1.
+func constantPrefix(parts []syntax.WordPart, expandsAt func(i int, lit string) int) (prefix []syntax.WordPart, whole bool) {
+	for i, part := range parts {
 		switch p := part.(type) {
-		case *syntax.Lit:
-			if i == 0 && strings.HasPrefix(p.Value, "~") {
-				return "", false
-			}
-			if !assigned {
-				if at := max(strings.Index(p.Value, "{"), strings.Index(p.Value, "~")); at >= 0 {
-					return b.String() + p.Value[:at], false
-				}
-			}
-			unescape(&b, p.Value, func(byte) bool { return true })
 		case *syntax.SglQuoted:
-			value := p.Value
-			if p.Dollar {
-				var err error
-				if value, _, err = expand.Format(nil, value, nil); err != nil {
-					return b.String(), false
-				}
+		case *syntax.Lit:
+			if at := expandsAt(i, p.Value); at >= 0 {
+				return append(parts[:i:i], &syntax.Lit{Value: p.Value[:at]}), false
 			}
-			b.WriteString(value)
 		case *syntax.DblQuoted:
-			for _, inner := range p.Parts {
-				lit, ok := inner.(*syntax.Lit)
-				if !ok {
-					return b.String(), false
-				}
-				unescape(&b, lit.Value, func(c byte) bool { return strings.IndexByte("\"\\$`", c) >= 0 })
+			if inner, whole := constantPrefix(p.Parts, func(int, string) int { return -1 }); !whole {
+				return append(parts[:i:i], &syntax.DblQuoted{Parts: inner}), false
 			}
 		default:
-			return b.String(), false
+			return parts[:i], false
 		}
 	}
-	return b.String(), true
+	return parts, true
 }
 
-// unescape writes s without the backslashes that stand before an escapable character.
-func unescape(b *strings.Builder, s string, escapable func(byte) bool) {
-	for i := 0; i < len(s); i++ {
-		if s[i] == '\\' && i+1 < len(s) && escapable(s[i+1]) {
-			i++
+// intended returns the value that the rest of a line was meant to give, and whether it is free of expansions.
+func (w *walker) intended(rest string) (value string, known bool) {
+	if rest = strings.TrimSpace(rest); strings.IndexAny(rest, `"'`) != 0 {
+		return rest, !strings.ContainsAny(rest, "$`")
+	}
+	for word, err := range w.parser.WordsSeq(strings.NewReader(rest)) {
+		if err == nil {
+			return literal(word, true)
 		}
-		b.WriteByte(s[i])
 	}
-}
-
-// unquote strips one pair of quotes from around s.
-func unquote(s string) string {
-	if len(s) >= 2 && (s[0] == '"' || s[0] == '\'') && s[len(s)-1] == s[0] {
-		return s[1 : len(s)-1]
-	}
-	return s
+	return "", false
 }

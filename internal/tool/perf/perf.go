@@ -93,7 +93,7 @@ func Run(ctx context.Context, c *ccl.Comm, cfg Config, begin func(what string, d
 	w := verify.NewWorkspace(c)
 	defer func() { err = errors.Join(err, w.Close()) }()
 	if cfg.Warmups > 0 {
-		if err := settle(ctx, c); err != nil {
+		if err := keepBusy(ctx, c); err != nil {
 			return err
 		}
 	}
@@ -120,14 +120,14 @@ func Run(ctx context.Context, c *ccl.Comm, cfg Config, begin func(what string, d
 	return nil
 }
 
-// settleTime is long enough for the system to move new processes, which often start on one core, onto their own.
-const settleTime = 100 * time.Millisecond
+// spreadTime is long enough for the system to move new processes, which often start on one core, onto their own.
+const spreadTime = 100 * time.Millisecond
 
-// settle keeps all ranks busy for about that long, so that the first rows are timed like the later ones.
-func settle(ctx context.Context, c *ccl.Comm) error {
+// keepBusy keeps all ranks busy for about that long, so that the first rows are timed like the later ones.
+func keepBusy(ctx context.Context, c *ccl.Comm) error {
 	for start := time.Now(); ; {
 		elapsed, ranks, err := verify.Totals(ctx, c, []int{int(time.Since(start))})
-		if err != nil || ranks < c.Size() || elapsed[0] >= ranks*int(settleTime) {
+		if err != nil || ranks < c.Size() || elapsed[0] >= ranks*int(spreadTime) {
 			return err
 		}
 	}

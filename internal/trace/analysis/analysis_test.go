@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -109,10 +110,10 @@ func TestRecordIsBoundedAndShowsTheSlowestRank(t *testing.T) {
 	files := make(analysis.Communicator, 2)
 	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
 		for range recorder.Capacity + 10 {
-			require.NoError(t, c.Barrier(ctx))
+			assert.NoError(t, c.Barrier(ctx))
 		}
 		var out bytes.Buffer
-		require.NoError(t, c.WriteTrace(&out))
+		assert.NoError(t, c.WriteTrace(&out))
 		f, err := trace.Read(&out)
 		mu.Lock()
 		defer mu.Unlock()
@@ -157,16 +158,32 @@ func TestVersion1WithARankMissing(t *testing.T) {
 	assert.Equal(t, []string{"Broadcast", "Send", "AllReduce", "AllReduce (failed)"}, names)
 }
 
+// longestWrite notes the most bytes that it was given at once.
+type longestWrite int
+
+func (l *longestWrite) Write(b []byte) (int, error) {
+	*l = max(*l, longestWrite(len(b)))
+	return len(b), nil
+}
+
+func TestTheTimelineIsWrittenAsItIsMade(t *testing.T) {
+	f := &trace.File{Size: 1, Entries: slices.Repeat([]trace.Entry{{Op: "barrier", State: trace.Done}}, 5000)}
+	var longest longestWrite
+	require.NoError(t, analysis.WriteTimeline(&longest, []analysis.Communicator{{f}}))
+	assert.Less(t, int(longest), 64<<10)
+}
+
 func TestBadFilesAreSkippedWithAReason(t *testing.T) {
 	good, err := os.ReadFile("../testdata/v1/rank0.json")
 	require.NoError(t, err)
 	for reason, text := range map[string]string{
-		"cut short":    string(good[:len(good)/2]),
-		"version 2":    strings.Replace(string(good), `"version":1`, `"version":2`, 1),
-		"its format":   `{"traceEvents":[]}`,
-		"out of range": strings.Replace(string(good), `"size":3`, `"size":3000000000`, 1),
-		"unknown op":   strings.Replace(string(good), `"broadcast"`, `"\u001b[2J"`, 1),
-		"larger than":  strings.Repeat(" ", trace.MaxBytes+1),
+		"cut short":          string(good[:len(good)/2]),
+		"version 2":          strings.Replace(string(good), `"version":1`, `"version":2`, 1),
+		"its format":         `{"traceEvents":[]}`,
+		"out of range":       strings.Replace(string(good), `"size":3`, `"size":3000000000`, 1),
+		"unknown op":         strings.Replace(string(good), `"broadcast"`, `"\u001b[2J"`, 1),
+		"cannot be complete": `{"format":"ccl-trace","version":1,"size":1,"entries":[` + strings.Repeat("{},", 1000) + "{}]}",
+		"larger than":        strings.Repeat(" ", trace.MaxBytes+1),
 	} {
 		path := filepath.Join(t.TempDir(), "bad.json")
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))

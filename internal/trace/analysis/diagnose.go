@@ -86,34 +86,30 @@ func (v *view) doing() string {
 		time.Duration(v.Written-v.last.End).Round(time.Millisecond))
 }
 
-type inquest struct {
+type diagnoser struct {
 	Diagnosis
 	views  []*view
 	byRank map[int]*view
-	seqs   []uint64 // of all the collectives on record
+	seqs   []uint64           // of all the collectives on record
+	bySeq  map[uint64][]*view // the ranks that have each on record
 }
 
 // Diagnose names the first divergence, or else the ranks that others were waiting for.
 func (c Communicator) Diagnose() Diagnosis {
-	q := inquest{Diagnosis: Diagnosis{Comm: c[0].Comm, Size: c[0].Size, Missing: []int{}, Ranks: []int{}}, byRank: map[int]*view{}}
-	seqs := map[uint64]bool{}
+	q := diagnoser{Diagnosis: Diagnosis{Comm: c[0].Comm, Size: c[0].Size, Ranks: []int{}}, byRank: map[int]*view{}, bySeq: map[uint64][]*view{}}
 	var failed *view
 	for _, f := range c {
 		v := newView(f)
 		q.views, q.byRank[f.Rank] = append(q.views, v), v
 		for seq := range v.collectives {
-			seqs[seq] = true
+			q.bySeq[seq] = append(q.bySeq[seq], v)
 		}
 		if f.Error != "" && (failed == nil || f.Written < failed.Written) {
 			failed = v
 		}
 	}
-	q.seqs = slices.Sorted(maps.Keys(seqs))
-	for rank := range q.Size {
-		if q.byRank[rank] == nil {
-			q.Missing = append(q.Missing, rank)
-		}
-	}
+	q.seqs = slices.Sorted(maps.Keys(q.bySeq))
+	q.Missing = c.missing()
 	if failed != nil {
 		q.Error = fmt.Sprintf("rank %d: %s", failed.Rank, failed.Error)
 	}
@@ -127,24 +123,35 @@ func (c Communicator) Diagnose() Diagnosis {
 	return q.Diagnosis
 }
 
-func (q *inquest) found(finding string, ranks []int, format string, args ...any) bool {
+// missing lists the ranks without a file.
+func (c Communicator) missing() []int {
+	size := c[0].Size
+	ranks := make([]int, 0, size-len(c))
+	for rank := range size {
+		if len(c) > 0 && c[0].Rank == rank {
+			c = c[1:]
+		} else {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+func (q *diagnoser) found(finding string, ranks []int, format string, args ...any) bool {
 	q.Finding, q.Ranks, q.Summary = finding, append(q.Ranks, ranks...), fmt.Sprintf(format, args...)
 	return true
 }
 
 // divergence looks for the first collective that ranks made differently. The fewer are taken to be at fault.
-func (q *inquest) divergence() bool {
+func (q *diagnoser) divergence() bool {
 	type side struct {
 		entry *trace.Entry
 		ranks []int
 	}
 	for _, seq := range q.seqs {
 		var sides []side
-		for _, v := range q.views {
+		for _, v := range q.bySeq[seq] {
 			e := v.collectives[seq]
-			if e == nil {
-				continue
-			}
 			i := slices.IndexFunc(sides, func(s side) bool { return alike(s.entry, e) })
 			if i < 0 {
 				i, sides = len(sides), append(sides, side{entry: e})
@@ -186,7 +193,7 @@ func sameData(a, b *trace.Entry) bool {
 
 // messages looks for a send or receive that differs from its counterpart, or has none. In a chain of ranks that
 // wait for each other, it names the one at the end.
-func (q *inquest) messages() bool {
+func (q *diagnoser) messages() bool {
 	var waiter *view
 	var waiting *trace.Entry
 	for _, v := range q.views {
@@ -219,8 +226,11 @@ func (q *inquest) messages() bool {
 }
 
 // straggler looks for the first collective that a rank did not finish, and for the ranks that had not entered it.
-func (q *inquest) straggler() bool {
+func (q *diagnoser) straggler() bool {
 	for _, seq := range q.seqs {
+		if !slices.ContainsFunc(q.bySeq[seq], func(v *view) bool { return unfinished(v.collectives[seq]) }) {
+			continue
+		}
 		var stuck *trace.Entry
 		var waiting, late []int
 		for _, v := range q.views {
@@ -229,9 +239,6 @@ func (q *inquest) straggler() bool {
 			} else if v.reached < seq && (v.reached > 0 || v.Dropped == 0) {
 				late = append(late, v.Rank)
 			}
-		}
-		if stuck == nil {
-			continue
 		}
 		what := fmt.Sprintf("Collective %d, %s, did not finish on %s", seq, describe(stuck), call.Ranks(waiting))
 		switch {
@@ -246,7 +253,7 @@ func (q *inquest) straggler() bool {
 	return false
 }
 
-func (q *inquest) doing(ranks []int) string {
+func (q *diagnoser) doing(ranks []int) string {
 	const shown = 4
 	var words []string
 	for _, rank := range ranks[:min(len(ranks), shown)] {
@@ -261,12 +268,12 @@ func (q *inquest) doing(ranks []int) string {
 
 // slowest names the rank that kept the others waiting longest. All leave a collective at about the same time,
 // so the one that spent least time in it came last; that needs no clocks to agree.
-func (q *inquest) slowest() string {
+func (q *diagnoser) slowest() string {
 	waited, count := map[int]time.Duration{}, map[int]int{}
 	for _, seq := range q.seqs {
 		var spent []int64
-		for _, v := range q.views {
-			if e := v.collectives[seq]; e != nil && e.State == trace.Done {
+		for _, v := range q.bySeq[seq] {
+			if e := v.collectives[seq]; e.State == trace.Done {
 				spent = append(spent, e.End-e.Start)
 			}
 		}

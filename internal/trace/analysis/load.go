@@ -59,8 +59,14 @@ func expand(paths []string, skipped *[]error) (files []string) {
 			*skipped = append(*skipped, err)
 		}
 		for _, entry := range entries {
-			if strings.EqualFold(filepath.Ext(entry.Name()), ".json") && !entry.IsDir() {
-				files = append(files, filepath.Join(path, entry.Name()))
+			if !strings.EqualFold(filepath.Ext(entry.Name()), ".json") || entry.IsDir() {
+				continue
+			}
+			file := filepath.Join(path, entry.Name())
+			if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() { // reading a pipe could block for ever
+				*skipped = append(*skipped, fmt.Errorf("%s: not a regular file", file))
+			} else {
+				files = append(files, file)
 			}
 		}
 	}

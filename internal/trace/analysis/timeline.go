@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -40,14 +41,21 @@ func WriteTimeline(w io.Writer, communicators []Communicator) error {
 			}
 		}
 	}
-	events, thread := []event{}, 0
+	out := bufio.NewWriter(w) // keeps its first error for Flush
+	encoder, before, thread := json.NewEncoder(out), "", 0
+	write := func(e event) {
+		_, _ = out.WriteString(before)
+		_ = encoder.Encode(e) // every event can be encoded
+		before = ","
+	}
+	_, _ = out.WriteString(`{"traceEvents":[`)
 	for i, c := range communicators {
 		process := i + 1
-		events = append(events, event{Name: "process_name", Phase: "M", Process: process,
+		write(event{Name: "process_name", Phase: "M", Process: process,
 			Args: eventArgs{Name: fmt.Sprintf("communicator %s (%d ranks)", c[0].Comm, c[0].Size)}})
 		for _, f := range c {
 			thread++
-			events = append(events, event{Name: "thread_name", Phase: "M", Process: process, Thread: thread,
+			write(event{Name: "thread_name", Phase: "M", Process: process, Thread: thread,
 				Args: eventArgs{Name: fmt.Sprintf("rank %d on %s", f.Rank, f.Host)}})
 			for j := range f.Entries {
 				e := &f.Entries[j]
@@ -58,7 +66,7 @@ func WriteTimeline(w io.Writer, communicators []Communicator) error {
 				if e.State == trace.Running {
 					end = f.Written
 				}
-				events = append(events, event{
+				write(event{
 					Name: name, Phase: "X", Process: process, Thread: thread,
 					Time: float64(e.Start-origin) / 1e3, Duration: new(float64(max(0, end-e.Start)) / 1e3),
 					Args: eventArgs{Call: describe(e), Seq: e.Seq, Bytes: e.Bytes, State: e.State},
@@ -66,7 +74,6 @@ func WriteTimeline(w io.Writer, communicators []Communicator) error {
 			}
 		}
 	}
-	return json.NewEncoder(w).Encode(struct {
-		Events []event `json:"traceEvents"`
-	}{events})
+	_, _ = out.WriteString("]}\n")
+	return out.Flush()
 }

@@ -10,20 +10,22 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/ccl/ccl/internal/call"
 )
 
-// keeperName is the keeper's argument 0. The others are the Job, the program's path and its arguments.
-const keeperName = "ccl-keeper"
+// reaperName is the reaper's argument 0. The others are the Job, the program's path and its arguments.
+const reaperName = "ccl-reaper"
 
-// lifeline is the keeper's descriptor of a pipe that nobody writes to. It ends when the caller of Run dies.
+// lifeline is the reaper's descriptor of a pipe that nobody writes to. It ends when the caller of Run dies.
 const lifeline = 3
 
 func init() {
 	// This runs on the main thread, which the ranks' parent-death signal is tied to.
-	if len(os.Args) > 3 && os.Args[0] == keeperName {
-		status, err := keep(os.Args[1:])
+	if len(os.Args) > 3 && os.Args[0] == reaperName {
+		status, err := runReaper(os.Args[1:])
 		if err != nil {
-			fmt.Fprintln(os.Stderr, "ccl:", err)
+			fmt.Fprintln(os.Stderr, "ccl:", call.Printable(err.Error()))
 			status = 1
 		}
 		os.Exit(status)
@@ -51,9 +53,9 @@ func launch(job Job, path string) (int, error) {
 		return 0, err
 	}
 	defer w.Close()
-	keeper := &exec.Cmd{
+	reaper := &exec.Cmd{
 		Path:  self,
-		Args:  append([]string{keeperName, fmt.Sprint(job.Ranks, job.Label, job.Quiet, int64(job.Grace)), path}, job.Args...),
+		Args:  append([]string{reaperName, fmt.Sprint(job.Ranks, job.Label, job.Quiet, int64(job.Grace)), path}, job.Args...),
 		Stdin: job.Stdin, Stdout: job.Stdout, Stderr: job.Stderr,
 		ExtraFiles: []*os.File{r},
 		// Outside the terminal's session, ranks get each signal once, from us, and rank 0 can still read the terminal.
@@ -62,41 +64,41 @@ func launch(job Job, path string) (int, error) {
 	}
 	signals := listen()
 	defer signal.Stop(signals)
-	err = keeper.Start()
+	err = reaper.Start()
 	r.Close()
 	if err != nil {
 		return 0, err
 	}
 
 	ended := make(chan error, 1)
-	go func() { ended <- keeper.Wait() }()
+	go func() { ended <- reaper.Wait() }()
 	for {
 		select {
 		case sig := <-signals:
-			_ = keeper.Process.Signal(sig) // it fails only if the keeper has just ended
+			_ = reaper.Process.Signal(sig) // it fails only if the reaper has just ended
 			if sig == syscall.SIGTSTP {
 				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 			}
 		case err := <-ended:
-			if keeper.ProcessState == nil {
+			if reaper.ProcessState == nil {
 				return 0, err
 			}
-			e := exitOf(keeper.ProcessState.Sys().(syscall.WaitStatus))
+			e := exitOf(reaper.ProcessState.Sys().(syscall.WaitStatus))
 			if e.signal != 0 {
-				killSession(keeper.Process.Pid)
+				killSession(reaper.Process.Pid)
 			}
 			return e.status(), nil
 		}
 	}
 }
 
-func keep(args []string) (int, error) {
+func runReaper(args []string) (int, error) {
 	job := Job{Args: args[2:], Stdout: os.Stdout, Stderr: os.Stderr}
 	if _, err := fmt.Sscan(args[0], &job.Ranks, &job.Label, &job.Quiet, &job.Grace); err != nil {
 		return 0, err
 	}
 	signals := listen()
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout must not end the keeper
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout must not end the reaper
 	syscall.CloseOnExec(lifeline)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.NewFile(lifeline, "lifeline"))
