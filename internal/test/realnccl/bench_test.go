@@ -1,0 +1,84 @@
+//go:build nccl && realnccl && cgo && linux
+
+package realnccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl"
+)
+
+// BenchmarkEnqueue times a warm Enqueue of a small all-reduce beside ncclAllReduce from C on a blocking communicator,
+// with the device's work switched off. The two take turns, and the figures are medians of the turns, for one call.
+//
+// It needs two ranks, since NCCL launches no kernel for one. With the check both make the calls; without it only one does.
+func BenchmarkEnqueue(b *testing.B) {
+	setMock("no-work")
+	defer setMock("no-work=0")
+	for _, check := range []bool{false, true} {
+		b.Run(fmt.Sprint("check=", check), func(b *testing.B) {
+			id, err := newUniqueID()
+			require.NoError(b, err)
+			require.NoError(b, ccl.Run(b.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+				plain, err := joinPlain(id, c.Rank(), c.Size())
+				if err != nil {
+					return err
+				}
+				turns := 1 + b.N/callsInTurn
+				if !check && c.Rank() != 0 {
+					turns = 0
+				}
+				fromC, fromGo, err := takeTurns(ctx, c, plain, turns)
+				if err == nil && c.Rank() == 0 {
+					b.ReportMetric(median(fromGo), "ns/op")
+					b.ReportMetric(median(fromC), "C-ns/op")
+					b.ReportMetric(median(fromGo)-median(fromC), "ns-over-C")
+					b.ReportMetric(median(fromGo)/median(fromC), "times-C")
+				}
+				return errors.Join(err, plain.close())
+			}, ccl.WithCheck(check)))
+		})
+	}
+}
+
+const callsInTurn = 1000
+
+// takeTurns returns the time of each turn. One more goes before them, in which NCCL connects.
+func takeTurns(ctx context.Context, c *ccl.Comm, plain *plainComm, turns int) (fromC, fromGo []time.Duration, err error) {
+	buffer, err := c.Alloc(256, ccl.Float32)
+	if err != nil {
+		return nil, nil, err
+	}
+	stream := newStream(c.Device())
+	var batch ccl.Batch
+	batch.AllReduce(buffer, buffer, ccl.Sum)
+	for range 1 + turns {
+		start := time.Now()
+		if err := plain.allReduce(stream, buffer.Addr(), buffer.Len(), callsInTurn); err != nil {
+			return nil, nil, err
+		}
+		middle := time.Now()
+		var work *ccl.Work
+		for range callsInTurn {
+			if work, err = c.Enqueue(ctx, stream, &batch); err != nil {
+				return nil, nil, err
+			}
+		}
+		if err := work.Wait(); err != nil { // so that what follows each Enqueue in the background is timed too
+			return nil, nil, err
+		}
+		fromC, fromGo = append(fromC, middle.Sub(start)), append(fromGo, time.Since(middle))
+	}
+	return fromC[1:], fromGo[1:], nil
+}
+
+func median(turns []time.Duration) float64 {
+	return float64(slices.Sorted(slices.Values(turns))[len(turns)/2]) / callsInTurn
+}
