@@ -1,7 +1,7 @@
 // Package control brings the ranks of a job together and keeps them in touch.
 //
-// Each group is a star: every rank keeps one link to the group's rank 0, the hub, which passes on faults, deaths and
-// farewells and decides what must be decided in one place. Two other ranks get a direct link only on request.
+// Each group is a star: every rank keeps one link to the group's rank 0, the coordinator, which passes on faults, deaths and
+// final messages and decides what must be decided in one place. Two other ranks get a direct link only on request.
 // A rank's related groups share one node, which owns its listeners. Data travels on connections that this package
 // only makes and authenticates.
 package control
@@ -23,7 +23,7 @@ import (
 const (
 	MaxSize     = wire.MaxRanks // ranks in a group
 	MaxInfo     = 1 << 10       // bytes in Member.Info and in an answer
-	MaxPayload  = 64 << 10      // bytes in a rank's part of an Exchange and in a farewell
+	MaxPayload  = 64 << 10      // bytes in a rank's part of an Exchange and in a final message
 	maxName     = 1 << 10       // bytes in a job's name, a host's, and a setting's name or value
 	maxSettings = 64
 )
@@ -60,7 +60,7 @@ type Config struct {
 
 // Fault is why a rank gave up.
 type Fault struct {
-	Key  string // the hub passes on only the first of the faults that have one key
+	Key  string // the coordinator passes on only the first of the faults that have one key
 	Data []byte // the caller's, of up to MaxPayload bytes
 }
 
@@ -80,7 +80,7 @@ type Handler interface {
 	// Lost reports a loss.
 	Lost(rank int, loss Loss)
 	// Left reports that another rank called Leave.
-	Left(rank int, farewell []byte)
+	Left(rank int, final []byte)
 }
 
 var (
@@ -132,10 +132,10 @@ func (c Config) settings() []Setting {
 }
 
 // disagreement compares a rank's settings with rank 0's. It returns nil if they are equal.
-func disagreement(hub, other []Setting, rank int) *hal.PeerError {
+func disagreement(first, other []Setting, rank int) *hal.PeerError {
 	values := map[string][2]string{}
 	var names, differences []string
-	for side, settings := range [][]Setting{hub, other} {
+	for side, settings := range [][]Setting{first, other} {
 		for _, s := range settings {
 			pair, seen := values[s.Name]
 			if !seen {

@@ -58,21 +58,21 @@ func (g *Group) dial(ctx context.Context, peer int, kind uint8, channel uint64) 
 	if err := g.checkPeer(peer); err != nil {
 		return nil, err
 	}
-	attempt, release := g.whileThere(ctx, peer)
+	attempt, release := g.untilGone(ctx, peer)
 	defer release()
-	// A route that only these two ranks lack is no business of the hub's.
-	doubt := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(peer) })
-	defer doubt.Stop()
+	// A route that only these two ranks lack is no business of the coordinator's.
+	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(peer) })
+	defer slow.Stop()
 
-	conn, err := g.callPatiently(attempt, peer, kind, channel, 2*ticksToLose*g.tick())
+	conn, err := g.callWithRetries(attempt, peer, kind, channel, 2*ticksToLose*g.tick())
 	if err == nil || errors.Is(err, hal.ErrUnavailable) {
 		return conn, err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if isAbsence(err) {
-		// Whether it left or died is on its way from the hub; without one, a watch will tell.
-		g.watch(peer, true)
+		// Whether it left or died is on its way from the coordinator; without one, a direct link will tell.
+		g.linkDirectly(peer, true)
 		_ = g.await(ctx, func() bool { return g.isGone(peer) || g.routes[peer] != nil && g.routes[peer].direct() })
 	}
 	switch {
@@ -94,9 +94,9 @@ func (g *Group) at(peer int) string {
 	return " at " + g.endpoints[peer].tcp.String()
 }
 
-// whileThere returns a context that also ends when peer is gone or the group closes. A farewell may overtake the last
+// untilGone returns a context that also ends when peer is gone or the group closes. A final message may overtake the last
 // bytes of a handshake that the peer completed, so one that comes later ends it only after a delay.
-func (g *Group) whileThere(ctx context.Context, peer int) (_ context.Context, release func()) {
+func (g *Group) untilGone(ctx context.Context, peer int) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -119,7 +119,7 @@ func (g *Group) whileThere(ctx context.Context, peer int) (_ context.Context, re
 
 // isAbsence reports whether err shows that the rank is no longer at its address.
 func isAbsence(err error) bool {
-	for _, sign := range []error{errAbsent, errOtherUser, wire.ErrStranger, wire.ErrVersion, wire.ErrToken} {
+	for _, sign := range []error{errAbsent, errOtherUser, wire.ErrNotCCL, wire.ErrVersion, wire.ErrToken} {
 		if errors.Is(err, sign) {
 			return true
 		}
@@ -127,17 +127,17 @@ func isAbsence(err error) bool {
 	return isRefused(err)
 }
 
-// callPatiently repeats call while the network may yet come back. One attempt counts for no more than its own
-// timeout, so that a pause of this process does not use up the patience.
-func (g *Group) callPatiently(ctx context.Context, peer int, kind uint8, channel uint64, patience time.Duration) (net.Conn, error) {
+// callWithRetries repeats call while the network may yet come back. One attempt counts for no more than its own
+// timeout, so that a pause of this process does not use up the budget.
+func (g *Group) callWithRetries(ctx context.Context, peer int, kind uint8, channel uint64, budget time.Duration) (net.Conn, error) {
 	for retry := (backoff{}); ; {
 		began := time.Now()
 		conn, err := g.call(ctx, peer, kind, channel)
 		if err == nil || isAbsence(err) || errors.Is(err, hal.ErrUnavailable) {
 			return conn, err
 		}
-		patience -= min(time.Since(began), connectTimeout)
-		if retry.slept > patience || !retry.sleep(ctx) {
+		budget -= min(time.Since(began), connectTimeout)
+		if retry.slept > budget || !retry.sleep(ctx) {
 			return nil, err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// maxAhead is how many parts the hub holds for one rank. There is more than one only after Exchanges that it gave up.
+// maxAhead is how many parts the coordinator holds for one rank. There is more than one only after Exchanges that it gave up.
 const maxAhead = 16
 
 type exchangeState struct {
@@ -20,7 +20,7 @@ type exchangeState struct {
 	blocked, blockedByLoss bool
 	blocker                int
 
-	parts map[int][][]byte // on the hub: by rank, oldest first
+	parts map[int][][]byte // on the coordinator: by rank, oldest first
 }
 
 func (e *exchangeState) block(rank int, lost bool) {
@@ -75,7 +75,7 @@ func (g *Group) lateError(ctx context.Context, err error) error {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), SilenceLimit)
 		defer cancel()
 		var answered bool
-		if late, answered = g.pingHub(brief); !answered {
+		if late, answered = g.pingCoordinator(brief); !answered {
 			late = []int{0}
 		}
 	}

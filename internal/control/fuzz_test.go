@@ -10,20 +10,20 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// FuzzLink feeds a stream to the hub or to another rank, which must survive it and close cleanly.
+// FuzzLink feeds a stream to the coordinator or to another rank, which must survive it and close cleanly.
 func FuzzLink(f *testing.F) {
 	for kind := range kindSurvived + 2 {
-		for _, toHub := range []bool{false, true} {
+		for _, toCoordinator := range []bool{false, true} {
 			frame := wire.Message{Kind: kind, Rank: 1, Ranks: []int{2}, Data: []byte("x"), Parts: make([][]byte, 3)}.Encode()
-			f.Add(toHub, slices.Repeat(frame, maxAhead+1))
+			f.Add(toCoordinator, slices.Repeat(frame, maxAhead+1))
 		}
 	}
-	f.Fuzz(func(t *testing.T, toHub bool, stream []byte) {
+	f.Fuzz(func(t *testing.T, toCoordinator bool, stream []byte) {
 		groups, err := Local(configs(3))
 		require.NoError(t, err)
 		listen(groups)
 		g, peer := groups[2], 0
-		if toHub {
+		if toCoordinator {
 			g, peer = groups[0], 1
 		}
 		g.mu.Lock()
@@ -49,14 +49,14 @@ func FuzzLink(f *testing.F) {
 func FuzzJoinMessages(f *testing.F) {
 	cfg, err := Config{}.complete()
 	require.NoError(f, err)
-	f.Add((&joiner{rank: 1, size: 2, cfg: cfg}).hello().Encode())
+	f.Add((&joinParams{rank: 1, size: 2, cfg: cfg}).hello().Encode())
 	f.Add(wire.Message{Text: newID(), Parts: slices.Repeat([][]byte{nil, nil, nil, []byte("[::1]:1"), nil}, 2)}.Encode())
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		m, err := wire.Read(bytes.NewReader(frame), maxFrame)
 		if err != nil {
 			return
 		}
-		if hub := (&meeting{joiner: &joiner{size: 2, cfg: cfg}}); wellFormed(m) && hub.check(&guest{hello: m}) == nil {
+		if b := (&bootstrap{joinParams: &joinParams{size: 2, cfg: cfg}}); wellFormed(m) && b.check(&joiner{hello: m}) == nil {
 			require.Equal(t, 1, m.Rank)
 		}
 		if members, endpoints, err := parseWelcome(m, 2); err == nil {

@@ -19,9 +19,9 @@ type Group struct {
 	members   []Member
 	endpoints []endpoint
 
-	formed  chan struct{}   // closed once the links to and from the hub are in place
-	life    context.Context // ends when the group closes
-	endLife context.CancelFunc
+	formed  chan struct{}   // closed once the links to and from the coordinator are in place
+	ctx     context.Context // ends when the group closes
+	cancel  context.CancelFunc
 	wg      sync.WaitGroup
 	leaving sync.Once
 
@@ -31,11 +31,11 @@ type Group struct {
 	links     map[*link]struct{}
 	writers   int           // links that are writing
 	routes    map[int]*link // by peer: the star's links, and a direct one where there is any
-	gone      map[int]fate
+	gone      map[int]exitReason
 	failed    map[int]wire.Message // the kindFault of each rank that has sent one
-	faultKeys map[string]bool      // on the hub: those that it has passed on
+	faultKeys map[string]bool      // on the coordinator: those that it has passed on
 	fault     []byte               // the frames that say why this rank gave up: its own kindFault, or what it passes on
-	// lastFrames is the fault and the farewell, once this rank has left.
+	// lastFrames is the fault and the final message, once this rank has left.
 	lastFrames []byte
 
 	handler     Handler
@@ -44,7 +44,7 @@ type Group struct {
 
 	inbox       inbox
 	acceptErr   error // the latest lasting failure to accept a connection; each is a new value
-	watches     map[int]*watch
+	attempts    map[int]*linkAttempt
 	serial      uint64 // numbers requests and polls
 	requests    map[uint64]*request
 	polls       map[uint64]*poll
@@ -53,8 +53,8 @@ type Group struct {
 	shrink      shrinkState
 }
 
-// A fate is how a rank went.
-type fate struct {
+// An exitReason is how a rank went.
+type exitReason struct {
 	lost bool
 	why  string
 }
@@ -64,12 +64,12 @@ func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoi
 	g := &Group{
 		node: n, id: id, rank: rank, members: members, endpoints: endpoints,
 		formed: make(chan struct{}),
-		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]fate{}, failed: map[int]wire.Message{}, faultKeys: map[string]bool{},
-		watches: map[int]*watch{}, requests: map[uint64]*request{}, polls: map[uint64]*poll{}, sharedPolls: map[string]*poll{},
+		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]exitReason{}, failed: map[int]wire.Message{}, faultKeys: map[string]bool{},
+		attempts: map[int]*linkAttempt{}, requests: map[uint64]*request{}, polls: map[uint64]*poll{}, sharedPolls: map[string]*poll{},
 	}
-	g.life, g.endLife = context.WithCancel(context.Background())
+	g.ctx, g.cancel = context.WithCancel(context.Background())
 	if err := n.add(g); err != nil {
-		g.endLife()
+		g.cancel()
 		return nil, err
 	}
 	return g, nil
@@ -183,9 +183,9 @@ func (g *Group) goneError(rank int) *hal.PeerError {
 func (g *Group) isPeer(rank int) bool { return rank >= 0 && rank < g.Size() && rank != g.rank }
 
 // Fail tells every other rank why this one gave up. Only the first call counts. It waits for no peer.
-// Once the hub has gone, the news reaches the ranks that Watch this one, now or later.
+// Once the coordinator has gone, the fault reaches the ranks with a direct link to this one, now or later.
 func (g *Group) Fail(f Fault) {
-	defer g.flushNews()
+	defer g.flushFailure()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.rank == 0 && g.fault == nil {
@@ -195,10 +195,10 @@ func (g *Group) Fail(f Fault) {
 }
 
 // PassOn is Fail for a rank that gives up because of what it heard of another: it repeats that rank's fault or loss.
-// So the news comes before this rank's farewell everywhere, and reaches those that watch this rank when there is no hub.
+// So that comes before this rank's final message everywhere, and reaches its direct links when there is no coordinator.
 // It reports whether this group knows of such a fault or loss.
 func (g *Group) PassOn(rank int) (known bool) {
-	defer g.flushNews()
+	defer g.flushFailure()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var frames []byte
@@ -207,10 +207,10 @@ func (g *Group) PassOn(rank int) (known bool) {
 		frames = m.Encode()
 	}
 	f := g.gone[rank]
-	if f.lost && rank != 0 { // each rank judges the hub by its own link
+	if f.lost && rank != 0 { // each rank judges the coordinator by its own link
 		frames = append(frames, wire.Message{Kind: kindLost, Rank: rank, Text: f.why}.Encode()...)
 	}
-	if g.rank != 0 { // the hub repeats everything as it hears it
+	if g.rank != 0 { // the coordinator repeats everything as it hears it
 		g.giveUp(frames)
 	}
 	return failed || f.lost
@@ -226,16 +226,16 @@ func (g *Group) giveUp(frames []byte) {
 	}
 }
 
-// Leave closes the group and tells the others, after whatever this rank had already said or passed on. A farewell
-// is cut to MaxPayload bytes. Leave waits for peers to take the news, but only briefly for one that does not.
+// Leave closes the group and tells the others, after whatever this rank had already said or passed on. A final message
+// is cut to MaxPayload bytes. Leave waits for peers to take the message, but only briefly for one that does not.
 // When it returns the handler is no longer called and the group holds nothing. Later calls do nothing.
-func (g *Group) Leave(farewell []byte) {
+func (g *Group) Leave(final []byte) {
 	g.leaving.Do(func() {
-		frame := wire.Message{Kind: kindLeft, Rank: g.rank, Data: farewell[:min(len(farewell), MaxPayload)]}.Encode()
+		frame := wire.Message{Kind: kindLeft, Rank: g.rank, Data: final[:min(len(final), MaxPayload)]}.Encode()
 		g.mu.Lock()
 		if !g.closed {
 			g.lastFrames = slices.Concat(g.fault, frame)
-			g.node.noteDeparture(g.id, g.lastFrames)
+			g.node.noteClosed(g.id, g.lastFrames)
 			for l := range g.links {
 				l.finish(frame)
 			}
@@ -247,7 +247,7 @@ func (g *Group) Leave(farewell []byte) {
 	})
 }
 
-// drop closes the group without a further word.
+// drop closes the group without a further message.
 func (g *Group) drop() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -266,7 +266,7 @@ func (g *Group) discard() {
 
 func (g *Group) close() {
 	g.closed = true
-	g.endLife()
+	g.cancel()
 	g.inbox.clear()
 	g.wake()
 }

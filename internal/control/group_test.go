@@ -18,7 +18,7 @@ import (
 
 func requireExchanges(t *testing.T, groups []*Group) {
 	t.Helper()
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	for round := range 3 {
 		var want [][]byte
 		for rank := range groups {
@@ -57,7 +57,7 @@ func TestAKilledRankReachesEverySurvivor(t *testing.T) {
 						continue
 					}
 					l.expect(t, fmt.Sprint("lost ", victim))
-					g, ctx := groups[rank], within(t, patience)
+					g, ctx := groups[rank], within(t, testTimeout)
 					_, err := g.Exchange(ctx, nil)
 					requireBlames(t, err, hal.ErrPeer, []int{victim})
 					_, err = g.Dial(ctx, victim, 0)
@@ -70,7 +70,7 @@ func TestAKilledRankReachesEverySurvivor(t *testing.T) {
 	}
 }
 
-func TestAFaultComesBeforeTheFarewell(t *testing.T) {
+func TestAFaultComesBeforeTheFinalMessage(t *testing.T) {
 	everyWay(t, 4, func(t *testing.T, groups []*Group) {
 		groups[2].Fail(fault("why"))
 		groups[2].Fail(fault("an echo"))
@@ -84,7 +84,7 @@ func TestAFaultComesBeforeTheFarewell(t *testing.T) {
 	})
 }
 
-func TestTheHubPassesOnOneFaultOfAKind(t *testing.T) {
+func TestTheCoordinatorPassesOnOneFaultOfAKind(t *testing.T) {
 	everyWay(t, 4, func(t *testing.T, groups []*Group) {
 		l := listen(groups)[3]
 		groups[1].Fail(fault("same"))
@@ -100,7 +100,7 @@ func TestAnExchangeSurvivesRanksThatLeaveAfterIt(t *testing.T) {
 		all(t, 8, func(rank int) ([][]byte, error) {
 			defer groups[rank].Leave(nil)
 			groups[rank].Watch(7 - rank)
-			return groups[rank].Exchange(within(t, patience), make([]byte, MaxPayload))
+			return groups[rank].Exchange(within(t, testTimeout), make([]byte, MaxPayload))
 		})
 	})
 }
@@ -108,7 +108,7 @@ func TestAnExchangeSurvivesRanksThatLeaveAfterIt(t *testing.T) {
 func TestWhatARankSaidBeforeItDiedArrives(t *testing.T) {
 	everyWay(t, 8, func(t *testing.T, groups []*Group) {
 		all(t, 8, func(rank int) ([][]byte, error) {
-			parts, err := groups[rank].Exchange(within(t, patience), nil)
+			parts, err := groups[rank].Exchange(within(t, testTimeout), nil)
 			if rank == 0 {
 				groups[0].Fail(fault("last words"))
 				groups[0].Kill()
@@ -124,14 +124,14 @@ func TestALateExchangeNamesTheMissing(t *testing.T) {
 		_, err := groups[0].Exchange(within(t, time.Millisecond), nil)
 		requireBlames(t, err, context.DeadlineExceeded, []int{1, 2})
 		groups[1].Leave(nil)
-		_, err = groups[2].Exchange(within(t, patience), nil)
+		_, err = groups[2].Exchange(within(t, testTimeout), nil)
 		requireBlames(t, err, hal.ErrPeer, []int{1}, "closed")
 	})
 }
 
-func TestWatchWithoutAHub(t *testing.T) {
+func TestDirectLinksWithoutACoordinator(t *testing.T) {
 	everyWay(t, 6, func(t *testing.T, groups []*Group) {
-		ctx, l := within(t, patience), listen(groups)[1]
+		ctx, l := within(t, testTimeout), listen(groups)[1]
 		// Rank 5 keeps its listener for another group.
 		leaveLater(t, all(t, 1, func(int) (*Group, error) { return groups[5].Sub(ctx, 1, []int{5}) }))
 		groups[0].Leave(nil)
@@ -157,7 +157,7 @@ func TestWatchWithoutAHub(t *testing.T) {
 	})
 }
 
-func TestNewsIsPassedOnWithoutAHub(t *testing.T) {
+func TestFailuresArePassedOnWithoutACoordinator(t *testing.T) {
 	everyWay(t, 6, func(t *testing.T, groups []*Group) {
 		logs := listen(groups)
 		groups[0].Leave(nil)
@@ -187,7 +187,7 @@ func TestALossThatOneRankFindsReachesAll(t *testing.T) {
 	everyWay(t, 4, func(t *testing.T, groups []*Group) {
 		logs := listen(groups)
 		groups[2].node.mu.Lock()
-		groups[2].node.shut() // its link to the hub stays
+		groups[2].node.close() // its link to the coordinator stays
 		groups[2].node.mu.Unlock()
 		groups[1].Watch(2)
 		logs[1].expect(t, "lost 2: it no longer answers")
@@ -198,7 +198,7 @@ func TestALossThatOneRankFindsReachesAll(t *testing.T) {
 	})
 }
 
-func TestWatchingARankThatIsLeavingDoesNotLoseIt(t *testing.T) {
+func TestLinkingToARankThatIsLeavingDoesNotLoseIt(t *testing.T) {
 	everyWay(t, 16, func(t *testing.T, groups []*Group) {
 		l := listen(groups)[1]
 		for rank := 2; rank < 16; rank++ {
@@ -211,7 +211,7 @@ func TestWatchingARankThatIsLeavingDoesNotLoseIt(t *testing.T) {
 
 func TestConnectionsWaitForAcceptByChannel(t *testing.T) {
 	everyWay(t, 3, func(t *testing.T, groups []*Group) {
-		ctx, l := within(t, patience), listen(groups)[2]
+		ctx, l := within(t, testTimeout), listen(groups)[2]
 		for channel := range uint64(3) {
 			conn, err := groups[1].Dial(ctx, 2, channel)
 			require.NoError(t, err)
@@ -245,7 +245,7 @@ func TestConnectionsWaitForAcceptByChannel(t *testing.T) {
 
 func TestLocalSockets(t *testing.T) {
 	everyWay(t, 2, func(t *testing.T, groups []*Group) {
-		ctx := within(t, patience)
+		ctx := within(t, testTimeout)
 		near, dialErr := groups[0].DialLocal(ctx, 1, 7)
 		far, acceptErr := groups[1].AcceptLocal(ctx, 0, 7)
 		if m := groups[0].Members(); !hasLocalSockets || m[0].Host != m[1].Host {
@@ -267,7 +267,7 @@ func TestLocalSockets(t *testing.T) {
 
 func TestLeaveEndsBlockedCalls(t *testing.T) {
 	everyWay(t, 3, func(t *testing.T, groups []*Group) {
-		g, ctx := groups[1], within(t, patience)
+		g, ctx := groups[1], within(t, testTimeout)
 		calls := []func() error{
 			func() error { _, err := g.Exchange(ctx, nil); return err },
 			func() error { _, err := g.Accept(ctx, 2, 0); return err },

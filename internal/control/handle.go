@@ -58,12 +58,12 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 	if outside(m.Rank) || slices.ContainsFunc(m.Ranks, outside) || len(m.Data) > MaxPayload {
 		return false
 	}
-	fromHub, toHub := l.peer == 0, g.rank == 0
+	fromCoordinator, toCoordinator := l.peer == 0, g.rank == 0
 	switch m.Kind {
 	case kindBeat, kindFault, kindAsk, kindPong:
 		return true
 	case kindLeft:
-		return m.Rank == l.peer || fromHub && m.Rank != g.rank
+		return m.Rank == l.peer || fromCoordinator && m.Rank != g.rank
 	case kindPoll:
 		return len(m.Parts) == max(1, len(m.Ranks))
 	case kindAnswer:
@@ -73,11 +73,11 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 	case kindLost:
 		return m.Rank != 0
 	case kindSurvived:
-		return fromHub && ascending(m.Ranks)
+		return fromCoordinator && ascending(m.Ranks)
 	case kindParts:
-		return fromHub && (m.Code == 1 || len(m.Parts) == g.Size())
+		return fromCoordinator && (m.Code == 1 || len(m.Parts) == g.Size())
 	case kindPing, kindPart, kindShrink:
-		return toHub
+		return toCoordinator
 	}
 	return false
 }
@@ -91,7 +91,7 @@ func ascending(ranks []int) bool {
 	return true
 }
 
-// relay, on the hub, passes news about m.Rank to all the others.
+// relay, on the coordinator, passes a message about m.Rank to all the others.
 func (g *Group) relay(m wire.Message) {
 	if g.rank != 0 {
 		return
@@ -117,12 +117,12 @@ func (g *Group) onFault(m wire.Message) {
 	g.failed[m.Rank] = m
 	g.relay(m)
 	g.emit(func(h Handler) {
-		g.flushNews()
+		g.flushFailure()
 		h.Failed(m.Rank, m.Data)
 	})
 }
 
-// lose records this rank's own finding that a peer is dead. The hub takes its word for it, so that a route that only
+// lose records this rank's own finding that a peer is dead. The coordinator takes its word for it, so that a route that only
 // two ranks lack stops the others too, and Shrink leaves one of the two out.
 func (g *Group) lose(rank int, loss Loss) {
 	if g.closed {
@@ -137,7 +137,7 @@ func (g *Group) lose(rank int, loss Loss) {
 // onGone takes a kindLeft or kindLost that came over l, or from this rank if l is nil.
 func (g *Group) onGone(l *link, m wire.Message) {
 	lost := m.Kind == kindLost
-	// A farewell on a direct link may overtake the result of an Exchange in which that rank took part.
+	// A final message on a direct link may overtake the result of an Exchange in which that rank took part.
 	if l == nil || !l.direct() {
 		g.exchange.block(m.Rank, lost)
 	}
@@ -145,13 +145,13 @@ func (g *Group) onGone(l *link, m wire.Message) {
 	if g.isGone(m.Rank) {
 		return
 	}
-	g.gone[m.Rank] = fate{lost: lost, why: m.Text}
+	g.gone[m.Rank] = exitReason{lost: lost, why: m.Text}
 	g.relay(m)
 	if !lost {
 		g.emit(func(h Handler) { h.Left(m.Rank, m.Data) })
 	} else {
 		g.emit(func(h Handler) {
-			g.flushNews()
+			g.flushFailure()
 			h.Lost(m.Rank, Loss{Why: m.Text, Reacted: m.Code == 1})
 		})
 		for other := range g.links {

@@ -21,16 +21,16 @@ const (
 	ticksToResume     = 40 // the longest silence that answered probes can excuse
 )
 
-// pulse is what is known of a link's liveness.
-type pulse struct {
+// liveness is what is known of whether a link's peer is alive.
+type liveness struct {
 	silent    int // ticks since bytes came on the link
 	unreached int // ticks since that, or since a probe was answered
 }
 
 // advance counts one tick and says what to do about the peer.
-func (p *pulse) advance(heard bool) (probe, lost bool) {
+func (p *liveness) advance(heard bool) (probe, lost bool) {
 	if heard {
-		*p = pulse{}
+		*p = liveness{}
 	}
 	p.silent++
 	p.unreached++
@@ -41,14 +41,14 @@ func (g *Group) tick() time.Duration {
 	return max(g.node.cfg.Heartbeat/ticksPerHeartbeat, time.Millisecond)
 }
 
-var beatFrame = wire.Message{Kind: kindBeat}.Encode()
+var heartbeatFrame = wire.Message{Kind: kindBeat}.Encode()
 
-func (g *Group) beat() {
+func (g *Group) sendHeartbeats() {
 	timer := time.NewTimer(g.tick())
 	defer timer.Stop()
 	for {
 		select {
-		case <-g.life.Done():
+		case <-g.ctx.Done():
 			return
 		case <-timer.C:
 			timer.Reset(g.tick())
@@ -56,18 +56,18 @@ func (g *Group) beat() {
 		g.mu.Lock()
 		for l := range g.links {
 			if !g.closed && !g.isGone(l.peer) {
-				g.checkPulse(l)
+				g.checkLiveness(l)
 			}
 		}
 		g.mu.Unlock()
 	}
 }
 
-func (g *Group) checkPulse(l *link) {
+func (g *Group) checkLiveness(l *link) {
 	if !l.writing {
-		l.sendFrame(beatFrame)
+		l.sendFrame(heartbeatFrame)
 	}
-	switch probe, lost := l.pulse.advance(l.heard.Swap(false)); {
+	switch probe, lost := l.liveness.advance(l.heard.Swap(false)); {
 	case lost:
 		g.lose(l.peer, Loss{Why: fmt.Sprintf("no heartbeat for more than %v: the process is frozen, or its host or the network is down",
 			g.node.cfg.Heartbeat)})
@@ -77,7 +77,7 @@ func (g *Group) checkPulse(l *link) {
 }
 
 func (g *Group) probe(l *link) {
-	ctx, cancel := context.WithTimeout(g.life, 3*g.tick())
+	ctx, cancel := context.WithTimeout(g.ctx, 3*g.tick())
 	defer cancel()
 	conn, err := g.call(ctx, l.peer, kindProbe, 0)
 	if err != nil {
@@ -86,5 +86,5 @@ func (g *Group) probe(l *link) {
 	wire.Drop(conn)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	l.pulse.unreached = 0
+	l.liveness.unreached = 0
 }

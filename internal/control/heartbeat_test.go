@@ -14,9 +14,9 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-func TestPulse(t *testing.T) {
+func TestLiveness(t *testing.T) {
 	ticksUntilLost := func(probesAnswered bool) (ticks int) {
-		var p pulse
+		var p liveness
 		for heard := true; ; heard = false {
 			ticks++
 			probe, lost := p.advance(heard)
@@ -32,14 +32,14 @@ func TestPulse(t *testing.T) {
 	assert.Equal(t, 40, ticksUntilLost(true), "a link that never resumes")
 }
 
-// pinched is a rendezvous whose connections to rank 0 deliver nothing while it is locked.
-type pinched struct {
+// stallable is a rendezvous whose connections to rank 0 deliver nothing while it is locked.
+type stallable struct {
 	held
 	gate *sync.RWMutex
 }
 
-func pinch(t *testing.T, to held) pinched {
-	p := pinched{hold(t), new(sync.RWMutex)}
+func newStallable(t *testing.T, to held) stallable {
+	p := stallable{hold(t), new(sync.RWMutex)}
 	go func() {
 		near, err := p.l.Accept()
 		if !assert.NoError(t, err) {
@@ -72,18 +72,18 @@ func (g gated) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func joinPinched(t *testing.T, heartbeat time.Duration) ([]*Group, *sync.RWMutex) {
-	meet := hold(t)
-	meets := []Rendezvous{meet, meet, pinch(t, meet)}
+func joinStallable(t *testing.T, heartbeat time.Duration) ([]*Group, *sync.RWMutex) {
+	rendezvous := hold(t)
+	byRank := []Rendezvous{rendezvous, rendezvous, newStallable(t, rendezvous)}
 	return leaveLater(t, all(t, 3, func(rank int) (*Group, error) {
-		return Join(within(t, patience), meets[rank], rank, 3, Config{Heartbeat: heartbeat, Logger: quiet})
-	})), meets[2].(pinched).gate
+		return Join(within(t, testTimeout), byRank[rank], rank, 3, Config{Heartbeat: heartbeat, Logger: quiet})
+	})), byRank[2].(stallable).gate
 }
 
 func TestALinkThatIsSlowToResumeLosesNothing(t *testing.T) {
 	t.Parallel()
 	const heartbeat = time.Second
-	groups, gate := joinPinched(t, heartbeat)
+	groups, gate := joinStallable(t, heartbeat)
 	logs := listen(groups)
 	gate.Lock() // new connections get through, as when TCP is still backing off
 	groups[2].Fail(fault("held up"))
@@ -95,7 +95,7 @@ func TestALinkThatIsSlowToResumeLosesNothing(t *testing.T) {
 
 func TestAFrozenRankIsLostAndLearnsWhy(t *testing.T) {
 	t.Parallel()
-	groups, _ := joinPinched(t, time.Second)
+	groups, _ := joinStallable(t, time.Second)
 	logs := listen(groups)
 	// With both locks held it neither speaks, reads on, counts ticks nor answers probes.
 	groups[2].mu.Lock()
@@ -111,14 +111,14 @@ func TestAFrozenRankIsLostAndLearnsWhy(t *testing.T) {
 	logs[2].expect(t, "lost 0: it gave this rank up")
 }
 
-func TestAskAndLeaveDoNotNeedASilentHub(t *testing.T) {
+func TestAskAndLeaveDoNotNeedASilentCoordinator(t *testing.T) {
 	t.Parallel()
-	groups, gate := joinPinched(t, time.Hour)
+	groups, gate := joinStallable(t, time.Hour)
 	logs := listen(groups)
 	gate.Lock()
 	defer gate.Unlock()
-	assert.Equal(t, []int{1}, groups[2].Ask(within(t, patience), map[int][]byte{1: []byte("?")}).Ranks)
-	assert.Equal(t, []int{0, 1, 2}, groups[2].Poll(within(t, patience), []byte("?")).Ranks, "rank 1 can still reach rank 0")
+	assert.Equal(t, []int{1}, groups[2].Ask(within(t, testTimeout), map[int][]byte{1: []byte("?")}).Ranks)
+	assert.Equal(t, []int{0, 1, 2}, groups[2].Poll(within(t, testTimeout), []byte("?")).Ranks, "rank 1 can still reach rank 0")
 	groups[2].Leave([]byte("bye"))
 	logs[1].expect(t, "left 2 bye")
 }

@@ -25,8 +25,8 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// patience bounds waits that end at once unless something is broken.
-const patience = time.Minute
+// testTimeout bounds waits that end at once unless something is broken.
+const testTimeout = time.Minute
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -95,10 +95,10 @@ func configs(n int, edits ...func(rank int, c *Config)) []Config {
 	return cfgs
 }
 
-func joinAt(t *testing.T, meet Rendezvous, cfgs []Config) []*Group {
+func joinAt(t *testing.T, rendezvous Rendezvous, cfgs []Config) []*Group {
 	t.Helper()
-	ctx := within(t, patience)
-	return leaveLater(t, all(t, len(cfgs), func(rank int) (*Group, error) { return Join(ctx, meet, rank, len(cfgs), cfgs[rank]) }))
+	ctx := within(t, testTimeout)
+	return leaveLater(t, all(t, len(cfgs), func(rank int) (*Group, error) { return Join(ctx, rendezvous, rank, len(cfgs), cfgs[rank]) }))
 }
 
 func secured(rank int, c *Config) {
@@ -154,7 +154,7 @@ func (l *log) Failed(from int, f []byte) { l.events <- fmt.Sprintf("failed %d %s
 func (l *log) Lost(rank int, loss Loss) {
 	l.events <- fmt.Sprintf("lost %d: %s; reacted: %v", rank, loss.Why, loss.Reacted)
 }
-func (l *log) Left(rank int, word []byte) { l.events <- fmt.Sprintf("left %d %s", rank, word) }
+func (l *log) Left(rank int, final []byte) { l.events <- fmt.Sprintf("left %d %s", rank, final) }
 
 // expect checks the next events against regular expressions.
 func (l *log) expect(t *testing.T, patterns ...string) {
@@ -163,7 +163,7 @@ func (l *log) expect(t *testing.T, patterns ...string) {
 		select {
 		case event := <-l.events:
 			require.Regexp(t, "^"+pattern, event, "on rank %d", l.rank)
-		case <-time.After(patience):
+		case <-time.After(testTimeout):
 			require.Failf(t, "no event", "rank %d still waits for %q", l.rank, pattern)
 		}
 	}

@@ -18,28 +18,28 @@ import (
 const (
 	// partsPerMember is how many of kindWelcome's parts describe one rank.
 	partsPerMember = 5
-	// meetTimeout bounds one attempt on the rendezvous, whose address may be stale and held by something silent.
-	meetTimeout = 20 * time.Second
+	// rendezvousTimeout bounds one attempt on the rendezvous, whose address may be stale and held by something silent.
+	rendezvousTimeout = 20 * time.Second
 	// slowJoin is how often a rank logs what it is still waiting for.
 	slowJoin = 30 * time.Second
 )
 
-// Join makes the group of a job's size ranks, which may start in any order. It closes meet, which may be nil if size
+// Join makes the group of a job's size ranks, which may start in any order. It closes rendezvous, which may be nil if size
 // is 1. Rank 0 frees the rendezvous before any rank returns, so the next Join can use it at once.
 //
 // Failures that other ranks had a part in are a *hal.PeerError: hal.ErrMismatch if they do not belong together,
 // hal.ErrPeer if one died or gave up, and ctx's error with the missing ranks.
-func Join(ctx context.Context, meet Rendezvous, rank, size int, cfg Config) (*Group, error) {
+func Join(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg Config) (*Group, error) {
 	cfg, err := cfg.complete()
-	closeMeet := sync.OnceFunc(func() {
-		if meet == nil {
+	closeRendezvous := sync.OnceFunc(func() {
+		if rendezvous == nil {
 			return
 		}
-		if err := meet.Close(); err != nil {
+		if err := rendezvous.Close(); err != nil {
 			cfg.Logger.Debug("ccl: closing the rendezvous", "error", err)
 		}
 	})
-	defer closeMeet()
+	defer closeRendezvous()
 	switch {
 	case err != nil:
 		return nil, err
@@ -49,14 +49,14 @@ func Join(ctx context.Context, meet Rendezvous, rank, size int, cfg Config) (*Gr
 		return nil, invalid("rank %d is not in a job of %d ranks", rank, size)
 	case cfg.Encrypt && cfg.Token == "":
 		return nil, invalid("GOCCL_ENCRYPT needs GOCCL_TOKEN, by which the ends of an encrypted connection know each other")
-	case meet == nil && size > 1:
+	case rendezvous == nil && size > 1:
 		return nil, invalid("a job of %d ranks needs an address for rank 0", size)
 	}
 	allowed, err := allowedAddrs(cfg.Ifname)
 	if err != nil {
 		return nil, err
 	}
-	j := &joiner{meet: meet, closeMeet: closeMeet, rank: rank, size: size, cfg: cfg, allowed: allowed}
+	j := &joinParams{rendezvous: rendezvous, closeRendezvous: closeRendezvous, rank: rank, size: size, cfg: cfg, allowed: allowed}
 	switch {
 	case size == 1:
 		g, err := newGroup(newNode(cfg, loopback, 1), newID(), 0, []Member{cfg.member(0)}, make([]endpoint, 1))
@@ -65,20 +65,20 @@ func Join(ctx context.Context, meet Rendezvous, rank, size int, cfg Config) (*Gr
 		}
 		return g, err
 	case rank == 0:
-		return j.host(ctx)
+		return j.bootstrap(ctx)
 	}
-	return j.attend(ctx)
+	return j.join(ctx)
 }
 
-type joiner struct {
-	meet       Rendezvous
-	closeMeet  func()
-	rank, size int
-	cfg        Config
-	allowed    []netip.Addr
+type joinParams struct {
+	rendezvous      Rendezvous
+	closeRendezvous func()
+	rank, size      int
+	cfg             Config
+	allowed         []netip.Addr
 }
 
-func (j *joiner) hello() wire.Message {
+func (j *joinParams) hello() wire.Message {
 	me := j.cfg.member(j.rank)
 	m := wire.Message{Kind: kindHello, Code: protocol, Rank: j.rank, ID: uint64(j.size), Text: j.cfg.Job}
 	m.Parts = [][]byte{[]byte(me.Host), []byte(me.Process), me.Info}
@@ -88,14 +88,14 @@ func (j *joiner) hello() wire.Message {
 	return m
 }
 
-// attend joins as a rank other than 0.
-func (j *joiner) attend(ctx context.Context) (*Group, error) {
+// join joins as a rank other than 0.
+func (j *joinParams) join(ctx context.Context) (*Group, error) {
 	var last error
 	logAt := time.Now().Add(slowJoin)
 	for retry := (backoff{}); ; {
-		conn, err := j.reach(ctx, retry.slept)
+		conn, err := j.connect(ctx, retry.slept)
 		if err == nil {
-			g, err := j.enrol(ctx, conn)
+			g, err := j.register(ctx, conn)
 			if err != nil {
 				wire.Drop(conn)
 			}
@@ -133,14 +133,14 @@ func isFinal(err error) bool {
 	return false
 }
 
-// reach makes one attempt at an authenticated connection to rank 0. Early attempts are short, since the next may be
+// connect makes one attempt at an authenticated connection to rank 0. Early attempts are short, since the next may be
 // at a better address; later ones, after pauses that add up to waited, leave room for a slow name server.
-func (j *joiner) reach(ctx context.Context, waited time.Duration) (net.Conn, error) {
-	address, err := j.meet.Resolve(ctx)
+func (j *joinParams) connect(ctx context.Context, waited time.Duration) (net.Conn, error) {
+	address, err := j.rendezvous.Resolve(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, meetTimeout)
+	ctx, cancel := context.WithTimeout(ctx, rendezvousTimeout)
 	defer cancel()
 	dialing, stop := context.WithTimeout(ctx, 2*time.Second+50*waited)
 	defer stop()
@@ -154,7 +154,7 @@ func (j *joiner) reach(ctx context.Context, waited time.Duration) (net.Conn, err
 		return nil, blame(hal.ErrMismatch, []int{0}, "rank 0 at %s and this rank do not accept each other: %v; or another job is using that port", address, err)
 	case errors.Is(err, wire.ErrVersion):
 		return nil, blame(hal.ErrMismatch, []int{0}, "rank 0 at %s: %v", address, err)
-	case errors.Is(err, wire.ErrStranger):
+	case errors.Is(err, wire.ErrNotCCL):
 		return nil, fmt.Errorf("another program has taken %s: %w", address, err)
 	case err != nil:
 		return nil, fmt.Errorf("%s accepted the connection but did not answer as rank 0, so another program may have taken the port: %w", address, err)
@@ -165,15 +165,15 @@ func (j *joiner) reach(ctx context.Context, waited time.Duration) (net.Conn, err
 	return conn, nil
 }
 
-// enrol runs the rest of the join on a connection to rank 0.
-func (j *joiner) enrol(ctx context.Context, conn net.Conn) (g *Group, err error) {
+// register runs the rest of the join on a connection to rank 0.
+func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err error) {
 	// A rank whose time is up says so, and rank 0 answers with the ranks that are missing.
 	stop := context.AfterFunc(ctx, func() {
 		timedOut := errors.Is(ctx.Err(), context.DeadlineExceeded)
 		sendLast(conn, wire.Message{Kind: kindGiveUp, Code: code(timedOut), Text: ctx.Err().Error()}.Encode())
 	})
 	defer stop()
-	converse := func(say wire.Message, want uint8, limit int) (wire.Message, error) {
+	roundTrip := func(say wire.Message, want uint8, limit int) (wire.Message, error) {
 		_ = wire.Write(conn, say) // if this fails, what rank 0 said before it closed explains more
 		m, err := wire.Read(conn, limit)
 		switch {
@@ -193,19 +193,19 @@ func (j *joiner) enrol(ctx context.Context, conn net.Conn) (g *Group, err error)
 		return m, nil
 	}
 
-	bind, err := converse(j.hello(), kindBind, maxFrame)
+	bind, err := roundTrip(j.hello(), kindBind, maxFrame)
 	if err != nil {
 		return nil, err
 	}
 	// A rank that reached rank 0 over loopback is on its host, and must be as reachable as rank 0 is.
 	routed := ipOf(conn.LocalAddr())
-	if hub, err := netip.ParseAddr(bind.Text); err == nil && (!routed.IsValid() || routed.IsLoopback()) {
-		routed = hub
+	if first, err := netip.ParseAddr(bind.Text); err == nil && (!routed.IsValid() || routed.IsLoopback()) {
+		routed = first
 	}
 	n := newNode(j.cfg, chooseAddr(j.allowed, routed), j.size)
 	defer func() {
 		if err != nil {
-			n.shut()
+			n.close()
 		}
 	}()
 	bound, err := n.bindAll(ctx)
@@ -213,7 +213,7 @@ func (j *joiner) enrol(ctx context.Context, conn net.Conn) (g *Group, err error)
 		sendLast(conn, wire.Message{Kind: kindGiveUp, Text: err.Error()}.Encode())
 		return nil, err
 	}
-	welcome, err := converse(wire.Message{Kind: kindBound, Parts: bound}, kindWelcome, hubFrameLimit(j.size))
+	welcome, err := roundTrip(wire.Message{Kind: kindBound, Parts: bound}, kindWelcome, coordinatorFrameLimit(j.size))
 	if err != nil {
 		return nil, err
 	}
@@ -224,7 +224,7 @@ func (j *joiner) enrol(ctx context.Context, conn net.Conn) (g *Group, err error)
 }
 
 // begin makes the group that a kindWelcome describes.
-func (j *joiner) begin(n *node, welcome wire.Message, conns map[int]net.Conn, first []byte) (*Group, error) {
+func (j *joinParams) begin(n *node, welcome wire.Message, conns map[int]net.Conn, first []byte) (*Group, error) {
 	members, endpoints, err := parseWelcome(welcome, j.size)
 	if err != nil {
 		return nil, blame(hal.ErrPeer, []int{0}, "rank 0's list of ranks: %v", err)

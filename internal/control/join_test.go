@@ -30,8 +30,8 @@ func freePort(t *testing.T) string {
 	return strconv.Itoa(r.Number)
 }
 
-// knock does a rank's part of a join up to its hello.
-func knock(t *testing.T, address string, hello wire.Message) net.Conn {
+// sendHello does a rank's part of a join up to its hello.
+func sendHello(t *testing.T, address string, hello wire.Message) net.Conn {
 	conn, err := dialSocket(t.Context(), "tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
@@ -44,7 +44,7 @@ func knock(t *testing.T, address string, hello wire.Message) net.Conn {
 func helloOf(t *testing.T, rank, size int) wire.Message {
 	cfg, err := Config{}.complete()
 	require.NoError(t, err)
-	return (&joiner{rank: rank, size: size, cfg: cfg}).hello()
+	return (&joinParams{rank: rank, size: size, cfg: cfg}).hello()
 }
 
 func TestJoinAlone(t *testing.T) {
@@ -73,7 +73,7 @@ func TestJoinRefusesBadArguments(t *testing.T) {
 		"limit is 1024":            {"localhost:1", 1, 2, Config{Info: make([]byte, MaxInfo+1)}},
 		"negative":                 {"localhost:1", 1, 2, Config{Heartbeat: -1}},
 	} {
-		_, err := Join(within(t, patience), Fixed(call.address), call.rank, call.size, call.cfg)
+		_, err := Join(within(t, testTimeout), Fixed(call.address), call.rank, call.size, call.cfg)
 		require.ErrorIs(t, err, hal.ErrInvalid, want)
 		require.ErrorContains(t, err, want)
 	}
@@ -90,7 +90,7 @@ func TestJoinAtEverySpelling(t *testing.T) {
 	for _, host := range hosts {
 		t.Run(host, func(t *testing.T) {
 			groups := joinAt(t, Fixed(host+":"+freePort(t)), configs(3))
-			conn, err := groups[1].Dial(within(t, patience), 2, 0)
+			conn, err := groups[1].Dial(within(t, testTimeout), 2, 0)
 			require.NoError(t, err)
 			_ = conn.Close()
 			assert.True(t, groups[0].Addr().IsLoopback())
@@ -99,14 +99,14 @@ func TestJoinAtEverySpelling(t *testing.T) {
 }
 
 func TestEarlyRanksWaitAndThePortServesAgainAtOnce(t *testing.T) {
-	meet, ctx := Fixed("127.0.0.1:"+freePort(t)), within(t, patience)
+	rendezvous, ctx := Fixed("127.0.0.1:"+freePort(t)), within(t, testTimeout)
 	const size, joins = 4, 5
 	groups := all(t, size, func(rank int) (mine []*Group, err error) {
 		if rank == 0 {
 			time.Sleep(50 * time.Millisecond)
 		}
 		for range joins {
-			g, err := Join(ctx, meet, rank, size, Config{})
+			g, err := Join(ctx, rendezvous, rank, size, Config{})
 			if err != nil {
 				return nil, err
 			}
@@ -126,7 +126,7 @@ func TestWhereRankZeroListensForAName(t *testing.T) {
 				return nil, errors.New("no such host")
 			}
 			return []netip.Addr{netip.MustParseAddr(addr)}, nil
-		}}.Listen(within(t, patience))
+		}}.Listen(within(t, testTimeout))
 		require.NoError(t, err)
 		require.NoError(t, l.Close())
 		return ipOf(l.Addr())
@@ -167,14 +167,14 @@ func (m moving) Close() error {
 func TestJoinResolvesAgainBeforeEachAttempt(t *testing.T) {
 	t.Parallel()
 	other := joinAt(t, hold(t), configs(2))
-	meet := moving{hold(t), other[0].endpoints[0].tcp.String(), new(atomic.Int32), new(atomic.Int32)}
-	requireExchanges(t, joinAt(t, meet, configs(2)))
-	assert.Equal(t, int32(2), meet.closes.Load())
+	rendezvous := moving{hold(t), other[0].endpoints[0].tcp.String(), new(atomic.Int32), new(atomic.Int32)}
+	requireExchanges(t, joinAt(t, rendezvous, configs(2)))
+	assert.Equal(t, int32(2), rendezvous.closes.Load())
 }
 
 func TestATakenPort(t *testing.T) {
 	t.Parallel()
-	_, err := Join(within(t, patience), Fixed(hold(t).addr()), 0, 2, Config{})
+	_, err := Join(within(t, testTimeout), Fixed(hold(t).addr()), 0, 2, Config{})
 	require.ErrorIs(t, err, hal.ErrInvalid)
 	require.ErrorContains(t, err, "is taken")
 }
@@ -193,10 +193,10 @@ func TestEveryRankLearnsOfAMismatch(t *testing.T) {
 		`GOCCL_HEARTBEAT is "30s" on rank 0 and "1s" on rank 1`:   {{0, 2, Config{}}, {1, 2, Config{Heartbeat: time.Second}}},
 		`GOCCL_ENCRYPT is "true" on rank 0 and "false" on rank 1`: {{0, 2, Config{Token: "t", Encrypt: true}}, {1, 2, Config{Token: "t"}}},
 	} {
-		meet, ctx := hold(t), within(t, patience)
+		rendezvous, ctx := hold(t), within(t, testTimeout)
 		_, errs := each(len(job), func(i int) (*Group, error) {
 			time.Sleep(time.Duration(i) * 10 * time.Millisecond) // the last comes after the failure
-			return Join(ctx, meet, job[i].rank, job[i].size, job[i].cfg)
+			return Join(ctx, rendezvous, job[i].rank, job[i].size, job[i].cfg)
 		})
 		for _, err := range errs {
 			requireBlames(t, err, hal.ErrMismatch, []int{1}, want)
@@ -206,12 +206,12 @@ func TestEveryRankLearnsOfAMismatch(t *testing.T) {
 
 func TestAnotherProtocolVersion(t *testing.T) {
 	t.Parallel()
-	meet := hold(t)
+	rendezvous := hold(t)
 	_, errs := each(2, func(i int) (*Group, error) {
 		if i == 0 {
-			return Join(within(t, patience), meet, 0, 2, Config{})
+			return Join(within(t, testTimeout), rendezvous, 0, 2, Config{})
 		}
-		m, err := wire.Read(knock(t, meet.addr(), wire.Message{Kind: kindHello, Code: protocol + 1, Rank: 1}), maxFrame)
+		m, err := wire.Read(sendHello(t, rendezvous.addr(), wire.Message{Kind: kindHello, Code: protocol + 1, Rank: 1}), maxFrame)
 		assert.NoError(t, err)
 		return nil, refusalError(m)
 	})
@@ -222,7 +222,7 @@ func TestAnotherProtocolVersion(t *testing.T) {
 
 func TestOutsidersAreTurnedAwayAndTheJobGoesOn(t *testing.T) {
 	t.Parallel()
-	meet, ctx := hold(t), within(t, patience)
+	rendezvous, ctx := hold(t), within(t, testTimeout)
 	ours := Config{Token: "secret", Job: "a", Logger: quiet}
 	leaveLater(t, all(t, 2, func(rank int) (*Group, error) {
 		for want, outsider := range map[string]Config{
@@ -231,12 +231,12 @@ func TestOutsidersAreTurnedAwayAndTheJobGoesOn(t *testing.T) {
 			`belongs to job "a", and this rank to job`: {Token: "secret", Job: "b"},
 		} {
 			if rank == 1 {
-				_, err := Join(ctx, meet, 1, 2, outsider)
+				_, err := Join(ctx, rendezvous, 1, 2, outsider)
 				assert.ErrorIs(t, err, hal.ErrMismatch)
 				assert.ErrorContains(t, err, want)
 			}
 		}
-		return Join(ctx, meet, rank, 2, ours)
+		return Join(ctx, rendezvous, rank, 2, ours)
 	}))
 }
 
@@ -245,13 +245,13 @@ func TestATimeoutListsTheMissingOnEveryRank(t *testing.T) {
 	for _, first := range []int{0, 2} {
 		t.Run(fmt.Sprint("first on rank ", first), func(t *testing.T) {
 			t.Parallel()
-			meet, present := hold(t), []int{0, 2, 3}
+			rendezvous, present := hold(t), []int{0, 2, 3}
 			_, errs := each(3, func(i int) (*Group, error) {
 				limit := 2 * time.Second
 				if present[i] == first {
 					limit = 1500 * time.Millisecond
 				}
-				return Join(within(t, limit), meet, present[i], 5, Config{})
+				return Join(within(t, limit), rendezvous, present[i], 5, Config{})
 			})
 			for _, err := range errs {
 				requireBlames(t, err, context.DeadlineExceeded, []int{1, 4}, "missing ranks 1, 4: 3 of 5")
@@ -269,12 +269,12 @@ func TestARankThatDiesOrGivesUpWhileJoining(t *testing.T) {
 		"rank 2 gave up":   func(c net.Conn) error { return wire.Write(c, wire.Message{Kind: kindGiveUp}) },
 		"rank 2 sent a ma": func(c net.Conn) error { return wire.Write(c, wire.Message{Kind: kindBound}) },
 	} {
-		meet := hold(t)
+		rendezvous := hold(t)
 		_, errs := each(3, func(rank int) (*Group, error) {
 			if rank < 2 {
-				return Join(within(t, patience), meet, rank, 3, Config{})
+				return Join(within(t, testTimeout), rendezvous, rank, 3, Config{})
 			}
-			conn := knock(t, meet.addr(), helloOf(t, 2, 3))
+			conn := sendHello(t, rendezvous.addr(), helloOf(t, 2, 3))
 			_, err := wire.Read(conn, maxFrame) // everyone is here
 			return nil, errors.Join(err, end(conn))
 		})
@@ -289,7 +289,7 @@ func TestTheWarningAboutNoTokenComesOnceAndOnlyOffLoopback(t *testing.T) {
 	var out bytes.Buffer
 	warnedOpen.Store(false)
 	begin := func(addr netip.Addr, token string) int {
-		j := &joiner{size: 1, cfg: Config{Token: token, Logger: slog.New(slog.NewTextHandler(&out, nil))}}
+		j := &joinParams{size: 1, cfg: Config{Token: token, Logger: slog.New(slog.NewTextHandler(&out, nil))}}
 		welcome := wire.Message{Text: newID(), Parts: [][]byte{nil, nil, nil, []byte("127.0.0.1:1"), nil}}
 		g, err := j.begin(newNode(j.cfg, addr, 1), welcome, nil, nil) // it has no listener, so addr is only a label
 		require.NoError(t, err)

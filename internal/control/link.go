@@ -20,12 +20,12 @@ const (
 	// lingerTimeout bounds the wait for the peer to close after them. Closing first, with a heartbeat unread, would
 	// send a reset that may destroy them.
 	lingerTimeout = time.Second
-	// newsTimeout bounds flushNews.
-	newsTimeout = 100 * time.Millisecond
+	// failureFlushTimeout bounds flushFailure.
+	failureFlushTimeout = 100 * time.Millisecond
 )
 
 // A link carries one group's control messages between two ranks. Sending never blocks. Only the reader decides that
-// a link is broken, since a farewell may still be waiting to be read when a write fails.
+// a link is broken, since a final message may still be waiting to be read when a write fails.
 type link struct {
 	group *Group
 	peer  int
@@ -38,7 +38,7 @@ type link struct {
 	finished bool // nothing more may be queued
 	silent   bool // a poll went unanswered, and nothing has come since
 	gaveUp   bool // the peer has told of a failure
-	pulse    pulse
+	liveness liveness
 }
 
 // form starts the star's links, which conns holds by peer.
@@ -51,7 +51,7 @@ func (g *Group) form(conns map[int]net.Conn, first []byte) {
 		}
 	}
 	if !g.closed && !g.InProcess() && g.Size() > 1 {
-		g.wg.Go(g.beat)
+		g.wg.Go(g.sendHeartbeats)
 	}
 	close(g.formed)
 }
@@ -132,18 +132,18 @@ func (l *link) write() {
 // That takes no time unless a peer has stopped reading.
 func (g *Group) flush(limit time.Duration) {
 	if g.writers > 0 {
-		ctx, cancel := context.WithTimeout(g.life, limit)
+		ctx, cancel := context.WithTimeout(g.ctx, limit)
 		defer cancel()
 		_ = g.await(ctx, func() bool { return g.writers == 0 })
 	}
 }
 
-// flushNews is flush before a failure is reported, which a program may well answer by exiting.
-func (g *Group) flushNews() {
+// flushFailure is flush before a failure is reported, which a program may well answer by exiting.
+func (g *Group) flushFailure() {
 	if !g.InProcess() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.flush(newsTimeout)
+		g.flush(failureFlushTimeout)
 	}
 }
 
@@ -160,7 +160,7 @@ func (l *link) read() {
 	g := l.group
 	limit := maxFrame
 	if l.peer == 0 {
-		limit = hubFrameLimit(g.Size())
+		limit = coordinatorFrameLimit(g.Size())
 	}
 	r := bufio.NewReaderSize(l, 512)
 	var err error
@@ -175,7 +175,7 @@ func (l *link) read() {
 		}
 		g.mu.Unlock()
 		if err == nil && (m.Kind == kindLeft && m.Rank == l.peer || m.Kind == kindLost && m.Rank == g.rank && l.peer == 0) {
-			err = io.EOF // the peer's last word, which closing acknowledges
+			err = io.EOF // the peer's last message, which closing acknowledges
 		}
 	}
 	wire.Drop(l.conn)

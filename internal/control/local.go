@@ -40,13 +40,13 @@ func Local(cfgs []Config) ([]*Group, error) {
 			return nil, err
 		}
 	}
-	spokes := map[int]net.Conn{}
+	conns := map[int]net.Conn{}
 	for rank := 1; rank < size; rank++ {
 		near, far := net.Pipe()
-		spokes[rank] = far
+		conns[rank] = far
 		groups[rank].form(map[int]net.Conn{0: near}, nil)
 	}
-	groups[0].form(spokes, nil)
+	groups[0].form(conns, nil)
 	return groups, nil
 }
 

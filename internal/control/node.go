@@ -13,28 +13,28 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// A node is one rank's presence, shared by all its related groups. It lives until the last of them has gone.
+// A node holds one rank's listeners, shared by all its related groups. It lives until the last of them has gone.
 type node struct {
 	cfg       Config
 	addr      netip.Addr
 	worldSize int
 	inProcess bool
 
-	mu        sync.Mutex
-	listeners map[string]net.Listener // by network
-	doors     []*door
-	groups    map[string]*Group
-	departed  []departure // the latest groups left, oldest first
-	closed    bool
+	mu           sync.Mutex
+	listeners    map[string]net.Listener // by network
+	acceptors    []*acceptor
+	groups       map[string]*Group
+	closedGroups []closedGroup // the latest groups left, oldest first
+	closed       bool
 }
 
-// A departure answers those who look for a group after this rank has left it.
-type departure struct {
+// A closedGroup answers those who look for a group after this rank has left it.
+type closedGroup struct {
 	id     string
-	frames []byte // the fault, if any, and the farewell
+	frames []byte // the fault, if any, and the final message
 }
 
-const maxDepartures = 64
+const maxClosedGroups = 64
 
 // An endpoint is how a rank is reached: by its addresses, or within Local through its node.
 type endpoint struct {
@@ -85,7 +85,7 @@ func (n *node) open() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, l := range n.listeners {
-		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve, n.cannotAccept).open())
+		n.acceptors = append(n.acceptors, newAcceptor(l, n.cfg, n.worldSize, n.serve, n.cannotAccept).open())
 	}
 }
 
@@ -102,7 +102,7 @@ func (n *node) listenOnDemand(ctx context.Context, network string) (string, erro
 		return "", err
 	}
 	if fresh {
-		n.doors = append(n.doors, newDoor(l, n.cfg, n.worldSize, n.serve, n.cannotAccept).open())
+		n.acceptors = append(n.acceptors, newAcceptor(l, n.cfg, n.worldSize, n.serve, n.cannotAccept).open())
 	}
 	return l.Addr().String(), nil
 }
@@ -135,16 +135,16 @@ func (n *node) route(request wire.Message, conn net.Conn, encrypted bool, reply 
 		g = n.groups[request.Text]
 	}
 	var last []byte
-	if i := slices.IndexFunc(n.departed, func(d departure) bool { return d.id == request.Text }); i >= 0 {
-		last = n.departed[i].frames
+	if i := slices.IndexFunc(n.closedGroups, func(c closedGroup) bool { return c.id == request.Text }); i >= 0 {
+		last = n.closedGroups[i].frames
 	}
 	n.mu.Unlock()
 	if g != nil && last == nil {
 		return g.receiveConn(request, conn, encrypted, reply)
 	}
-	if last != nil && request.Kind == kindWatch {
+	if last != nil && request.Kind == kindDirect {
 		if reply(wire.Message{Kind: kindOK}) {
-			sendFarewell(conn, last)
+			sendFinal(conn, last)
 		}
 		return false
 	}
@@ -165,13 +165,13 @@ func (n *node) add(g *Group) error {
 	return nil
 }
 
-func (n *node) noteDeparture(id string, frames []byte) {
+func (n *node) noteClosed(id string, frames []byte) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.departed) == maxDepartures {
-		n.departed = slices.Delete(n.departed, 0, 1)
+	if len(n.closedGroups) == maxClosedGroups {
+		n.closedGroups = slices.Delete(n.closedGroups, 0, 1)
 	}
-	n.departed = append(n.departed, departure{id, frames})
+	n.closedGroups = append(n.closedGroups, closedGroup{id, frames})
 }
 
 // remove forgets g, and with the last group ends the node and waits for its goroutines.
@@ -180,33 +180,33 @@ func (n *node) remove(g *Group) {
 	delete(n.groups, g.id)
 	last := len(n.groups) == 0
 	if last {
-		n.shut()
+		n.close()
 	}
 	n.mu.Unlock()
 	if last {
-		for _, d := range n.doors {
-			d.wg.Wait()
+		for _, a := range n.acceptors {
+			a.wg.Wait()
 		}
 	}
 }
 
-// shut closes the listeners. The caller holds n.mu or is n's only user.
-func (n *node) shut() {
-	n.closed, n.departed = true, nil
-	for _, d := range n.doors {
-		d.shut()
+// close closes the listeners. The caller holds n.mu or is n's only user.
+func (n *node) close() {
+	n.closed, n.closedGroups = true, nil
+	for _, a := range n.acceptors {
+		a.close()
 	}
 	for _, l := range n.listeners {
 		_ = l.Close()
 	}
 }
 
-// Kill drops every link and listener of this rank's groups without a farewell, as the death of its process would.
+// Kill drops every link and listener of this rank's groups without a final message, as the death of its process would.
 // Connections that Dial and Accept have returned are the caller's. Leave must still be called.
 func (g *Group) Kill() {
 	n := g.node
 	n.mu.Lock()
-	n.shut()
+	n.close()
 	n.mu.Unlock()
 	for _, related := range n.allGroups() {
 		related.drop()

@@ -57,7 +57,7 @@ func (g *Group) newRequest() (uint64, *request) {
 	return g.serial, r
 }
 
-// Poll puts a question of up to MaxPayload bytes to every rank's Handler, this rank's too. The hub asks each rank once
+// Poll puts a question of up to MaxPayload bytes to every rank's Handler, this rank's too. The coordinator asks each rank once
 // for all who have that question at the time. If it has gone or is silent, the lowest rank that answers does.
 // Poll works after Fail. The handler has heard what each rank said before its answer, and the result is empty if ctx ends.
 func (g *Group) Poll(ctx context.Context, question []byte) Answers {
@@ -130,14 +130,14 @@ func (g *Group) delegate(ctx context.Context, poller int, m wire.Message, r *req
 
 // sendTo sends m to peer, or else starts to make a link to it.
 func (g *Group) sendTo(peer int, m wire.Message) (sent bool) {
-	g.watch(peer, false)
+	g.linkDirectly(peer, false)
 	g.routes[peer].send(m)
 	return g.routes[peer] != nil
 }
 
 // isAbsent reports whether rank has gone, or is no longer at its address.
 func (g *Group) isAbsent(rank int) bool {
-	w := g.watches[rank]
+	w := g.attempts[rank]
 	return g.isGone(rank) || w != nil && w.absent
 }
 
@@ -202,7 +202,7 @@ func (g *Group) onPoll(l *link, m wire.Message) {
 	g.wg.Go(func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.awaitOrSilence(g.life, func() bool {
+		g.awaitOrSilence(g.ctx, func() bool {
 			for rank, asked := range p.open {
 				switch ask := (wire.Message{Kind: kindAsk, Rank: from, ID: id, Data: questions[rank]}); {
 				case g.isAbsent(rank):
@@ -275,9 +275,9 @@ func (g *Group) onAnswers(m wire.Message) {
 	}
 }
 
-// pingHub waits until all that the hub has said so far has arrived, or the hub is gone. It returns the ranks for
-// which the open Exchange waits, and whether the hub answered.
-func (g *Group) pingHub(ctx context.Context) (awaited []int, answered bool) {
+// pingCoordinator waits until all that the coordinator has said so far has arrived, or the coordinator is gone. It returns the ranks for
+// which the open Exchange waits, and whether the coordinator answered.
+func (g *Group) pingCoordinator(ctx context.Context) (awaited []int, answered bool) {
 	id, r := g.newRequest()
 	defer delete(g.requests, id)
 	g.routes[0].send(wire.Message{Kind: kindPing, ID: id})

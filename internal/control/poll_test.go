@@ -25,7 +25,7 @@ func assertAnswers(t *testing.T, want, got Answers) {
 
 func TestPollLeavesOutRanksThatHaveGone(t *testing.T) {
 	everyWay(t, 6, func(t *testing.T, groups []*Group) {
-		ctx, question := within(t, patience), []byte("?")
+		ctx, question := within(t, testTimeout), []byte("?")
 		assertAnswers(t, Answers{}, groups[1].Poll(within(t, time.Millisecond), nil)) // no rank has started
 		listen(groups)
 		groups[2].Fail(Fault{})
@@ -67,5 +67,5 @@ func TestPollNamesASilentRank(t *testing.T) {
 	listen(groups[:2])
 	want := answersOf(0, 1)
 	want.Silent = []int{2}
-	assertAnswers(t, want, groups[1].Poll(within(t, patience), []byte("?")))
+	assertAnswers(t, want, groups[1].Poll(within(t, testTimeout), []byte("?")))
 }

@@ -28,7 +28,7 @@ type Rendezvous interface {
 // Fixed returns the rendezvous at an address that every rank was told. An IPv6 host may be written with or without
 // brackets. Rank 0 listens on that address alone, with one exception: if it is a name other than localhost that on
 // rank 0 stands for loopback or for no address of its own, other hosts may see it differently, so rank 0 listens on
-// every interface until the job has met. Port 0 lets Listen pick a port.
+// every interface until all ranks have joined. Port 0 lets Listen pick a port.
 func Fixed(hostport string) Rendezvous {
 	return fixed{hostport: hostport, lookup: net.DefaultResolver.LookupNetIP}
 }

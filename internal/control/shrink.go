@@ -29,9 +29,9 @@ const (
 type shrinkState struct {
 	round     uint64 // rounds decided
 	survivors []int  // of the last round; meaningless before the first
-	withdrawn bool   // the hub has confirmed this rank's withdrawal
+	withdrawn bool   // the coordinator has confirmed this rank's withdrawal
 
-	callers map[int]bool // on the hub: true for entered, false for withdrawn
+	callers map[int]bool // on the coordinator: true for entered, false for withdrawn
 }
 
 func (s *shrinkState) eligible(rank int) bool {
@@ -39,9 +39,9 @@ func (s *shrinkState) eligible(rank int) bool {
 	return found || s.round == 0
 }
 
-// Shrink makes a group of the ranks that call it, in their old order, and returns their ranks in g. The hub decides,
+// Shrink makes a group of the ranks that call it, in their old order, and returns their ranks in g. The coordinator decides,
 // even if its own rank does not call: when every rank has called, left or been lost, or else shortly before the
-// first caller's deadline. A rank that comes later gets hal.ErrPeer, as do all if the hub has gone. A caller whose
+// first caller's deadline. A rank that comes later gets hal.ErrPeer, as do all if the coordinator has gone. A caller whose
 // ctx is cancelled is left out. Shrink works after Fail.
 func (g *Group) Shrink(ctx context.Context) (next *Group, oldRanks []int, err error) {
 	round, survivors, err := g.vote(ctx)
@@ -61,10 +61,10 @@ func (g *Group) vote(ctx context.Context) (round uint64, survivors []int, err er
 	if err := ctx.Err(); err != nil {
 		return 0, nil, err
 	}
-	patient := ctx
+	early := ctx
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
-		patient, cancel = context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/5, maxShrinkMargin)))
+		early, cancel = context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/5, maxShrinkMargin)))
 		defer cancel()
 	}
 
@@ -81,7 +81,7 @@ func (g *Group) vote(ctx context.Context) (round uint64, survivors []int, err er
 		}
 		return g.await(ctx, over)
 	}
-	if err = step(patient, shrinkEnter); errors.Is(err, context.DeadlineExceeded) {
+	if err = step(early, shrinkEnter); errors.Is(err, context.DeadlineExceeded) {
 		err = step(ctx, shrinkHurry)
 	}
 	if err != nil {
@@ -123,7 +123,7 @@ func (g *Group) onShrink(rank int, m wire.Message) {
 	g.decideShrink(m.Code == shrinkHurry)
 }
 
-// decideShrink ends the round, on the hub, if there is nobody or no time left to wait for.
+// decideShrink ends the round, on the coordinator, if there is nobody or no time left to wait for.
 func (g *Group) decideShrink(now bool) {
 	s := &g.shrink
 	if s.callers == nil {

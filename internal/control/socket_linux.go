@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketScope names what two processes must share to meet on an abstract socket and pass checkUser: the running
+// socketScope names what two processes must share to connect over an abstract socket and pass checkUser: the running
 // kernel, the network namespace and the user. A part that cannot be read is left out.
 func socketScope() string {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")

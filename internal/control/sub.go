@@ -15,7 +15,7 @@ import (
 )
 
 // Sub makes a group of the listed ranks, numbered in that order. Those ranks alone call it, with the same list and an
-// id that no other Sub of g has used. The child has its own hub, and needs neither g nor g's rank 0.
+// id that no other Sub of g has used. The child has its own coordinator, and needs neither g nor g's rank 0.
 // If a listed rank is lost or has left, or ctx ends first, the error is a *hal.PeerError with ranks of g.
 func (g *Group) Sub(ctx context.Context, id uint64, ranks []int) (*Group, error) {
 	sorted := slices.Sorted(slices.Values(ranks))
@@ -26,7 +26,7 @@ func (g *Group) Sub(ctx context.Context, id uint64, ranks []int) (*Group, error)
 }
 
 func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error) {
-	if g.life.Err() != nil {
+	if g.ctx.Err() != nil {
 		return nil, errClosed
 	}
 	members, endpoints := make([]Member, len(ranks)), make([]endpoint, len(ranks))
@@ -106,16 +106,16 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 	return err
 }
 
-// enterChild links to the child's hub and waits for its word that all have.
-func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, hub int) error {
-	waiting, release := g.whileThere(ctx, hub)
+// enterChild links to the child's coordinator and waits to hear that all have.
+func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, coordinator int) error {
+	waiting, release := g.untilGone(ctx, coordinator)
 	defer release()
-	conn, err := g.dial(ctx, hub, key.kind, key.channel)
+	conn, err := g.dial(ctx, coordinator, key.kind, key.channel)
 	if err != nil {
 		return err
 	}
-	doubt := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(hub) })
-	defer doubt.Stop()
+	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(coordinator) })
+	defer slow.Stop()
 	m, err := readOne(waiting, conn, maxFrame)
 	if err == nil && m.Kind == kindOK {
 		child.form(map[int]net.Conn{0: conn}, nil)
@@ -129,10 +129,10 @@ func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, hub in
 		return refusalError(m)
 	case g.closed:
 		return errClosed
-	case g.isGone(hub):
-		return g.goneError(hub)
+	case g.isGone(coordinator):
+		return g.goneError(coordinator)
 	case ctx.Err() != nil:
-		return blame(ctx.Err(), nil, "rank %d has not completed the new group", hub)
+		return blame(ctx.Err(), nil, "rank %d has not completed the new group", coordinator)
 	}
-	return blame(hal.ErrPeer, []int{hub}, "rank %d went away while making the new group", hub)
+	return blame(hal.ErrPeer, []int{coordinator}, "rank %d went away while making the new group", coordinator)
 }

@@ -13,7 +13,7 @@ import (
 
 func TestAChildOutlivesItsParent(t *testing.T) {
 	everyWay(t, 5, func(t *testing.T, groups []*Group) {
-		ctx, ranks := within(t, patience), []int{3, 1, 4}
+		ctx, ranks := within(t, testTimeout), []int{3, 1, 4}
 		groups[0].Leave(nil)
 		children := leaveLater(t, all(t, 3, func(i int) (*Group, error) {
 			defer groups[ranks[i]].Leave(nil)
@@ -36,10 +36,10 @@ func TestAChildOutlivesItsParent(t *testing.T) {
 
 func TestSubNamesTheRankThatIsGone(t *testing.T) {
 	everyWay(t, 5, func(t *testing.T, groups []*Group) {
-		ctx := within(t, patience)
+		ctx := within(t, testTimeout)
 		groups[4].Kill()
 		for id, ranks := range [][]int{{1, 2, 3, 4}, {4, 1, 2, 3}} {
-			for _, rank := range []int{1, 2, 3} { // one after another: the later ones find that the hub has given up
+			for _, rank := range []int{1, 2, 3} { // one after another: the later ones find that the coordinator has given up
 				_, err := groups[rank].Sub(ctx, uint64(id), ranks)
 				requireBlames(t, err, hal.ErrPeer, []int{4})
 			}
@@ -85,7 +85,7 @@ func TestShrinkLeavesOutALatecomer(t *testing.T) {
 			return t.Context()
 		})
 		for _, late := range []int{0, 3} {
-			_, _, err := groups[late].Shrink(within(t, patience))
+			_, _, err := groups[late].Shrink(within(t, testTimeout))
 			require.ErrorIs(t, err, hal.ErrPeer)
 			require.ErrorContains(t, err, "ranks 1, 2 went on without it")
 		}
@@ -102,10 +102,10 @@ func TestShrinkLeavesOutACallerThatCancels(t *testing.T) {
 	})
 }
 
-func TestShrinkNeedsTheHub(t *testing.T) {
+func TestShrinkNeedsTheCoordinator(t *testing.T) {
 	everyWay(t, 3, func(t *testing.T, groups []*Group) {
 		time.AfterFunc(20*time.Millisecond, groups[0].Kill)
-		_, _, err := groups[1].Shrink(within(t, patience))
+		_, _, err := groups[1].Shrink(within(t, testTimeout))
 		requireBlames(t, err, hal.ErrPeer, []int{0}, "rank 0 decides")
 	})
 }

@@ -19,7 +19,7 @@ import (
 //	server: reply, proof
 //
 // A proof is an HMAC-SHA-256, keyed by the token, of the sender's role, both greetings, keying material exported
-// from the TLS session, and the request and reply so far. The client goes first, so a stranger who connects gets
+// from the TLS session, and the request and reply so far. The client goes first, so anyone else who connects gets
 // nothing to guess the token from.
 const (
 	magic        = "GOCCL\x00"
@@ -38,9 +38,9 @@ const (
 
 // The ways in which a handshake fails other than by I/O or ErrMalformed.
 var (
-	ErrStranger = errors.New("the other end is not a ccl rank")
-	ErrVersion  = errors.New("the other end runs another version of ccl")
-	ErrToken    = errors.New("GOCCL_TOKEN differs")
+	ErrNotCCL  = errors.New("the other end is not a ccl rank")
+	ErrVersion = errors.New("the other end runs another version of ccl")
+	ErrToken   = errors.New("GOCCL_TOKEN differs")
 )
 
 type greeting [greetingSize]byte
@@ -67,7 +67,7 @@ func readGreeting(r io.Reader) (*greeting, error) {
 		return nil, err
 	}
 	if string(g[:versionAt]) != magic {
-		return nil, ErrStranger
+		return nil, ErrNotCCL
 	}
 	_, err := io.ReadFull(r, g[versionAt:])
 	return g, err

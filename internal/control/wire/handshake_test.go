@@ -53,8 +53,8 @@ func serve(conn net.Conn, token string) <-chan error {
 	return done
 }
 
-// converse runs a handshake and one echo, and returns what each side sent.
-func converse(t testing.TB, encrypt bool) (client, server []byte) {
+// roundTrip runs a handshake and one echo, and returns what each side sent.
+func roundTrip(t testing.TB, encrypt bool) (client, server []byte) {
 	a, b := net.Pipe()
 	near, far := &tap{Conn: a}, &tap{Conn: b}
 	done := serve(far, token)
@@ -72,7 +72,7 @@ func converse(t testing.TB, encrypt bool) (client, server []byte) {
 
 func TestWhatCrossesTheWire(t *testing.T) {
 	for _, encrypt := range []bool{false, true} {
-		client, server := converse(t, encrypt)
+		client, server := roundTrip(t, encrypt)
 		for _, sent := range []string{string(client), string(server)} {
 			assert.NotContains(t, sent, token)
 			assert.Equal(t, !encrypt, strings.Contains(sent, "payload"))
@@ -93,7 +93,7 @@ func TestBothEndsNoticeAnotherToken(t *testing.T) {
 }
 
 func TestARecordingProvesNothing(t *testing.T) {
-	client, server := converse(t, false)
+	client, server := roundTrip(t, false)
 	_, err := Answer(play(client), token)
 	require.ErrorIs(t, err, ErrToken)
 	_, _, err = Connect(play(server), token, false, request)
@@ -126,7 +126,7 @@ func TestAProofHoldsOnlyForItsOwnTLSSession(t *testing.T) {
 func TestOtherProgramsAndVersions(t *testing.T) {
 	newer := newGreeting("", false)
 	newer[versionAt]++
-	for want, stream := range map[error][]byte{ErrStranger: []byte("SSH-2.0-server\r\n"), ErrVersion: newer[:]} {
+	for want, stream := range map[error][]byte{ErrNotCCL: []byte("SSH-2.0-server\r\n"), ErrVersion: newer[:]} {
 		_, err := Answer(play(stream), token)
 		require.ErrorIs(t, err, want)
 		_, _, err = Connect(play(stream), token, false, request)
@@ -137,7 +137,7 @@ func TestOtherProgramsAndVersions(t *testing.T) {
 // FuzzHandshake checks that no fixed stream passes for either end.
 func FuzzHandshake(f *testing.F) {
 	for _, encrypt := range []bool{false, true} {
-		client, server := converse(f, encrypt)
+		client, server := roundTrip(f, encrypt)
 		f.Add(client)
 		f.Add(server)
 	}

@@ -10,14 +10,14 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// maxParked is how many connections from one peer may wait for Accept.
-const maxParked = 1024
+// maxQueued is how many connections from one peer may wait for Accept.
+const maxQueued = 1024
 
 // An inbox holds connections from their handshake until they are accepted.
 type inbox struct {
-	parked   map[slot][]net.Conn
+	queued   map[slot][]net.Conn
 	arriving map[slot]int      // handshakes whose reply is being sent
-	held     map[int]int       // parked and arriving connections, by peer
+	held     map[int]int       // queued and arriving connections, by peer
 	refused  map[subKey][]byte // for the child groups that could not be made, the kindRefusal
 }
 
@@ -32,29 +32,29 @@ type subKey struct {
 }
 
 func (b *inbox) init() {
-	if b.parked == nil {
-		*b = inbox{parked: map[slot][]net.Conn{}, arriving: map[slot]int{}, held: map[int]int{}, refused: map[subKey][]byte{}}
+	if b.queued == nil {
+		*b = inbox{queued: map[slot][]net.Conn{}, arriving: map[slot]int{}, held: map[int]int{}, refused: map[subKey][]byte{}}
 	}
 }
 
 func (b *inbox) take(s slot) net.Conn {
-	conns := b.parked[s]
+	conns := b.queued[s]
 	if len(conns) == 0 {
 		return nil
 	}
-	if b.parked[s] = conns[1:]; len(conns) == 1 {
-		delete(b.parked, s)
+	if b.queued[s] = conns[1:]; len(conns) == 1 {
+		delete(b.queued, s)
 	}
 	b.held[s.peer]--
 	return conns[0]
 }
 
 func (b *inbox) clear() {
-	for s, conns := range b.parked {
+	for s, conns := range b.queued {
 		for _, conn := range conns {
 			wire.Drop(conn)
 		}
-		delete(b.parked, s)
+		delete(b.queued, s)
 	}
 }
 
@@ -62,33 +62,33 @@ func (b *inbox) clear() {
 func (g *Group) receiveConn(request wire.Message, conn net.Conn, encrypted bool, reply func(wire.Message) bool) (kept bool) {
 	select {
 	case <-g.formed:
-	case <-g.life.Done():
+	case <-g.ctx.Done():
 	}
 	peer := request.Rank
 	_, isLocal := conn.(*net.UnixConn)
 	switch {
 	case !g.isPeer(peer), g.encrypts(peer) && !encrypted, isLocal != (request.Kind == kindLocal):
-	case request.Kind == kindProbe && g.life.Err() == nil:
+	case request.Kind == kindProbe && g.ctx.Err() == nil:
 		reply(wire.Message{Kind: kindOK})
 		return false
-	case request.Kind == kindWatch && peer != 0 && g.rank != 0:
-		return reply(wire.Message{Kind: kindOK}) && g.beWatched(peer, conn)
+	case request.Kind == kindDirect && peer != 0 && g.rank != 0:
+		return reply(wire.Message{Kind: kindOK}) && g.acceptDirect(peer, conn)
 	case request.Kind >= kindData && request.Kind <= kindShrunk:
-		return g.park(slot{subKey{request.Kind, request.ID}, peer}, conn, reply)
+		return g.enqueue(slot{subKey{request.Kind, request.ID}, peer}, conn, reply)
 	}
 	reply(wire.Message{Kind: kindRefusal})
 	return false
 }
 
-// park keeps conn for accept. The connection counts as arriving before the peer hears that it is made, so the peer's
-// farewell cannot overtake it.
-func (g *Group) park(s slot, conn net.Conn, reply func(wire.Message) bool) (kept bool) {
+// enqueue keeps conn for accept. The connection counts as arriving before the peer hears that it is made, so the peer's
+// final message cannot overtake it.
+func (g *Group) enqueue(s slot, conn net.Conn, reply func(wire.Message) bool) (kept bool) {
 	b := &g.inbox
 	g.mu.Lock()
 	b.init()
-	if g.closed || b.held[s.peer] >= maxParked {
+	if g.closed || b.held[s.peer] >= maxQueued {
 		g.mu.Unlock()
-		if g.life.Err() != nil {
+		if g.ctx.Err() != nil {
 			reply(wire.Message{Kind: kindRefusal})
 		}
 		return false // otherwise the peer tries again
@@ -105,7 +105,7 @@ func (g *Group) park(s slot, conn net.Conn, reply func(wire.Message) bool) (kept
 	}
 	refused := b.refused[s.subKey]
 	if kept = replied && !g.closed && refused == nil; kept {
-		b.parked[s] = append(b.parked[s], conn)
+		b.queued[s] = append(b.queued[s], conn)
 	} else {
 		b.held[s.peer]--
 	}
@@ -165,13 +165,13 @@ func (g *Group) awaitConns(ctx context.Context, done func() bool) error {
 	return err
 }
 
-// neverComing reports whether an empty slot will stay so. Without a hub it makes sure that it will come to know.
+// neverComing reports whether an empty slot will stay so. Without a coordinator it makes sure that it will come to know.
 func (g *Group) neverComing(s slot) bool {
 	if g.inbox.arriving[s] > 0 {
 		return false
 	}
 	if g.isGone(0) {
-		g.watch(s.peer, true)
+		g.linkDirectly(s.peer, true)
 	}
 	return g.isGone(s.peer)
 }

@@ -23,34 +23,34 @@ func stray(t *testing.T, address, says string) net.Conn {
 	return conn
 }
 
-// requireDropped waits for less than doorTimeout, which would drop any connection.
+// requireDropped waits for less than handshakeTimeout, which would drop any connection.
 func requireDropped(t *testing.T, conn net.Conn) {
 	t.Helper()
-	require.NoError(t, conn.SetDeadline(time.Now().Add(doorTimeout/2)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(handshakeTimeout/2)))
 	_, err := io.ReadAll(conn)
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 }
 
 func TestStraysDelayNobodyAndAreBounded(t *testing.T) {
 	t.Parallel()
-	crowd := func(address string) (dropped []net.Conn) {
+	flood := func(address string) (dropped []net.Conn) {
 		dropped = append(dropped, stray(t, address, ""))
-		for range spareVisitors + 2 {
+		for range sparePending + 2 {
 			stray(t, address, "GOC")
 		}
 		return append(dropped, stray(t, address, "GET / HTTP/1.1\r\n\r\n"))
 	}
-	meet, ctx := hold(t), within(t, doorTimeout/2)
+	rendezvous, ctx := hold(t), within(t, handshakeTimeout/2)
 	groups := leaveLater(t, all(t, 2, func(rank int) (*Group, error) {
 		if rank == 1 {
-			for _, conn := range crowd(meet.addr()) {
+			for _, conn := range flood(rendezvous.addr()) {
 				requireDropped(t, conn)
 			}
-			requireDropped(t, knock(t, meet.addr(), wire.Message{Kind: kindHello, Code: protocol, Rank: 1, ID: 2}))
+			requireDropped(t, sendHello(t, rendezvous.addr(), wire.Message{Kind: kindHello, Code: protocol, Rank: 1, ID: 2}))
 		}
-		return Join(ctx, meet, rank, 2, Config{Logger: quiet})
+		return Join(ctx, rendezvous, rank, 2, Config{Logger: quiet})
 	}))
-	for _, conn := range crowd(groups[1].endpoints[1].tcp.String()) {
+	for _, conn := range flood(groups[1].endpoints[1].tcp.String()) {
 		requireDropped(t, conn)
 	}
 	conn, err := groups[0].Dial(ctx, 1, 0)

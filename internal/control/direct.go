@@ -11,41 +11,41 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// A watch is this rank's attempt at a direct link.
-type watch struct {
+// A linkAttempt is this rank's attempt at a direct link.
+type linkAttempt struct {
 	needed bool   // failure means that the peer is lost; otherwise only a poll wanted it
 	failed string // why it could not be made
 	absent bool   // the peer is no longer at its address
 }
 
-// Watch keeps a direct link to peer, for when the hub has gone or the route to peer is in doubt. The link carries
-// heartbeats, that rank's fault and farewell, and polls. If it cannot be made, the peer is lost. Watch never blocks,
+// Watch keeps a direct link to peer, for when the coordinator has gone or the route to peer is in doubt. The link carries
+// heartbeats, that rank's fault and final message, and polls. If it cannot be made, the peer is lost. Watch never blocks,
 // and does nothing if there is a link already.
 //
-// A rank whose process ended after the hub had left can no longer say that it left in good order, and is reported
-// lost. So without a hub, watch only the ranks that are being waited for.
+// A rank whose process ended after the coordinator had left can no longer say that it left in good order, and is reported
+// lost. So without a coordinator, link only to the ranks that are being waited for.
 func (g *Group) Watch(peer int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.watch(peer, true)
+	g.linkDirectly(peer, true)
 }
 
-func (g *Group) watch(peer int, needed bool) {
+func (g *Group) linkDirectly(peer int, needed bool) {
 	if g.closed || !g.isPeer(peer) || peer == 0 || g.rank == 0 || g.isGone(peer) || g.routes[peer] != nil {
 		return
 	}
-	w := g.watches[peer]
+	w := g.attempts[peer]
 	if w != nil && (w.failed == "" || w.needed || !needed) {
 		w.needed = w.needed || needed
 		return
 	}
-	w = &watch{needed: needed}
-	g.watches[peer] = w
+	w = &linkAttempt{needed: needed}
+	g.attempts[peer] = w
 	g.wg.Go(func() { g.makeLink(peer, w) })
 }
 
-func (g *Group) makeLink(peer int, w *watch) {
-	ctx, release := g.whileThere(g.life, peer)
+func (g *Group) makeLink(peer int, w *linkAttempt) {
+	ctx, release := g.untilGone(g.ctx, peer)
 	defer release()
 	// Two halves, so that one pause of this process cannot use up all the time.
 	var conn net.Conn
@@ -53,7 +53,7 @@ func (g *Group) makeLink(peer int, w *watch) {
 	for range 2 {
 		half := ticksToLose / 2 * g.tick()
 		attempt, cancel := context.WithTimeout(ctx, half)
-		conn, err = g.callPatiently(attempt, peer, kindWatch, 0, ticksToLose*g.tick())
+		conn, err = g.callWithRetries(attempt, peer, kindDirect, 0, ticksToLose*g.tick())
 		cancel()
 		if err == nil || isAbsence(err) {
 			break
@@ -64,11 +64,11 @@ func (g *Group) makeLink(peer int, w *watch) {
 	defer g.mu.Unlock()
 	switch {
 	case err == nil:
-		g.attach(peer, conn).sendFrame(beatFrame)
+		g.attach(peer, conn).sendFrame(heartbeatFrame)
 		return
 	case errors.Is(err, hal.ErrUnavailable): // this rank's own trouble says nothing about the peer
-		g.node.cfg.Logger.Warn("ccl: cannot watch a peer", "peer", peer, "error", err)
-		delete(g.watches, peer)
+		g.node.cfg.Logger.Warn("ccl: cannot make a direct link to a peer", "peer", peer, "error", err)
+		delete(g.attempts, peer)
 		return
 	case isAbsence(err):
 		w.absent, w.failed = true, fmt.Sprintf("it no longer answers%s: it has exited or closed the communicator", g.at(peer))
@@ -81,10 +81,10 @@ func (g *Group) makeLink(peer int, w *watch) {
 	}
 }
 
-// beWatched takes a direct link that peer made. It is one only from peer's first message on: until then peer may
-// abandon it without a farewell, which must not look like a death.
-func (g *Group) beWatched(peer int, conn net.Conn) (kept bool) {
-	first, err := readOne(g.life, conn, maxFrame)
+// acceptDirect takes a direct link that peer made. It is one only from peer's first message on: until then peer may
+// abandon it without a final message, which must not look like a death.
+func (g *Group) acceptDirect(peer int, conn net.Conn) (kept bool) {
+	first, err := readOne(g.ctx, conn, maxFrame)
 	g.mu.Lock()
 	last := g.lastFrames
 	if kept = err == nil && !g.closed && !g.isGone(peer); kept {
@@ -94,22 +94,22 @@ func (g *Group) beWatched(peer int, conn net.Conn) (kept bool) {
 	}
 	g.mu.Unlock()
 	if last != nil {
-		sendFarewell(conn, last)
+		sendFinal(conn, last)
 	}
 	return kept
 }
 
-// sendFarewell is sendLast to a watcher, which has things to say too and closes once it has read the farewell.
-func sendFarewell(conn net.Conn, frames []byte) {
+// sendFinal is sendLast over a direct link, whose peer has things to say too and closes once it has read the final message.
+func sendFinal(conn net.Conn, frames []byte) {
 	sendLast(conn, frames)
 	_, _ = io.Copy(io.Discard, conn)
 }
 
-// loseUnlessLeft loses a peer that cannot be reached directly, after the hub has passed on what it knows: the peer
+// loseUnlessLeft loses a peer that cannot be reached directly, after the coordinator has passed on what it knows: the peer
 // may have left in good order.
 func (g *Group) loseUnlessLeft(peer int, loss Loss) {
 	if !g.closed && !g.isGone(peer) {
-		g.pingHub(g.life)
+		g.pingCoordinator(g.ctx)
 		g.lose(peer, loss)
 	}
 }
