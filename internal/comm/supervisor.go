@@ -59,7 +59,7 @@ func (c *Comm) carryOutLocked(a health.Actions) {
 		}
 	}
 	for _, peer := range a.Watch {
-		c.group.Watch(peer)
+		c.group.LinkDirectly(peer)
 	}
 	for _, p := range a.Polls {
 		ctx := c.ctx

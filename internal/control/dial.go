@@ -61,7 +61,7 @@ func (g *Group) dial(ctx context.Context, peer int, kind uint8, channel uint64) 
 	attempt, release := g.untilGone(ctx, peer)
 	defer release()
 	// A route that only these two ranks lack is no business of the coordinator's.
-	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(peer) })
+	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.LinkDirectly(peer) })
 	defer slow.Stop()
 
 	conn, err := g.callWithRetries(attempt, peer, kind, channel, 2*ticksToLose*g.tick())

@@ -18,13 +18,13 @@ type linkAttempt struct {
 	absent bool   // the peer is no longer at its address
 }
 
-// Watch keeps a direct link to peer, for when the coordinator has gone or the route to peer is in doubt. The link carries
-// heartbeats, that rank's fault and final message, and polls. If it cannot be made, the peer is lost. Watch never blocks,
+// LinkDirectly keeps a direct link to peer, for when the coordinator has gone or the route to peer is in doubt. The link carries
+// heartbeats, that rank's fault and final message, and polls. If it cannot be made, the peer is lost. LinkDirectly never blocks,
 // and does nothing if there is a link already.
 //
 // A rank whose process ended after the coordinator had left can no longer say that it left in good order, and is reported
 // lost. So without a coordinator, link only to the ranks that are being waited for.
-func (g *Group) Watch(peer int) {
+func (g *Group) LinkDirectly(peer int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.linkDirectly(peer, true)

@@ -99,7 +99,7 @@ func TestAnExchangeSurvivesRanksThatLeaveAfterIt(t *testing.T) {
 	everyWay(t, 8, func(t *testing.T, groups []*Group) {
 		all(t, 8, func(rank int) ([][]byte, error) {
 			defer groups[rank].Leave(nil)
-			groups[rank].Watch(7 - rank)
+			groups[rank].LinkDirectly(7 - rank)
 			return groups[rank].Exchange(within(t, testTimeout), make([]byte, MaxPayload))
 		})
 	})
@@ -138,7 +138,7 @@ func TestDirectLinksWithoutACoordinator(t *testing.T) {
 		l.expect(t, "left 0")
 
 		groups[2].Fail(fault("earlier"))
-		groups[1].Watch(2)
+		groups[1].LinkDirectly(2)
 		l.expect(t, "failed 2 .*earlier")
 		groups[2].Leave([]byte("bye"))
 		l.expect(t, "left 2 bye")
@@ -148,11 +148,11 @@ func TestDirectLinksWithoutACoordinator(t *testing.T) {
 		l.expect(t, "lost 3")
 
 		groups[4].Kill()
-		groups[1].Watch(4)
+		groups[1].LinkDirectly(4)
 		l.expect(t, "lost 4: it no longer answers")
 
 		groups[5].Leave([]byte("kept"))
-		groups[1].Watch(5)
+		groups[1].LinkDirectly(5)
 		l.expect(t, "left 5 kept")
 	})
 }
@@ -165,19 +165,19 @@ func TestFailuresArePassedOnWithoutACoordinator(t *testing.T) {
 			l.expect(t, "left 0")
 		}
 		groups[1].Fail(fault("the cause"))
-		groups[2].Watch(1)
+		groups[2].LinkDirectly(1)
 		logs[2].expect(t, "failed 1 .*the cause")
 		groups[2].PassOn(1) // also to rank 1, which knows
-		groups[3].Watch(2)
+		groups[3].LinkDirectly(2)
 		logs[3].expect(t, "failed 1 .*the cause")
 		groups[2].Leave(nil)
 		logs[3].expect(t, "left 2")
 		logs[1].expect(t, "left 2")
 
 		groups[1].Kill()
-		groups[4].Watch(1)
+		groups[4].LinkDirectly(1)
 		logs[4].expect(t, "lost 1")
-		groups[5].Watch(4)
+		groups[5].LinkDirectly(4)
 		groups[4].PassOn(1)
 		logs[5].expect(t, "lost 1")
 	})
@@ -189,7 +189,7 @@ func TestALossThatOneRankFindsReachesAll(t *testing.T) {
 		groups[2].node.mu.Lock()
 		groups[2].node.close() // its link to the coordinator stays
 		groups[2].node.mu.Unlock()
-		groups[1].Watch(2)
+		groups[1].LinkDirectly(2)
 		logs[1].expect(t, "lost 2: it no longer answers")
 		logs[0].expect(t, "lost 2: as rank 1 sees it")
 		logs[3].expect(t, "lost 2: as rank 1 sees it")
@@ -202,7 +202,7 @@ func TestLinkingToARankThatIsLeavingDoesNotLoseIt(t *testing.T) {
 	everyWay(t, 16, func(t *testing.T, groups []*Group) {
 		l := listen(groups)[1]
 		for rank := 2; rank < 16; rank++ {
-			groups[1].Watch(rank)
+			groups[1].LinkDirectly(rank)
 			groups[rank].Leave(nil)
 			l.expect(t, fmt.Sprint("left ", rank))
 		}

@@ -114,7 +114,7 @@ func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, coordi
 	if err != nil {
 		return err
 	}
-	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.Watch(coordinator) })
+	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.LinkDirectly(coordinator) })
 	defer slow.Stop()
 	m, err := readOne(waiting, conn, maxFrame)
 	if err == nil && m.Kind == kindOK {

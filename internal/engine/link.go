@@ -191,7 +191,7 @@ func (e *Engine) block(ctx context.Context) error {
 	timedOut, err := e.waiter.sleep(ctx, anyone)
 	if timedOut {
 		for _, l := range e.active {
-			e.group.Watch(l.peer)
+			e.group.LinkDirectly(l.peer)
 		}
 	}
 	e.waiter.notifier.awaits.Store(anyone)
