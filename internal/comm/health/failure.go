@@ -141,6 +141,9 @@ func (s *State) Expired(done <-chan struct{}, err error) {
 func (s *State) Abort(why error) {
 	c := cause{err: fmt.Errorf("%w: %w", hal.ErrAborted, why), kind: ended, notice: tellOwn}
 	c.origin = s.originOf([]int{s.Rank}, fmt.Sprintf("rank %d aborted the communicator (%v)", s.Rank, why))
+	if s.origin != nil && errors.Is(why, hal.ErrPeer) {
+		c.origin.Culprits = s.origin.Culprits // this rank only passes it on
+	}
 	s.breakWith(c)
 }
 
@@ -222,6 +225,8 @@ func (s *State) fault() fault {
 		if s.delay != nil && s.delay.Late != nil && errors.Is(c.err, context.DeadlineExceeded) {
 			f.Peers = cutList(s.delay.Late) // this rank was on time
 		}
+	case c.kind == ended && c.origin != nil:
+		f.Peers = s.ranksOf(c.origin)
 	case c.kind == mismatched && named:
 		f.Peers, text = append(me, cutList(blamed.Peers)...), blamed.Text
 	case c.kind == peerFailed && named:
@@ -243,20 +248,23 @@ func (s *State) originOf(ranks []int, text string) *Origin {
 	return o
 }
 
-// causeFrom returns the cause for a failure that began on another communicator. It blames those of the culprits
-// that are in this one.
-func (s *State) causeFrom(o *Origin, text string) cause {
-	var peers []int
+// ranksOf returns those of the culprits that are in this communicator.
+func (s *State) ranksOf(o *Origin) (ranks []int) {
 	for rank := range s.Size {
-		if rank != s.Rank && slices.Contains(o.Culprits, s.WorldRank(rank)) {
-			peers = append(peers, rank)
+		if slices.Contains(o.Culprits, s.WorldRank(rank)) {
+			ranks = append(ranks, rank)
 		}
 	}
+	return ranks
+}
+
+// causeFrom returns the cause for a failure that began on another communicator.
+func (s *State) causeFrom(o *Origin, text string) cause {
 	kind := hal.ErrPeer
 	if o.Cycle != "" {
 		kind = hal.ErrMismatch
 	}
-	c := peerCause(kind, peers, text, tellOwn)
+	c := peerCause(kind, s.others(s.ranksOf(o)), text, tellOwn)
 	c.origin = &Origin{Mismatch: o.Cycle != "", Culprits: o.Culprits, Text: cutText(text, maxText), Cycle: o.Cycle}
 	return c
 }

@@ -40,6 +40,12 @@ func TestFaults(t *testing.T) {
 		s := newScenario(*firstSeed + uint64(i))
 		tally[s.Path]++
 		tally[s.Fault]++
+		if slices.Contains(s.Backends, "fake") && slices.Contains(s.Backends, otherBackend) {
+			tally["mixed"]++
+		}
+		if s.Second >= 0 {
+			tally["kill in Shrink"]++
+		}
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
@@ -76,7 +82,8 @@ func (s scenario) runInProcess(t *testing.T) map[int]outcome {
 		done <- ccl.Run(t.Context(), s.Size, func(ctx context.Context, c *ccl.Comm) error {
 			outcomes[c.Rank()] = s.play(ctx, c)
 			return nil
-		}, ccl.WithBackend("fake"), ccl.WithAlgo(s.Algo), ccl.WithTimeout(0), ccl.WithLogger(slog.New(slog.DiscardHandler)), posing(s.Hosts), die)
+		}, ccl.WithBackend("fake"), ccl.WithAlgo(s.Algo), ccl.WithProduct(s.Product),
+			ccl.WithTimeout(0), ccl.WithLogger(slog.New(slog.DiscardHandler)), posing(s.Hosts), die)
 	}()
 	select {
 	case err := <-done:
@@ -95,7 +102,7 @@ func (s scenario) runInProcess(t *testing.T) map[int]outcome {
 }
 
 func (s scenario) runProcesses(t *testing.T) map[int]outcome {
-	env := []string{"GOCCL_ALGO=" + s.Algo}
+	env := []string{"GOCCL_ALGO=" + s.Algo, "GOCCL_PRODUCT=" + s.Product}
 	if s.Path == "tcp" {
 		env = append(env, "GOCCL_TRANSPORT=tcp")
 	}
@@ -105,7 +112,7 @@ func (s scenario) runProcesses(t *testing.T) map[int]outcome {
 	if s.Seed%4 == 0 {
 		env = append(env, "GOCCL_TOKEN=secret", "GOCCL_ENCRYPT=on")
 	}
-	j := join(t, spec{size: s.Size, env: env, hosts: s.Hosts})
+	j := join(t, spec{size: s.Size, env: env, hosts: s.Hosts, backends: s.Backends})
 	j.send(order{Do: "fault", Fault: &s})
 	switch victim := j[s.Victim]; s.Fault {
 	case kill, freeze:
@@ -117,6 +124,9 @@ func (s scenario) runProcesses(t *testing.T) map[int]outcome {
 		}
 	}
 	byRank := map[int]outcome{}
+	if j = j.without(s.Second); len(j) == 0 {
+		return nil
+	}
 	for i, r := range j.expect("ok") {
 		byRank[j[i].rank] = r.Outcome
 	}
@@ -151,10 +161,19 @@ func (s scenario) judge(t *testing.T, outcomes map[int]outcome) {
 			continue
 		default:
 			assert.Equal(t, "peer", o.First.Kind, "rank %d", rank)
-			assert.Equal(t, []int{s.Victim}, o.First.Peers, "rank %d", rank)
+			s.assertBlames(t, rank, o.First, s.Victim, s.Second)
 		}
 		assert.Equal(t, s.Fault == pause, o.Next.Kind == "ok", "the next call on rank %d", rank)
 
+		if s.Second >= 0 {
+			for _, r := range []result{o.Shrink, o.After} {
+				if r.Kind != "" && r.Kind != "ok" {
+					assert.Equal(t, "peer", r.Kind, "rank %d", rank)
+					s.assertBlames(t, rank, r, s.Second, survivors[0]-1) // or rank 0, if that has gone
+				}
+			}
+			continue
+		}
 		if survivors[0] != 0 {
 			assert.Equal(t, "peer", o.Shrink.Kind, "Shrink on rank %d without rank 0", rank)
 			continue
@@ -165,4 +184,11 @@ func (s scenario) judge(t *testing.T, outcomes map[int]outcome) {
 	if s.Fault == freeze && s.inProcess() {
 		assert.True(t, victimNamed, "no timeout names the frozen rank")
 	}
+}
+
+// assertBlames checks that r names some of the culprits, and no other rank.
+func (s scenario) assertBlames(t *testing.T, rank int, r result, culprits ...int) {
+	t.Helper()
+	assert.NotEmpty(t, r.Peers, "rank %d", rank)
+	assert.Subset(t, culprits, r.Peers, "rank %d", rank)
 }

@@ -38,11 +38,12 @@ type job []*process
 
 // A spec says how to start a job.
 type spec struct {
-	size   int
-	env    []string
-	hosts  []int                   // poses
-	master string                  // 127.0.0.1 if empty
-	prefix func(rank int) []string // a command that runs the rank's
+	size     int
+	env      []string
+	hosts    []int                   // poses
+	backends []string                // by rank, in a mixed job
+	master   string                  // 127.0.0.1 if empty
+	prefix   func(rank int) []string // a command that runs the rank's
 }
 
 // masterPort returns a port that nothing else will take before rank 0 does.
@@ -116,7 +117,7 @@ func start(t testing.TB, rank int, cmd *exec.Cmd, logPath string) *process {
 // join starts a job and has it call Init.
 func join(t testing.TB, s spec) job {
 	j := launch(t, s)
-	j.must(order{Do: "init", Hosts: s.hosts})
+	j.must(order{Do: "init", Hosts: s.hosts, Backends: s.backends})
 	return j
 }
 

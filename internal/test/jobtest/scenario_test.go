@@ -17,14 +17,17 @@ import (
 // A scenario is a job with one fault, all of it derived from a seed.
 type scenario struct {
 	workload
-	Path   string // goroutines, shm or tcp
-	Hosts  []int  // poses, which put TCP between some ranks of the first two paths
-	Algo   string
-	Size   int
-	Fault  string
-	Victim int
-	Step   int           // at which the fault comes
-	Delay  time.Duration // into that step, where the fault is asynchronous
+	Path     string   // goroutines, shm or tcp
+	Hosts    []int    // poses, which put TCP between some ranks of the first two paths
+	Backends []string // by rank, in a mixed job
+	Product  string
+	Algo     string
+	Size     int
+	Fault    string
+	Victim   int
+	Step     int           // at which the fault comes
+	Delay    time.Duration // into that step, where the fault is asynchronous
+	Second   int           // a rank that is killed Delay into its Shrink, or -1
 
 	// Among goroutines:
 	doomed *atomic.Bool  // the victim dies in its next call
@@ -51,11 +54,22 @@ func newScenario(seed uint64) scenario {
 		Fault: pick(kill, kill, kill, freeze, pause, cancel, cancel, closing, mismatch, mismatch),
 		Step:  r.IntN(12), Delay: time.Duration(r.IntN(1<<r.IntN(14))) * time.Microsecond,
 	}
-	s.Seed, s.Splits, s.Victim = seed, s.Fault == kill || s.Fault == pause, r.IntN(s.Size)
+	s.Seed, s.Splits, s.Victim = seed, true, r.IntN(s.Size)
 	if s.Path != "tcp" && r.IntN(3) == 0 {
 		for range s.Size {
 			s.Hosts = append(s.Hosts, r.IntN(3))
 		}
+	}
+	switch r.IntN(4) {
+	case 0:
+		s.Product = "nvidia"
+	case 1:
+		for rank := 0; rank < s.Size && !s.inProcess(); rank++ {
+			s.Backends = append(s.Backends, pick("fake", otherBackend))
+		}
+	}
+	if s.Second = r.IntN(s.Size); r.IntN(4) > 0 || s.inProcess() || s.Second == s.Victim || s.Fault == pause {
+		s.Second = -1
 	}
 	return s
 }
@@ -96,9 +110,16 @@ func (s scenario) play(ctx context.Context, c *ccl.Comm) (o outcome) {
 	}
 	o.Next = resultOf(c.Barrier(ctx))
 
+	if c.Rank() == s.Second {
+		time.AfterFunc(s.Delay, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) }) // the test fails if it lives on
+		defer time.Sleep(patience)
+	}
 	next, survivors, err := c.Shrink(ctx)
 	if o.Shrink, o.Survivors = resultOf(err), survivors; err == nil {
 		o.After = resultOf(errors.Join(s.steps(ctx, next, 4), next.Close()))
+		for i, peer := range o.After.Peers {
+			o.After.Peers[i] = next.WorldRank(peer)
+		}
 	}
 	return o
 }

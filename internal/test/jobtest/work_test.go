@@ -130,8 +130,12 @@ func (t trial) inChild() error {
 	if err != nil {
 		return err
 	}
+	parent := t.c
 	t.c = child
-	return errors.Join(t.allReduce(), child.Close())
+	if err = t.allReduce(); err != nil {
+		parent.Abort(err) // others may have gone on to their next call there
+	}
+	return errors.Join(err, child.Close())
 }
 
 var calls = []func(trial) error{

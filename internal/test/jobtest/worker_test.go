@@ -18,6 +18,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/backends/fake"
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config"
 )
 
@@ -51,13 +53,14 @@ func TestMain(m *testing.M) {
 }
 
 type order struct {
-	Do      string
-	N       int // steps, elements or ranks, as suits Do
-	Peer    int
-	Timeout time.Duration // of the context; none if 0
-	Exit    bool          // at once afterwards, with no Close and no reply
-	Hosts   []int         // for init: the host that each rank poses as being on
-	Fault   *scenario
+	Do       string
+	N        int // steps, elements or ranks, as suits Do
+	Peer     int
+	Timeout  time.Duration // of the context; none if 0
+	Exit     bool          // at once afterwards, with no Close and no reply
+	Hosts    []int         // for init: the host that each rank poses as being on
+	Backends []string      // for init: each rank's, if they differ
+	Fault    *scenario
 }
 
 type reply struct {
@@ -96,7 +99,7 @@ func (w *worker) do(ctx context.Context, o order, r *reply) (err error) {
 	case "ready":
 		w.before, w.idle = measure(), goleak.IgnoreCurrent()
 	case "init":
-		c, err = ccl.Init(ctx, posing(o.Hosts))
+		c, err = ccl.Init(ctx, posing(o.Hosts), backendOf(o.Backends))
 		w.adopt(c)
 	case "shrink":
 		c, r.Ranks, err = c.Shrink(ctx)
@@ -152,6 +155,22 @@ func leaks(before usage, idle goleak.Option) (err error) {
 		err = errors.Join(err, fmt.Errorf("leak: the process held %+v and now holds %+v", before, now))
 	}
 	return err
+}
+
+// otherBackend is the fake under another name, which makes a job mixed.
+const otherBackend = "other"
+
+type renamed struct{ hal.Backend }
+
+func (renamed) Name() string { return otherBackend }
+
+func backendOf(backends []string) ccl.Option {
+	rank, err := strconv.Atoi(os.Getenv("RANK"))
+	if backends == nil || err != nil {
+		return nil
+	}
+	ccl.Register(renamed{fake.New()})
+	return ccl.WithBackend(backends[rank])
 }
 
 func posing(hosts []int) ccl.Option {
