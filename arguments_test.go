@@ -30,6 +30,11 @@ func TestBuffers(t *testing.T) {
 	assert.Equal(t, uintptr(0x1010), device.Addr())
 	assert.Equal(t, 3, device.Len())
 	assert.Zero(t, device.Sub(2, 4).Len())
+	assert.Nil(t, device.Bytes())
+
+	data := []uint16{1, 2, 3, 4}
+	clear(ccl.Slice(data).Sub(1, 3).Bytes())
+	assert.Equal(t, []uint16{1, 0, 0, 4}, data)
 }
 
 func TestBadArgumentsAreRefusedAndChangeNothing(t *testing.T) {
@@ -172,7 +177,8 @@ func TestNilCommRefusesEverything(t *testing.T) {
 		require.ErrorIs(t, err, ccl.ErrInvalid)
 	}
 	require.NoError(t, c.Close())
-	require.Zero(t, c.Size())
+	require.Zero(t, c.ForTraining().Size())
+	require.False(t, c.HasAccelerator())
 }
 
 func TestBadSettingsNameTheirVariable(t *testing.T) {

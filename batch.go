@@ -10,6 +10,9 @@ import (
 //
 // The sends and receives progress together, matched per peer in list order. The collectives follow in list order.
 // No operation may write what another uses. If one is refused, none runs.
+//
+// No message of a Batch moves until every peer has entered its side of all of them, as on NCCL and HCCL. A program
+// that needs one to arrive before another is entered gets [ErrMismatch], unless [WithCheck] has turned the check off.
 type Batch struct {
 	requests []call.Request
 	counts   []int

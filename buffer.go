@@ -14,8 +14,6 @@ type Buffer struct {
 	b call.Buffer
 }
 
-func init() { call.SetUnwrapper(func(b Buffer) call.Buffer { return b.b }) }
-
 // Element is a Go type that has a [DType] of its own. Named types are left out,
 // so that a framework's half-precision type is never summed as the uint16 beneath it.
 type Element interface {
@@ -66,3 +64,11 @@ func (b Buffer) Sub(from, to int) Buffer { return Buffer{b: b.b.Sub(from, to)} }
 
 // Addr returns the device address of the first element, for kernels. It is 0 for a Go slice.
 func (b Buffer) Addr() uintptr { return b.b.Addr }
+
+// Bytes returns the memory of a Go slice, not a copy of it. It is nil for device memory, which [Comm.Copy] reads.
+func (b Buffer) Bytes() []byte {
+	if b.b.Ptr == nil {
+		return nil
+	}
+	return unsafe.Slice((*byte)(b.b.Ptr), b.b.Len*b.b.DType.Size())
+}

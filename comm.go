@@ -10,9 +10,12 @@ import (
 	"github.com/ccl/ccl/internal/config"
 )
 
-// Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but only one at a time
-// may be inside a blocking call. A nil Comm, as [Comm.Split] can return, has no ranks and refuses every call.
-type Comm struct{ c *comm.Comm }
+// derive returns the handle of a communicator that was made from c.
+func (c *Comm) derive(child *comm.Comm) *Comm {
+	derived := *c
+	derived.c = child
+	return &derived
+}
 
 func (c *Comm) absent() bool { return c == nil || c.c == nil }
 
@@ -70,6 +73,26 @@ func (c *Comm) Device() int {
 	return c.c.Device()
 }
 
+// HasAccelerator reports whether this rank's device memory is an accelerator's. If not, as on the fake and on Gloo,
+// [Comm.Alloc] returns the host's memory, and a copy to it costs no more than one between Go slices.
+func (c *Comm) HasAccelerator() bool { return !c.absent() && c.accelerator }
+
+// ForTraining returns a second handle to c, for a trainer that is given a communicator and cannot choose its settings.
+// Calls through it count as the workload "training", whatever [WithWorkload] says. A reduction that the product lacks
+// is computed on the host, whatever [WithPolicy] says, and without a warning. Ranks must make each call through the
+// same kind of handle.
+//
+// It is local. In all else the two are one communicator, with one order of calls and one Close. Split and Shrink
+// return a handle of the kind on which they are called.
+func (c *Comm) ForTraining() *Comm {
+	if c.absent() {
+		return nil
+	}
+	training := *c
+	training.use = comm.Use{Training: true, OnHost: true}
+	return &training
+}
+
 // Alloc returns n zeroed elements of device memory. It is shared with the communicators split from this one, and
 // lasts until [Comm.Free] or their last Close. On the fake, ranks on one host read it without a staging copy.
 func (c *Comm) Alloc(n int, t DType) (Buffer, error) {
@@ -118,7 +141,7 @@ func (c *Comm) Split(ctx context.Context, color, key int, opts ...Option) (*Comm
 	if child == nil {
 		return nil, c.wrap("Split", err)
 	}
-	return &Comm{child}, nil
+	return c.derive(child), nil
 }
 
 // Shrink returns a communicator of the ranks that call it, in their old order, and their ranks in c.
@@ -136,7 +159,7 @@ func (c *Comm) Shrink(ctx context.Context) (next *Comm, oldRanks []int, err erro
 	if err != nil {
 		return nil, nil, c.wrap("Shrink", err)
 	}
-	return &Comm{child}, oldRanks, nil
+	return c.derive(child), oldRanks, nil
 }
 
 // Abort breaks the communicator on every rank, and waits for none. Calls here fail with [ErrAborted], which also

@@ -2,6 +2,8 @@ package ccl_test
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"math"
 	"os"
 	"runtime"
@@ -29,6 +31,7 @@ func TestSplit(t *testing.T) {
 				return nil
 			}
 			defer child.Close()
+			assert.False(t, child.HasAccelerator())
 			ranks := make([]int, child.Size())
 			require.NoError(t, child.AllGather(ctx, ccl.Slice(ranks), mine))
 			assert.Equal(t, [][]int{{2, 4}, {3, 1, 5}}[c.Rank()%2], ranks)
@@ -208,4 +211,52 @@ func TestCloseLeavesNoDescriptorOrMapping(t *testing.T) {
 		}))
 		assert.Equal(t, before, held(), p)
 	}
+}
+
+// issueEachWay runs b by Do, Start and Enqueue, and asks Check.
+func issueEachWay(ctx context.Context, c *ccl.Comm, b *ccl.Batch) []error {
+	_, checked := c.Check(b)
+	work, enqueued := c.Enqueue(ctx, 0, b)
+	if enqueued == nil {
+		enqueued = work.Wait()
+	}
+	return []error{checked, enqueued, c.Do(ctx, b), c.Start(ctx, b).Wait()}
+}
+
+// AIV serves only inference, so the strict policy tells the two workloads apart.
+func TestForTrainingSetsTheWorkload(t *testing.T) {
+	require.NoError(t, goroutines.run(2, func(ctx context.Context, c *ccl.Comm) error {
+		x, err := c.Alloc(4, ccl.Float32)
+		if err != nil {
+			return err
+		}
+		var b ccl.Batch
+		b.AllReduce(x, x, ccl.Sum)
+		training := c.ForTraining()
+		for _, err := range append(issueEachWay(ctx, training, &b), training.AllReduce(ctx, x, x, ccl.Sum)) {
+			assert.ErrorIs(t, err, ccl.ErrUnsupported)
+			assert.ErrorContains(t, err, "inference")
+		}
+		return errors.Join(issueEachWay(ctx, c, &b)...)
+	}, ccl.WithProduct("atlas-800t-a2"), ccl.WithMode("AIV"), ccl.WithPolicy("strict")))
+}
+
+func TestForTrainingReducesOnTheHost(t *testing.T) {
+	var log lockedBuffer
+	require.NoError(t, goroutines.run(2, func(ctx context.Context, c *ccl.Comm) error {
+		sum := []float64{float64(1 + c.Rank())}
+		x := ccl.Slice(sum)
+		child, err := c.ForTraining().Split(ctx, 0, 0)
+		if err != nil {
+			return err
+		}
+		assert.ErrorIs(t, c.AllReduce(ctx, x, x, ccl.Sum), ccl.ErrUnsupported)
+		assert.NoError(t, c.ForTraining().AllReduce(ctx, x, x, ccl.Sum))
+		assert.NoError(t, child.AllReduce(ctx, x, x, ccl.Sum))
+		assert.Equal(t, []float64{6}, sum)
+		assert.NoError(t, c.ForTraining().Close())
+		assert.ErrorIs(t, c.Barrier(ctx), ccl.ErrAborted)
+		return nil
+	}, ccl.WithProduct("atlas-a2"), ccl.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))))
+	assert.Empty(t, log.String())
 }

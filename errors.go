@@ -12,7 +12,7 @@ import (
 )
 
 // The kinds of failure, for [errors.Is]. A call that its context or the timeout ends matches
-// [context.Canceled] or [context.DeadlineExceeded] instead, and breaks the communicator.
+// [context.Canceled] or [context.DeadlineExceeded] instead, as well as [context.Cause], and breaks the communicator.
 var (
 	// ErrInvalid is a bad argument or setting, found before anything was sent or written.
 	// The communicator stays usable. A refused collective still counts in the sequence:

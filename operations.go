@@ -13,7 +13,7 @@ func (c *Comm) one(ctx context.Context, r *[1]call.Request) error {
 	if c.absent() {
 		return errAbsent(call.Name(r[0].Kind))
 	}
-	if err := c.c.Do(ctx, r[:]); err != nil {
+	if err := c.c.Do(ctx, r[:], c.use); err != nil {
 		return c.wrap(call.Name(r[0].Kind), err)
 	}
 	return nil

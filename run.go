@@ -12,25 +12,8 @@ import (
 	"github.com/ccl/ccl/internal/control"
 )
 
-// maxRun is the most ranks that Run starts.
-const maxRun = 4096
-
-// Run calls fn on n ranks, at most 4096, each a goroutine of this process with a device of its own,
-// and returns when all have. It closes their communicators, those split from them included.
-//
-// When a rank returns an error, panics or calls [runtime.Goexit], the others are released: their calls fail with
-// [ErrPeer] and their context ends. Run returns the first cause, not a peer's echo of it, and raises a panic again.
-func Run(ctx context.Context, n int, fn func(context.Context, *Comm) error, opts ...Option) error {
-	if n < 1 || n > maxRun {
-		return invalid("Run", fmt.Sprintf("cannot run %d ranks; the range is 1 to %d", n, maxRun))
-	}
-	if fn == nil {
-		return invalid("Run", "the function is nil")
-	}
-	setup, err := prepare(ctx, "Run", -1, opts)
-	if err != nil {
-		return err
-	}
+// runRanks does the work of [Run].
+func runRanks(ctx context.Context, setup *comm.Setup, n int, fn func(context.Context, *Comm) error) error {
 	configs := make([]control.Config, n)
 	for rank := range configs {
 		configs[rank] = setup.ControlConfig(rank, "")
@@ -96,7 +79,7 @@ func (r *run) rank(ctl *control.Group) {
 			r.release(&comm.RunAborted{Setup: r.setup, Rank: rank})
 		}
 	}()
-	err = r.fn(r.ctx, &Comm{c})
+	err = r.fn(r.ctx, newComm(c, r.setup))
 }
 
 // report keeps err if it is the best cause so far. An error that has lost its chain, as with %v, still gives way to

@@ -23,7 +23,7 @@ func (c *Comm) Do(ctx context.Context, b *Batch) error {
 	if err := c.unfit("Do", b); err != nil {
 		return err
 	}
-	return c.wrap("Do", c.c.Do(ctx, b.requests))
+	return c.wrap("Do", c.c.Do(ctx, b.requests, c.use))
 }
 
 // Start runs a copy of b in the background, after the calls issued before it. Its buffers are in use, and ctx
@@ -31,21 +31,22 @@ func (c *Comm) Do(ctx context.Context, b *Batch) error {
 func (c *Comm) Start(ctx context.Context, b *Batch) *Work {
 	w := newWork("Start")
 	if w.refusal = c.unfit("Start", b); w.refusal == nil {
-		c.c.Start(ctx, b.requests, &w.w)
+		c.c.Start(ctx, b.requests, c.use, &w.w)
 	}
 	return w
 }
 
 // Enqueue returns once b is on stream, the vendor's handle of a stream on this rank's device, behind the work
 // that is already there. Its buffers must be device memory, and what needs the host to compute is refused.
-// The vendor sees the batch before ranks have compared it, so a mismatch may hang, as in the vendor's own API.
+// Ranks compare the batch while it is being submitted, so a mismatch is [ErrMismatch], here or from [Work.Wait],
+// but the vendor's library may have seen the call by then.
 // A backend without streams runs it as [Comm.Start] does.
 func (c *Comm) Enqueue(ctx context.Context, stream uintptr, b *Batch) (*Work, error) {
 	if err := c.unfit("Enqueue", b); err != nil {
 		return nil, err
 	}
 	w := newWork("Enqueue")
-	if err := c.c.Enqueue(ctx, hal.Stream(stream), b.requests, &w.w); err != nil {
+	if err := c.c.Enqueue(ctx, hal.Stream(stream), b.requests, c.use, &w.w); err != nil {
 		return nil, c.wrap("Enqueue", err)
 	}
 	return w, nil
@@ -57,7 +58,7 @@ func (c *Comm) Check(b *Batch) (Verdict, error) {
 	if err := c.unfit("Check", b); err != nil {
 		return Unsupported, err
 	}
-	verdict, err := c.c.Check(b.requests)
+	verdict, err := c.c.Check(b.requests, c.use)
 	return verdict, c.wrap("Check", err)
 }
 
@@ -93,7 +94,7 @@ func (w *Work) Wait() error {
 	case w.refusal != nil:
 		return w.refusal
 	}
-	return (&Comm{w.w.Comm()}).wrap(w.op, w.w.Wait())
+	return (&Comm{c: w.w.Comm()}).wrap(w.op, w.w.Wait())
 }
 
 // Done returns a channel that is closed when [Work.Wait] would return at once.

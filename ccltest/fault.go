@@ -40,19 +40,19 @@ type Fault struct {
 	For time.Duration
 }
 
-// A trap is a Fault in one run.
-type trap struct {
+// An armedFault is a Fault in one run.
+type armedFault struct {
 	Fault
 	kind  hal.Kind
 	calls atomic.Int64
 }
 
-type plan []*trap
+type plan []*armedFault
 
 func newPlan(job Job) (plan, error) {
 	var p plan
 	for i, f := range job.Faults {
-		t := &trap{Fault: f}
+		a := &armedFault{Fault: f}
 		var err error
 		switch {
 		case f.Action < Fail || f.Action > Die:
@@ -64,12 +64,12 @@ func newPlan(job Job) (plan, error) {
 		case f.For < 0 || f.For > 0 && f.Action != Stall:
 			err = fmt.Errorf("%w: For is only for a Stall, and cannot be negative", ccl.ErrInvalid)
 		case f.Op != "":
-			t.kind, err = hal.ParseKind(f.Op)
+			a.kind, err = hal.ParseKind(f.Op)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("ccltest: Faults[%d]: %w", i, err)
 		}
-		p = append(p, t)
+		p = append(p, a)
 	}
 	return p, nil
 }
@@ -81,31 +81,31 @@ func (p plan) install(s *config.Settings) {
 }
 
 func (p plan) intercept(ctx context.Context, rank int, ops []hal.Op) error {
-	var due []*trap
-	for _, t := range p {
-		counts := t.kind == 0 || slices.ContainsFunc(ops, func(op hal.Op) bool { return op.Kind == t.kind })
-		if t.Rank == rank && counts && t.calls.Add(1) == int64(t.Call) {
-			due = append(due, t)
+	var due []*armedFault
+	for _, a := range p {
+		counts := a.kind == 0 || slices.ContainsFunc(ops, func(op hal.Op) bool { return op.Kind == a.kind })
+		if a.Rank == rank && counts && a.calls.Add(1) == int64(a.Call) {
+			due = append(due, a)
 		}
 	}
-	for _, t := range due {
-		if err := t.spring(ctx); err != nil {
+	for _, a := range due {
+		if err := a.inject(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *trap) spring(ctx context.Context) error {
-	switch t.Action {
+func (a *armedFault) inject(ctx context.Context) error {
+	switch a.Action {
 	case Fail:
 		return fmt.Errorf("%w: ccltest made this call fail", ccl.ErrBackend)
 	case Die:
 		return config.ErrDie
 	}
 	var over <-chan time.Time
-	if t.For > 0 {
-		over = time.After(t.For)
+	if a.For > 0 {
+		over = time.After(a.For)
 	}
 	select {
 	case <-over:
@@ -117,10 +117,10 @@ func (t *trap) spring(ctx context.Context) error {
 
 func (p plan) unreached() error {
 	var errs []error
-	for i, t := range p {
-		if calls := t.calls.Load(); calls < int64(t.Call) {
+	for i, a := range p {
+		if calls := a.calls.Load(); calls < int64(a.Call) {
 			errs = append(errs, fmt.Errorf("ccltest: Faults[%d] never happened: it is for call %d, and rank %d made %d",
-				i, t.Call, t.Rank, calls))
+				i, a.Call, a.Rank, calls))
 		}
 	}
 	return errors.Join(errs...)

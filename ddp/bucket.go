@@ -2,20 +2,9 @@ package ddp
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"slices"
 
 	"github.com/ccl/ccl"
-)
-
-// route is how a bucket is averaged, from best to worst.
-type route = uint8
-
-const (
-	byAvg  route = iota // the library's own Avg, in steps where all ranks have as many samples; otherwise bySum
-	bySum               // each rank multiplies by its share of the samples, and the library sums
-	byHost              // the same, for a type that the library can move but not sum: see hostSum
 )
 
 // bucket is gradients that travel in one all-reduce.
@@ -24,7 +13,7 @@ type bucket struct {
 	wire    ccl.DType
 	length  int
 	fused   ccl.Buffer // empty if the only gradient is reduced where it lies
-	route   route
+	hasAvg  bool       // otherwise, and in an uneven step, each rank multiplies by its share of the samples and they sum
 
 	missing int // gradients that are not ready, in this step
 	work    *ccl.Work
@@ -59,46 +48,35 @@ func layOut(params []Param, s settings) []*bucket {
 	return buckets
 }
 
-// makeBuckets gives the model its buckets, with memory and a route on which the ranks agree.
-func (m *Model) makeBuckets(ctx context.Context, s settings) error {
+// makeBuckets gives the model its buckets and their memory.
+func (m *Model) makeBuckets(s settings) error {
 	m.homes = make([]*bucket, len(m.params))
 	if m.comm.Size() == 1 {
 		return nil
 	}
 	m.buckets = layOut(m.params, s)
-	mine := make([]route, len(m.buckets))
-	for i, b := range m.buckets {
+	for _, b := range m.buckets {
 		if err := m.allocate(b); err != nil {
-			release(m.comm)
+			m.comm.Abort(err)
 			return err
 		}
-		mine[i] = m.bestRoute(m.memory(b))
+		b.hasAvg = m.hasAvg(m.memory(b))
 		for _, tensor := range b.tensors {
 			m.homes[tensor] = b
 		}
 	}
-	all := make([]route, len(mine)*m.comm.Size())
-	if err := m.comm.AllGather(ctx, ccl.Slice(all), ccl.Slice(mine)); err != nil {
-		return err
-	}
-	for i, r := range all {
-		b := m.buckets[i%len(mine)]
-		b.route = max(b.route, r)
-	}
-	// Those that need the host cannot run in the background, so they must not hold up those that can.
-	slices.SortStableFunc(m.buckets, func(a, b *bucket) int { return cmp.Compare(max(a.route, bySum), max(b.route, bySum)) })
 	return nil
 }
 
 // allocate puts b where copies to it are cheap: on the device if a gradient is there, and otherwise on the host, from
-// where a vendor's backend stages it in one go. The fake's device is the host, and other ranks can read its memory.
+// where a vendor's backend stages it in one go. Without an accelerator, Alloc gives host memory that other ranks can read.
 func (m *Model) allocate(b *bucket) (err error) {
 	switch {
 	case len(b.tensors) == 1 && m.params[b.tensors[0]].Grad.DType() == b.wire:
-	case m.comm.Backend() == "fake" || slices.ContainsFunc(b.tensors, func(i int) bool { return m.params[i].Grad.Addr() != 0 }):
+	case !m.comm.HasAccelerator() || slices.ContainsFunc(b.tensors, func(i int) bool { return m.params[i].Grad.Addr() != 0 }):
 		b.fused, err = m.comm.Alloc(b.length, b.wire)
 	default:
-		b.fused = ccl.SliceAs(alignedBytes(b.length*b.wire.Size()), b.wire)
+		b.fused = hostBuffer(make([]float64, (b.length*b.wire.Size()+7)/8), b.length, b.wire)
 	}
 	return err
 }
@@ -111,26 +89,19 @@ func (m *Model) memory(b *bucket) ccl.Buffer {
 	return b.fused
 }
 
-// bestRoute leaves out an Avg that is not native, since that would widen 16-bit floats on the wire.
-func (m *Model) bestRoute(memory ccl.Buffer) route {
-	check := func(op ccl.ReduceOp) (ccl.Verdict, error) {
-		defer m.batch.Reset()
-		m.batch.AllReduce(memory, memory, op)
-		return m.comm.Check(&m.batch)
-	}
-	if verdict, err := check(ccl.Sum); verdict == ccl.Unsupported && errors.Is(err, ccl.ErrUnsupported) {
-		return byHost
-	}
-	if verdict, _ := check(ccl.Avg); verdict != ccl.Native { // any refusal comes with a worse verdict
-		return bySum
-	}
-	return byAvg
+// hasAvg leaves out an Avg that is not native, since that would widen 16-bit floats on the wire. All ranks get the
+// same answer, as they agreed on the rules when they joined.
+func (m *Model) hasAvg(memory ccl.Buffer) bool {
+	defer m.batch.Reset()
+	m.batch.AllReduce(memory, memory, ccl.Avg)
+	verdict, _ := m.comm.Check(&m.batch) // any refusal comes with a worse verdict
+	return verdict == ccl.Native
 }
 
 // pack copies b's gradients into it, weighted as this step needs, and returns the reduction that completes them.
 func (m *Model) pack(b *bucket) (ccl.ReduceOp, error) {
 	op, factor := ccl.Sum, m.step.share
-	if b.route == byAvg && m.step.even {
+	if b.hasAvg && m.step.even {
 		op, factor = ccl.Avg, 1
 	}
 	if b.fused.Len() == 0 && factor == 1 {
@@ -166,7 +137,7 @@ func (m *Model) unpack(b *bucket) error {
 func (m *Model) transfer(dst, src ccl.Buffer, factor float64) error {
 	err := m.scratch.transfer(m.step.ctx, m.comm, dst, src, factor)
 	if err != nil {
-		release(m.comm)
+		m.comm.Abort(err)
 	}
 	return err
 }

@@ -10,7 +10,7 @@ import (
 // BroadcastBytes returns a copy of root's data on every rank. The others need not know its length, and their data
 // is ignored.
 func BroadcastBytes(ctx context.Context, c *ccl.Comm, data []byte, root int) ([]byte, error) {
-	ctx, err := enter(ctx, c)
+	c, err := enter(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func BroadcastBytes(ctx context.Context, c *ccl.Comm, data []byte, root int) ([]
 
 // GatherBytes returns every rank's data, of any lengths, in rank order on root, and nil on the other ranks.
 func GatherBytes(ctx context.Context, c *ccl.Comm, data []byte, root int) ([][]byte, error) {
-	ctx, err := enter(ctx, c)
+	c, err := enter(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func GatherBytes(ctx context.Context, c *ccl.Comm, data []byte, root int) ([][]b
 
 // AllGatherBytes is [GatherBytes] with the result on every rank.
 func AllGatherBytes(ctx context.Context, c *ccl.Comm, data []byte) ([][]byte, error) {
-	ctx, err := enter(ctx, c)
+	c, err := enter(ctx, c)
 	if err != nil {
 		return nil, err
 	}

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/config"
 )
 
 // ErrStopped is a step that did not happen because a rank called [Model.Stop]. The text gives that rank and its
-// reason. No gradient has changed, and the communicator stays usable.
+// reason, of which the others get the first 1,024 bytes. No gradient has changed,
+// and the communicator stays usable.
 var ErrStopped = errors.New("training stopped")
 
 // DriftError says that replicas no longer hold the same bits. It matches [ccl.ErrMismatch].
@@ -26,11 +29,37 @@ type DriftError struct {
 // Error names the tensor and the ranks.
 func (e *DriftError) Error() string {
 	return fmt.Sprintf("ddp: %v: %s has drifted on %s; after ddp.New or Model.Broadcast, "+
-		"every rank must change the weights in the same way", ccl.ErrMismatch, label(e.Index, e.Name), call.Ranks(e.Ranks))
+		"every rank must change the weights in the same way", ccl.ErrMismatch, label(e.Index, e.Name), nameRanks(e.Ranks))
 }
 
 // Unwrap returns [ccl.ErrMismatch].
 func (e *DriftError) Unwrap() error { return ccl.ErrMismatch }
+
+func nameRanks(ranks []int) string {
+	const shown = 16
+	switch {
+	case len(ranks) == 1:
+		return fmt.Sprint("rank ", ranks[0])
+	case len(ranks) > shown:
+		return fmt.Sprint("ranks ", ranks[:shown], " and ", len(ranks)-shown, " more")
+	}
+	return fmt.Sprint("ranks ", ranks)
+}
+
+// maxReason is the most bytes of a reason for Stop that reach the other ranks.
+const maxReason = 1024
+
+// reason returns the text of cause, cut to fit in a peer's error, and quoted if it could steer a terminal.
+func reason(cause error) string {
+	text := cause.Error()
+	if len(text) > maxReason {
+		text = strings.ToValidUTF8(text[:maxReason], "") + "..."
+	}
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
 
 func label(index int, name string) string {
 	if name == "" {
@@ -49,23 +78,13 @@ func mismatch(format string, args ...any) error { return errorOf(ccl.ErrMismatch
 
 var errNilContext = invalid("the context is nil")
 
-// enter checks the arguments that every collective has, and marks the context as training.
-func enter(ctx context.Context, c *ccl.Comm) (context.Context, error) {
+// enter checks the arguments that every collective has, and returns the handle to make it on.
+func enter(ctx context.Context, c *ccl.Comm) (*ccl.Comm, error) {
 	switch {
 	case ctx == nil:
 		return nil, errNilContext
 	case c.Size() == 0:
 		return nil, invalid("the communicator is nil")
 	}
-	return config.AsTraining(ctx), nil
-}
-
-// release breaks c after a failure that only this rank knows of, so that the others do not wait for it.
-// Unlike Close, that leaves c fit for Shrink.
-func release(c *ccl.Comm) {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	if err := c.Barrier(ended); errors.Is(err, ccl.ErrInvalid) || errors.Is(err, ccl.ErrUnsupported) {
-		_ = c.Close() // the caller is already reporting a failure
-	}
+	return c.ForTraining(), nil
 }

@@ -2,7 +2,6 @@ package ddp_test
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"math"
@@ -14,7 +13,6 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ccltest"
 	"github.com/ccl/ccl/ddp"
-	"github.com/ccl/ccl/internal/kernel"
 )
 
 func TestMain(m *testing.M) {
@@ -40,37 +38,21 @@ func param(name string, n int) ddp.Param {
 
 func memory(n int, t ccl.DType) []byte { return make([]byte, n*t.Size(), n*t.Size()+16) } // large enough to be aligned
 
+func mustConvert(dst, src ccl.Buffer) {
+	if err := ccl.Convert(dst, src, 1); err != nil {
+		panic(err)
+	}
+}
+
 func encode(t ccl.DType, values []float64) []byte {
-	data, wide := memory(len(values), t), memory(len(values), ccl.Float32)
-	for i, x := range values {
-		binary.NativeEndian.PutUint32(wide[4*i:], math.Float32bits(float32(x)))
-		if t == ccl.Float64 {
-			binary.NativeEndian.PutUint64(data[8*i:], math.Float64bits(x))
-		}
-	}
-	if t == ccl.Float32 {
-		return wide
-	}
-	if t != ccl.Float64 {
-		kernel.Narrow(t, data, wide)
-	}
+	data := memory(len(values), t)
+	mustConvert(ccl.SliceAs(data, t), ccl.Slice(values))
 	return data
 }
 
 func decode(t ccl.DType, data []byte) []float64 {
 	values := make([]float64, len(data)/t.Size())
-	if t.Size() < 4 {
-		wide := memory(len(values), ccl.Float32)
-		kernel.Widen(t, wide, data)
-		data = wide
-	}
-	for i := range values {
-		if t == ccl.Float64 {
-			values[i] = math.Float64frombits(binary.NativeEndian.Uint64(data[8*i:]))
-		} else {
-			values[i] = float64(math.Float32frombits(binary.NativeEndian.Uint32(data[4*i:])))
-		}
-	}
+	mustConvert(ccl.Slice(values), ccl.SliceAs(data, t))
 	return values
 }
 

@@ -11,7 +11,7 @@ import (
 // mean over all ranks' samples. Every rank gets the same bits. The values of a rank without samples are ignored.
 // It is meant for a few numbers: each rank receives all of them.
 func AverageMetrics(ctx context.Context, c *ccl.Comm, samples int, values []float64) error {
-	ctx, err := enter(ctx, c)
+	c, err := enter(ctx, c)
 	if err != nil {
 		return err
 	}

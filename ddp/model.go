@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"sort"
 	"sync"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/config"
 )
 
 // Param is one tensor of a model. Its buffers, in Go or device memory, are the framework's live ones.
@@ -51,14 +49,11 @@ type Model struct {
 	buckets []*bucket
 	homes   []*bucket // by tensor; nil for one that never travels
 
-	given, training context.Context // the latest context, and the same marked as training
-
 	step     step
 	verified bool // a step has compared the weights
 	sums     []uint64
 	batch    ccl.Batch
 	scratch  scratch
-	hostSum  hostSum
 }
 
 // New makes the ranks' models one: it checks that all list the same tensors, and copies rank 0's values to the others.
@@ -68,7 +63,7 @@ type Model struct {
 // [ccl.ErrMismatch] naming the first difference. If one rank's arguments are bad, all get [ccl.ErrInvalid].
 // Nothing has been written then.
 func New(ctx context.Context, c *ccl.Comm, params []Param, opts ...Option) (*Model, error) {
-	ctx, err := enter(ctx, c)
+	c, err := enter(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +79,7 @@ func New(ctx context.Context, c *ccl.Comm, params []Param, opts ...Option) (*Mod
 	}
 	m.step.headers = make([]int64, c.Size()*headerLen)
 	m.step.ready = make([]bool, len(params))
-	if err = m.makeBuckets(ctx, s); err == nil {
+	if err = m.makeBuckets(s); err == nil {
 		err = m.broadcast(ctx, 0)
 	}
 	if err != nil {
@@ -141,22 +136,12 @@ func (m *Model) badMemory(params []Param) string {
 	return label(first, params[first].Name) + " overlaps an earlier one, and one of the two buffers is a gradient; list shared weights once"
 }
 
-// enter checks what every method needs. The mutex is held.
-func (m *Model) enter(ctx context.Context) (context.Context, error) {
+// enter checks what every collective method needs. The mutex is held.
+func (m *Model) enter(ctx context.Context) error {
 	if ctx == nil {
-		return nil, errNilContext
+		return errNilContext
 	}
-	if err := m.idle(); err != nil {
-		return nil, err
-	}
-	// Marking a context allocates, so the result is kept. Comparing some types of context would panic.
-	if ctx != m.given {
-		m.given, m.training = nil, config.AsTraining(ctx)
-		if reflect.ValueOf(ctx).Comparable() {
-			m.given = ctx
-		}
-	}
-	return m.training, nil
+	return m.idle()
 }
 
 func (m *Model) idle() error {
@@ -174,8 +159,7 @@ func (m *Model) idle() error {
 func (m *Model) Broadcast(ctx context.Context, root int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	ctx, err := m.enter(ctx)
-	if err != nil {
+	if err := m.enter(ctx); err != nil {
 		return err
 	}
 	return m.broadcast(ctx, root)
@@ -236,7 +220,7 @@ func (m *Model) Close() error {
 		return nil
 	}
 	if m.step.ctx != nil {
-		release(m.comm)
+		m.comm.Abort(errors.New("ddp: the model was closed between Begin and Wait"))
 		m.endStep()
 	}
 	var failed error
@@ -249,6 +233,6 @@ func (m *Model) Close() error {
 		}
 	}
 	m.comm, m.params, m.buckets, m.homes = nil, nil, nil, nil
-	m.scratch, m.hostSum = scratch{}, hostSum{}
+	m.scratch = scratch{}
 	return failed
 }

@@ -83,3 +83,9 @@ func (s *Sampler) shuffled(epoch int) []int {
 	}
 	return s.order
 }
+
+// share returns rank's part of n things. Parts differ by at most one, and the first ranks get the larger.
+func share(n, rank, size int) (from, to int) {
+	each, extra := n/size, n%size
+	return rank*each + min(rank, extra), (rank+1)*each + min(rank+1, extra)
+}

@@ -87,7 +87,7 @@ func (m *Model) Ready(index int) error {
 	}
 	for s.err == nil && s.started < len(m.buckets) {
 		b := m.buckets[s.started]
-		if b.missing > 0 || b.route == byHost {
+		if b.missing > 0 {
 			break
 		}
 		s.err = m.start(b)
@@ -110,8 +110,8 @@ func (m *Model) Wait() error {
 // with [ErrStopped] on the others. Stop returns once they have reached it, with an error that is never nil and
 // matches cause.
 //
-// Between Begin and Wait it is too late for that: Stop then breaks the communicator, and the others get [ccl.ErrPeer].
-// So do they when a rank closes its communicator or exits.
+// Between Begin and Wait it is too late for that: Stop then breaks the communicator, and the others get [ccl.ErrPeer]
+// with the text of cause. They also get ErrPeer when a rank closes its communicator or exits.
 func (m *Model) Stop(ctx context.Context, cause error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -119,7 +119,7 @@ func (m *Model) Stop(ctx context.Context, cause error) error {
 		cause = invalid("Stop was given no cause")
 	}
 	if m.step.ctx != nil {
-		release(m.comm)
+		m.comm.Abort(cause)
 		m.endStep()
 		return cause
 	}
@@ -128,7 +128,7 @@ func (m *Model) Stop(ctx context.Context, cause error) error {
 		defer m.endStep()
 		m.header(m.comm.Rank())[headerStops] = 1
 		if err = m.exchangeHeaders(); err == nil {
-			_, err = AllGatherBytes(m.step.ctx, m.comm, []byte(cause.Error()))
+			_, err = AllGatherBytes(m.step.ctx, m.comm, []byte(reason(cause)))
 		}
 	}
 	if err != nil {
@@ -144,8 +144,7 @@ func (m *Model) headers() (all, mine ccl.Buffer) {
 }
 
 func (m *Model) beginStep(ctx context.Context, samples int) error {
-	ctx, err := m.enter(ctx)
-	if err != nil {
+	if err := m.enter(ctx); err != nil {
 		return err
 	}
 	m.step = step{ctx: ctx, headers: m.step.headers, ready: m.step.ready}
@@ -251,11 +250,8 @@ func (m *Model) reduce(b *bucket) error {
 		return b.work.Wait()
 	}
 	op, err := m.pack(b)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case b.route == byHost:
-		return m.hostSum.allReduce(m.step.ctx, m.comm, m.memory(b))
 	}
 	return m.comm.AllReduce(m.step.ctx, m.memory(b), m.memory(b), op)
 }

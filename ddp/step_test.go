@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -84,7 +85,7 @@ func TestAsksAsTraining(t *testing.T) {
 		return c.AllReduce(ctx, x, x, ccl.Sum)
 	})
 
-	// The model marks the context of each later call too. Here the policy lets it run, and ccl warns.
+	// So does each later call of the model. Here the policy lets it run, and ccl warns.
 	var log bytes.Buffer
 	job.Options = []ccl.Option{ccl.WithMode("AIV"), ccl.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))}
 	ccltest.Run(t, job, func(ctx context.Context, c *ccl.Comm) error {
@@ -208,6 +209,28 @@ func TestRefusedStepsChangeNothing(t *testing.T) {
 	})
 }
 
+func TestAPeersReasonIsQuotedAndCut(t *testing.T) {
+	for cause, want := range map[string]string{
+		"la perte est égale à NaN":       "la perte est égale à NaN",
+		"a\x1b[2J\nb":                    `"a\x1b[2J\nb"`,
+		"\xff":                           `"\xff"`,
+		"a" + strings.Repeat("é", 1<<19): "a" + strings.Repeat("é", 511) + "...",
+	} {
+		onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			m, err := ddp.New(ctx, c, []ddp.Param{param("w", 1)})
+			if err != nil {
+				return err
+			}
+			if c.Rank() == 1 {
+				refused(t, m.Stop(ctx, errors.New(cause)), ddp.ErrStopped, cause)
+			} else {
+				assert.EqualError(t, m.Average(ctx, 1), "ddp: training stopped by rank 1: "+want)
+			}
+			return nil
+		})
+	}
+}
+
 func refused(t *testing.T, err, kind error, text string) {
 	t.Helper()
 	assert.ErrorIs(t, err, kind)
@@ -216,6 +239,7 @@ func refused(t *testing.T, err, kind error, text string) {
 
 // The rank that fails keeps its communicator open until the other has been released.
 func TestLocalFailureReleasesTheOthers(t *testing.T) {
+	reasons := map[string]string{"stop within a step": "no more", "close within a step": "model was closed", "freed gradient": "not memory from"}
 	for name, fail := range map[string]func(context.Context, *ccl.Comm, *ddp.Model, ccl.Buffer) error{
 		"stop within a step": func(ctx context.Context, _ *ccl.Comm, m *ddp.Model, _ ccl.Buffer) error {
 			return errors.Join(m.Begin(ctx, 1), m.Stop(ctx, errors.New("no more")))
@@ -243,7 +267,7 @@ func TestLocalFailureReleasesTheOthers(t *testing.T) {
 				}
 				if c.Rank() == 0 {
 					close(made)
-					assert.ErrorIs(t, m.Average(ctx, 1), ccl.ErrPeer)
+					refused(t, m.Average(ctx, 1), ccl.ErrPeer, reasons[name])
 				} else {
 					<-made
 					assert.Error(t, fail(ctx, c, m, grad))
@@ -258,7 +282,7 @@ func TestLocalFailureReleasesTheOthers(t *testing.T) {
 // A rank dies at each call of New and of a step in turn. None of the others may hang or succeed.
 func TestDeathAtEachCall(t *testing.T) {
 	tr := trial{shapes: []shape{{300, ccl.Float32}, {3, ccl.Float64}, {4, ccl.Float32}, {5, ccl.Float32}}, samples: [][]int{{1, 2, 3}}, overlap: true}
-	const calls = 18
+	const calls = 16
 	for call := 1; call <= calls; call++ {
 		t.Run(fmt.Sprint(call), func(t *testing.T) {
 			t.Parallel()
@@ -279,12 +303,6 @@ func TestDeathAtEachCall(t *testing.T) {
 	}
 }
 
-// sliceContext cannot be compared.
-type sliceContext struct {
-	context.Context
-	_ []int
-}
-
 func TestMisuse(t *testing.T) {
 	onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {
 		p, _, grad := floats("w", 1)
@@ -298,7 +316,7 @@ func TestMisuse(t *testing.T) {
 		refused(t, m.Ready(0), ccl.ErrInvalid, "call Begin first")
 		refused(t, m.Wait(), ccl.ErrInvalid, "call Begin first")
 
-		assert.NoError(t, m.Begin(sliceContext{Context: ctx}, 1))
+		assert.NoError(t, m.Begin(ctx, 1))
 		for _, err := range []error{m.Begin(ctx, 1), m.Average(ctx, 1), m.Verify(ctx), m.Broadcast(ctx, 0), m.Rebind(nil)} {
 			refused(t, err, ccl.ErrInvalid, "a step is open")
 		}
@@ -308,7 +326,7 @@ func TestMisuse(t *testing.T) {
 		refused(t, m.Ready(0), ccl.ErrInvalid, `tensor 0 "w" was already marked`)
 		assert.NoError(t, m.Wait())
 		assert.Equal(t, []float32{1}, grad)
-		assert.NoError(t, m.Verify(sliceContext{Context: ctx}))
+		assert.NoError(t, m.Verify(ctx))
 
 		assert.NoError(t, errors.Join(m.Close(), m.Close()))
 		for _, m := range []*ddp.Model{m, {}} {

@@ -15,7 +15,7 @@ import (
 // ci/frameworks runs this with each vendor's tag and stand-in, where device memory faults if the host touches it.
 func TestOnVendor(t *testing.T) {
 	require.NoError(t, ccl.Run(t.Context(), 3, func(ctx context.Context, c *ccl.Comm) error {
-		assert.NotEqual(t, "fake", c.Backend())
+		assert.True(t, c.HasAccelerator())
 		return everything(ctx, t, c)
 	}))
 }

@@ -13,8 +13,7 @@ import (
 func (m *Model) Verify(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	ctx, err := m.enter(ctx)
-	if err != nil {
+	if err := m.enter(ctx); err != nil {
 		return err
 	}
 	return m.verify(ctx)
@@ -32,7 +31,7 @@ func (m *Model) verify(ctx context.Context) error {
 		}
 		var err error
 		if mine[i], err = m.checksum(ctx, p.Value); err != nil {
-			release(m.comm)
+			m.comm.Abort(err)
 			return err
 		}
 	}
@@ -59,7 +58,7 @@ func (m *Model) checksum(ctx context.Context, b ccl.Buffer) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		high, low = crc32.Update(high, castagnoli(), data), crc32.Update(low, crc32.IEEETable, data)
+		high, low = crc32.Update(high, castagnoli(), data.Bytes()), crc32.Update(low, crc32.IEEETable, data.Bytes())
 	}
 	return uint64(high)<<32 | uint64(low), nil
 }

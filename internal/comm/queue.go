@@ -8,7 +8,6 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/comm/health"
-	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/executor/lower"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
@@ -31,12 +30,19 @@ var (
 	errConcurrent = fmt.Errorf("%w: another goroutine is inside a blocking call on this communicator; use Start, or one goroutine", hal.ErrInvalid)
 )
 
+// Use is the circumstances of a call. The caller sets only Training and OnHost.
+type Use = lower.Use
+
 // Do runs requests as one batch and returns when they are complete.
-func (c *Comm) Do(ctx context.Context, requests []call.Request) error {
-	return c.block(ctx, requests, nil)
+func (c *Comm) Do(ctx context.Context, requests []call.Request, use Use) error {
+	return c.do(ctx, requests, use, nil)
 }
 
 func (c *Comm) block(ctx context.Context, requests []call.Request, then func(context.Context) error) error {
+	return c.do(ctx, requests, Use{}, then)
+}
+
+func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, then func(context.Context) error) error {
 	c.mu.Lock()
 	if c.calling {
 		err := c.refuseLocked(requests, errConcurrent)
@@ -45,7 +51,7 @@ func (c *Comm) block(ctx context.Context, requests []call.Request, then func(con
 	}
 	c.calling = true
 	j := &c.own
-	err := c.admitLocked(ctx, j, requests, false)
+	err := c.admitLocked(ctx, j, requests, use)
 	if err == nil {
 		if j.then = then; then != nil {
 			j.Ops[0].Peer = call.SplitMark
@@ -64,12 +70,12 @@ func (c *Comm) block(ctx context.Context, requests []call.Request, then func(con
 }
 
 // Start runs requests in the background, and reports to work.
-func (c *Comm) Start(ctx context.Context, requests []call.Request, work *Work) {
+func (c *Comm) Start(ctx context.Context, requests []call.Request, use Use, work *Work) {
 	work.init(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	j := c.newJobLocked()
-	if err := c.admitLocked(ctx, j, requests, false); err != nil {
+	if err := c.admitLocked(ctx, j, requests, use); err != nil {
 		c.spare = append(c.spare, j)
 		work.finishLocked(err)
 		return
@@ -79,7 +85,7 @@ func (c *Comm) Start(ctx context.Context, requests []call.Request, work *Work) {
 
 // Enqueue returns once requests are on stream, and reports their completion to work.
 // A backend without streams runs them as Start does.
-func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.Request, work *Work) error {
+func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.Request, use Use, work *Work) error {
 	work.init(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -89,7 +95,8 @@ func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.R
 		}
 	}
 	j := c.newJobLocked()
-	if err := c.admitLocked(ctx, j, requests, true); err != nil {
+	use.Enqueue = true
+	if err := c.admitLocked(ctx, j, requests, use); err != nil {
 		c.spare = append(c.spare, j)
 		return err
 	}
@@ -131,7 +138,7 @@ func (c *Comm) submitLocked(j *job, stream hal.Stream, work *Work) (ok bool) {
 }
 
 // Check returns the verdict on requests.
-func (c *Comm) Check(requests []call.Request) (caps.Verdict, error) {
+func (c *Comm) Check(requests []call.Request, use Use) (caps.Verdict, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -145,7 +152,7 @@ func (c *Comm) Check(requests []call.Request) (caps.Verdict, error) {
 	if err := j.Build(requests, &j.at); err != nil {
 		return caps.Unsupported, err
 	}
-	return c.chain.Check(j.Ops, lower.Use{})
+	return c.chain.Check(j.Ops, use)
 }
 
 func (c *Comm) newJobLocked() *job {
@@ -158,16 +165,16 @@ func (c *Comm) newJobLocked() *job {
 }
 
 // admitLocked makes j the next job and asks for its turn, or says why not.
-func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request, enqueue bool) error {
+func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request, use Use) error {
 	if !c.health.Usable() || ctx == nil {
 		return c.refuseLocked(requests, errNilContext)
 	}
 	err := j.Build(requests, &j.at)
-	if err == nil && enqueue {
+	if err == nil && use.Enqueue {
 		err = j.OnDevice()
 	}
 	if err == nil && c.chain.Lowered {
-		j.use = lower.Use{Training: config.IsTraining(ctx), Enqueue: enqueue}
+		j.use = use
 		_, err = c.chain.Check(j.Ops, j.use)
 	}
 	if err != nil {

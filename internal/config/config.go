@@ -252,13 +252,3 @@ func duration(to *time.Duration, value string, least time.Duration, note string)
 	*to = d
 	return ""
 }
-
-type trainingKey struct{}
-
-// AsTraining marks the calls made with the result as the workload "training".
-func AsTraining(ctx context.Context) context.Context {
-	return context.WithValue(ctx, trainingKey{}, trainingKey{})
-}
-
-// IsTraining reports whether ctx descends from AsTraining.
-func IsTraining(ctx context.Context) bool { return ctx.Value(trainingKey{}) != nil }
