@@ -70,7 +70,7 @@ func (s *subject) playOnce(ctx context.Context, sc scenario, st *stage) error {
 	)
 	ready.Add(sc.ranks)
 	done.Add(sc.ranks)
-	rank := func(ctx context.Context, c *ccl.Comm) error {
+	rank := func(ctx context.Context, c *ccl.Comm) {
 		baseline, err := verify.Baseline(ctx, c)
 		ready.Done()
 		ready.Wait()
@@ -89,12 +89,14 @@ func (s *subject) playOnce(ctx context.Context, sc scenario, st *stage) error {
 		done.Done()
 		done.Wait()
 		played.Store(true)
-		return nil
 	}
 
 	ended := make(chan error, 1)
 	go func() {
-		ended <- ccl.Run(ctx, sc.ranks, rank, append(slices.Clone(s.opts), ccl.WithCheck(!sc.unchecked))...)
+		ended <- ccl.Run(ctx, sc.ranks, func(ctx context.Context, c *ccl.Comm) error {
+			rank(ctx, c)
+			return nil
+		}, append(slices.Clone(s.opts), ccl.WithCheck(!sc.unchecked))...)
 	}()
 	select {
 	case err := <-ended:
