@@ -14,6 +14,9 @@
 
 enum { FIRST_PAUSE_US = 20, LONGEST_PAUSE_US = 500 };
 
+// What a link holds before a send has to wait for its receiver.
+enum { LINK_MESSAGES = 8, LINK_BYTES = 4 << 20 };
+
 static void name_file(char path[PATH_MAX], const struct comm *comm, enum lane lane, int from, int to, uint64_t number) {
   snprintf(path, PATH_MAX, "%s/%" PRIx64 "-%d-%d-%d-%" PRIu64, run_folder(), comm->id, lane, from, to, number);
 }
@@ -24,6 +27,16 @@ static void begin_step(const struct comm *comm) {
   if (strikes(&settings.freeze_at)) raise(SIGSTOP);
   if (strikes(&settings.hang_at))
     while (!*comm->aborted) usleep(LONGEST_PAUSE_US);
+}
+
+// Waits until a file exists, or until it is gone. Returns false if an abort ended the waiting.
+static bool await_file(const struct comm *comm, const char *path, bool exists) {
+  for (int pause = FIRST_PAUSE_US; (access(path, F_OK) == 0) != exists;) {
+    if (*comm->aborted) return false;
+    usleep(pause);
+    if (pause < LONGEST_PAUSE_US) pause += pause / 2;
+  }
+  return true;
 }
 
 // Never waits. The file gets its name only when it is whole.
@@ -41,12 +54,9 @@ static void receive_from(struct comm *comm, enum lane lane, int peer, char *byte
   begin_step(comm);
   char path[PATH_MAX];
   name_file(path, comm, lane, peer, comm->rank, comm->received[lane][peer]++);
-  FILE *file;
-  for (int pause = FIRST_PAUSE_US; !(file = fopen(path, "re"));) {
-    if (*comm->aborted) return;
-    usleep(pause);
-    if (pause < LONGEST_PAUSE_US) pause += pause / 2;
-  }
+  if (!await_file(comm, path, true)) return;
+  FILE *file = fopen(path, "re");
+  if (!file) fatal("cannot read %s: %m", path);
   if (fread(bytes, 1, size, file) != size) trace("rank %d got a short message from rank %d", comm->rank, peer);
   fclose(file);
   unlink(path);
@@ -86,7 +96,17 @@ static void ring(const struct operation *op, size_t size) {
 
 static size_t size_of(const struct operation *op) { return op->count * sim_type_size(op->type); }
 
-// The sends go first, since a group's messages progress together.
+// Waits until the link holds no more than it can of what was sent.
+static void await_room(const struct operation *send) {
+  const struct comm *comm = send->comm;
+  uint64_t sent = comm->sent[MESSAGES][send->peer], held = size_of(send) > LINK_BYTES ? 0 : LINK_MESSAGES;
+  if (sent <= held) return;
+  char path[PATH_MAX];
+  name_file(path, comm, MESSAGES, comm->rank, send->peer, sent - held - 1);
+  await_file(comm, path, false);
+}
+
+// The sends go first and wait last, since a group's messages progress together.
 void run_kernel(void *operations) {
   for (struct operation *op = operations; op; op = op->next)
     if (op->kind == SIM_SEND) send_to(op->comm, MESSAGES, op->peer, op->send, size_of(op));
@@ -95,5 +115,7 @@ void run_kernel(void *operations) {
     else if (op->kind == SIM_BROADCAST) broadcast(op, size_of(op));
     else if (op->kind != SIM_SEND) ring(op, size_of(op));
   }
+  for (struct operation *op = operations; op; op = op->next)
+    if (op->kind == SIM_SEND) await_room(op);
   free_operations(operations);
 }
