@@ -84,12 +84,12 @@ type abortableConn struct{ *conn }
 // Abort implements hal.Aborter. If it fails, Close tries again.
 func (c abortableConn) Abort() error { return c.stop() }
 
-// abortLeftovers is called before a communicator is made, which a later abort would break. After a loss, work that
-// still runs is likely to be waiting for the same rank, so it gets a moment to be given up too.
-func abortLeftovers(ctx context.Context, force bool) {
-	attempt := abortAttempt{force: force}
+// abortLeftovers is called before a communicator is made, which a later abort would break. If Shrink is making it,
+// unfinished work may be waiting for the lost rank, so it gets a moment to end or be given up.
+func abortLeftovers(ctx context.Context, cfg hal.Config) {
+	attempt := abortAttempt{force: cfg.AbortDevice}
 	for start := time.Now(); ctx.Err() == nil && time.Since(start) < closeGrace; pause(start) {
-		if attempt.try() == nil && (!attempt.moreMayBreak || time.Since(start) > quietTime) {
+		if attempt.try() == nil && (cfg.World || !attempt.moreMayBreak || time.Since(start) > quietTime) {
 			return
 		}
 	}
@@ -100,7 +100,7 @@ type abortAttempt struct {
 	force        bool                 // also under communicators that are in use
 	seen         map[*conn]hal.Ticket // each usable one's last batch, at the previous try
 	quietSince   time.Time
-	moreMayBreak bool  // one is broken, and another has unfinished work
+	moreMayBreak bool  // a usable one has unfinished work
 	failure      error // of the abort itself, which is not repeated
 }
 
@@ -154,7 +154,8 @@ func (a *abortAttempt) try() error {
 func (a *abortAttempt) decide() (npus map[C.int32_t]*device, culprit string, refusal error) {
 	npus = map[C.int32_t]*device{}
 	stuck, seen := map[C.cann_handle]bool{}, map[*conn]hal.Ticket{}
-	var anyBroken, anyRunning, anyLinking, active bool
+	a.moreMayBreak = false
+	var anyRunning, anyLinking, active bool
 	for c := range process.conns {
 		anyLinking = anyLinking || c.call == linking
 		if !c.broken {
@@ -165,9 +166,9 @@ func (a *abortAttempt) decide() (npus map[C.int32_t]*device, culprit string, ref
 		case !c.broken && c.failure == nil:
 			last, known := a.seen[c]
 			anyRunning = anyRunning || c.call != noCall || c.done < c.last
+			a.moreMayBreak = a.moreMayBreak || c.done < c.last && c.canAbort()
 			seen[c], active = c.last, active || !known || last != c.last
 		case c.canAbort():
-			anyBroken = true
 			if c.broken {
 				_ = c.drain() // what is left shows below
 			}
@@ -182,7 +183,7 @@ func (a *abortAttempt) decide() (npus map[C.int32_t]*device, culprit string, ref
 	if a.seen == nil || !a.force && (active || anyRunning) {
 		a.quietSince = time.Now()
 	}
-	a.seen, a.moreMayBreak = seen, anyBroken && anyRunning
+	a.seen = seen
 	switch {
 	case len(npus) == 0:
 		return nil, "", nil

@@ -247,6 +247,27 @@ func TestAbortUnderRunningWorkFailsThatWork(t *testing.T) {
 	assert.ErrorContains(t, neighbour.device.Sync(t.Context(), neighbour.stream), "before this copy had finished")
 }
 
+// Shrink can be under way before the rank learns that another communicator's work waits for the lost rank too.
+func TestANewCommunicatorComesAfterAnAbortThatIsDue(t *testing.T) {
+	m := standin.Open(t, "hccl")
+	s := openSolo(t, m, 0, false)
+	m.Stall(standin.Work)
+	ticket, polls := s.start(t), m.Calls()["aclrtQueryEventStatus"]
+	var waiter sync.WaitGroup
+	defer waiter.Wait()
+	waiter.Go(func() {
+		assert.Eventually(t, func() bool { return m.Calls()["aclrtQueryEventStatus"] > polls }, standin.Patience, time.Millisecond)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.Error(t, s.Wait(ctx, ticket))
+	})
+	next, err := hccl.New().Open(t.Context(), hal.Config{Settings: hal.Settings{Logger: slog.Default()}, Group: standin.Alone{}, Device: s.device})
+	require.NoError(t, err)
+	assert.NoError(t, s.Close())
+	ticket, err = next.Submit(t.Context(), s.stream, nil)
+	assert.NoError(t, errors.Join(err, next.Wait(t.Context(), ticket), next.Close()))
+}
+
 func TestCloseRepeatsAnAbortThatFailed(t *testing.T) {
 	m := standin.Open(t, "hccl")
 	s := openSolo(t, m, 0, false)

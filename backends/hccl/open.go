@@ -59,7 +59,7 @@ func open(ctx context.Context, cfg hal.Config, join func(*conn) error) (hal.Conn
 var tablesInUse sync.Map
 
 func (c *conn) join(ctx context.Context, cfg hal.Config) error {
-	abortLeftovers(ctx, cfg.AbortDevice)
+	abortLeftovers(ctx, cfg)
 	options, err := c.options(cfg.Settings)
 	var table string
 	if cfg.World && err == nil {
