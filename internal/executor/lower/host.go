@@ -71,13 +71,13 @@ func (r *Runner) averageWidened(op hal.Op) {
 		}
 		dst := call.Clip(op.Dst, at, at+step)
 		sum := r.host.in.Take(dst.Size / size * 4)
-		made := op
-		made.DType, made.Reduce, made.Count = hal.Float32, hal.Sum, counts[0]
-		made.Dst, made.Src = hal.HostMem(sum), hal.HostMem(wide[:4*total])
+		sub := op
+		sub.DType, sub.Reduce, sub.Count = hal.Float32, hal.Sum, counts[0]
+		sub.Dst, sub.Src = hal.HostMem(sum), hal.HostMem(wide[:4*total])
 		if op.Kind == hal.ReduceScatterV {
-			made.Count, made.SrcCounts = total, counts
+			sub.Count, sub.SrcCounts = total, counts
 		}
-		r.run(made)
+		r.run(sub)
 		if r.drain(); r.err == nil && dst.Size > 0 {
 			r.divide(hal.Float32, sum)
 			narrow := r.room(dst)
@@ -114,13 +114,13 @@ func (r *Runner) reduceWholeOnHost(op hal.Op) {
 		count := (src.Size/op.DType.Size() + r.size - 1) / r.size
 		all := hal.HostMem(r.host.out.Take(r.size * count * op.DType.Size()))
 		r.transfer(all.Slice(0, src.Size), src)
-		made := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: count, Dst: all, Src: r.fold(&op, all)}
+		sub := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: count, Dst: all, Src: r.fold(&op, all)}
 		if op.Kind == hal.Reduce {
-			if made.Kind, made.Peer = hal.Gather, op.Peer; op.Peer != r.rank {
-				made.Dst = hal.Mem{}
+			if sub.Kind, sub.Peer = hal.Gather, op.Peer; op.Peer != r.rank {
+				sub.Dst = hal.Mem{}
 			}
 		}
-		r.run(made)
+		r.run(sub)
 		r.drain()
 		r.transfer(dst, all.Slice(0, dst.Size))
 	}

@@ -168,7 +168,7 @@ func (r *Runner) windows(op hal.Op, via hal.Kind) {
 func (r *Runner) show(op *hal.Op, via hal.Kind, lengths []int, at, width int) hal.Mem {
 	all := r.temp(windowAll, r.size*width)
 	mine := call.Clip(op.Src, at, min(at+width, max(at, lengths[r.rank])))
-	made := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: width / op.DType.Size(), Dst: all, Src: mine}
+	sub := hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: width / op.DType.Size(), Dst: all, Src: mine}
 	switch {
 	case via == hal.Broadcast:
 		r.copy(all.Slice(r.rank*width, r.rank*width+mine.Size), mine)
@@ -177,15 +177,15 @@ func (r *Runner) show(op *hal.Op, via hal.Kind, lengths []int, at, width int) ha
 		}
 		return all
 	case via == hal.AllToAll || via == hal.AllToAllV:
-		made.Kind, made.Src = hal.AllToAll, r.temp(windowOne, all.Size)
+		sub.Kind, sub.Src = hal.AllToAll, r.temp(windowOne, all.Size)
 		for to := range r.size {
-			r.copy(made.Src.Slice(to*width, to*width+mine.Size), mine)
+			r.copy(sub.Src.Slice(to*width, to*width+mine.Size), mine)
 		}
 	case mine.Size < width:
-		made.Src = r.temp(windowOne, width)
-		r.copy(made.Src.Slice(0, mine.Size), mine)
+		sub.Src = r.temp(windowOne, width)
+		r.copy(sub.Src.Slice(0, mine.Size), mine)
 	}
-	r.direct(made, via)
+	r.direct(sub, via)
 	return all
 }
 
@@ -196,11 +196,11 @@ func share(budget, n int) int { return max(8, budget/n&^7) }
 func (r *Runner) barrier(op hal.Op, way *route.Route) {
 	size := way.Wire.Size()
 	m := r.temp(barrierArea, alignment+r.size*size)
-	made := hal.Op{Kind: way.Via, DType: way.Wire, Seq: op.Seq, Count: 1, Src: m.Slice(0, size), Dst: m.Slice(alignment, m.Size)}
+	sub := hal.Op{Kind: way.Via, DType: way.Wire, Seq: op.Seq, Count: 1, Src: m.Slice(0, size), Dst: m.Slice(alignment, m.Size)}
 	if way.Via == hal.AllReduce {
-		made.Reduce, made.Dst = hal.Sum, made.Dst.Slice(0, size)
+		sub.Reduce, sub.Dst = hal.Sum, sub.Dst.Slice(0, size)
 	}
 	r.flush() // a library may run one batch's calls side by side
-	r.emit(made)
+	r.emit(sub)
 	r.flush()
 }

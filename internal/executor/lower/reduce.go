@@ -8,12 +8,12 @@ import (
 // reduces makes a ReduceScatter or ReduceScatterV from one Reduce for each rank.
 func (r *Runner) reduces(op hal.Op) {
 	for root, part := range r.partsOf(&op) {
-		made := reduction(&op, hal.Reduce, hal.Mem{}, part.Src)
-		if made.Peer = root; root == r.rank {
-			made.Dst = op.Dst
+		sub := reduction(&op, hal.Reduce, hal.Mem{}, part.Src)
+		if sub.Peer = root; root == r.rank {
+			sub.Dst = op.Dst
 		}
 		if part.Src.Size > 0 {
-			r.collective(made)
+			r.collective(sub)
 		}
 	}
 }
@@ -39,11 +39,11 @@ func (r *Runner) allReduceAndSlice(op hal.Op) {
 
 // reduceBroadcast makes an AllReduce by way of rank 0.
 func (r *Runner) reduceBroadcast(op hal.Op) {
-	made := reduction(&op, hal.Reduce, hal.Mem{}, op.Src)
+	sub := reduction(&op, hal.Reduce, hal.Mem{}, op.Src)
 	if r.rank == 0 {
-		made.Dst = op.Dst
+		sub.Dst = op.Dst
 	}
-	r.collective(made)
+	r.collective(sub)
 	r.flush()
 	r.emit(hal.Op{Kind: hal.Broadcast, DType: op.DType, Seq: op.Seq, Count: op.Count, Dst: op.Dst, Src: op.Dst})
 }
@@ -57,9 +57,9 @@ func (r *Runner) scatterGather(op hal.Op) {
 		one := r.temp(spreadOne, count*op.DType.Size())
 		all := r.temp(spreadAll, r.size*one.Size)
 		r.copy(all.Slice(0, src.Size), src)
-		made := reduction(&op, hal.ReduceScatter, one, all)
-		made.Count = count
-		r.issue(made)
+		sub := reduction(&op, hal.ReduceScatter, one, all)
+		sub.Count = count
+		r.issue(sub)
 		r.flush()
 		r.emit(hal.Op{Kind: hal.AllGather, DType: op.DType, Seq: op.Seq, Count: count, Dst: all, Src: one})
 		r.copy(op.Dst.Slice(at, at+src.Size), all.Slice(0, src.Size))
