@@ -14,7 +14,7 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-// Ranks that take turns for the cores step through a gate, and leave the folding to a few of them.
+// Ranks that take turns for the cores step through a central barrier, and leave the folding to a few of them.
 
 const crowd = 12
 
@@ -87,7 +87,7 @@ func TestCrowdLearnsOfAMismatch(t *testing.T) {
 			"the rest, no type": {map[int]rankFunc{3: empty(floats(0)), 7: empty(ccl.Slice([]int8{}))}, empty(ccl.Buffer{})},
 		} {
 			for rank, err := range p.outcomes(t, crowd, func(ctx context.Context, c *ccl.Comm) error {
-				if err := short(ctx, c); err != nil { // leaves a result at the gate
+				if err := short(ctx, c); err != nil { // leaves a result at the central barrier
 					return err
 				}
 				if call := odd.calls[c.Rank()]; call != nil {

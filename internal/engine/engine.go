@@ -2,7 +2,7 @@
 //
 // When all ranks share memory, collectives advance in lockstep through a pair of slots per rank (lockstep.go).
 // Otherwise they run as schedules over links (network.go), and so do sends and receives everywhere (p2p.go).
-// A link is a pair of byte streams: rings in shared memory within a host, and TCP between hosts.
+// A link runs over a transport.Conn: rings in shared memory within a host, and by default TCP between hosts.
 //
 // Every operation begins by comparing signatures, and none ends before its other ranks have entered it.
 // A rank reads other ranks' buffers where it can, but never writes those of another process.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/engine/schedule"
 	"github.com/ccl/ccl/internal/kernel"
 )
@@ -74,7 +75,7 @@ func (e *Engine) runSchedule(ctx context.Context, op *hal.Op, kind hal.Kind) err
 	v.dtype = op.DType
 	// Rounding at every hop would lose most of a narrow float's few bits, and could overflow on the way.
 	if schedule.Widening(kind, op.DType) > 1 && choice != (schedule.Choice{Algo: schedule.Ordered}) {
-		v.dtype = hal.Float32
+		v.dtype = call.PartialType(op.DType)
 	}
 	v.blocks = slices.Grow(v.blocks[:0], plan.Blocks)[:plan.Blocks]
 	defer v.forget()

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // The machine that Choose assumes, in seconds and bytes. It is fixed, not measured, so that all ranks choose alike.
@@ -80,8 +81,8 @@ func (l *Layout) Choose(want Algo, k hal.Kind, t hal.DType, bytes int) Choice {
 // Widening returns the factor by which data grows on the wire in any schedule but flat Ordered:
 // partial results of 8- and 16-bit floats travel as float32.
 func Widening(k hal.Kind, t hal.DType) int {
-	if k.Reduces() && t.IsFloat() && t.Size() < 4 {
-		return 4 / t.Size()
+	if partial := call.PartialType(t); k.Reduces() && partial != t {
+		return partial.Size() / t.Size()
 	}
 	return 1
 }
