@@ -149,6 +149,9 @@ func TestPeerThatBreaksTheProtocolIsNamed(t *testing.T) {
 		"too far ahead":           {in, script{input: encode(entering(in, false)), repeat: MaxMessages + 1, end: io.EOF}, errAhead},
 		"as far ahead as allowed": {in, script{input: encode(entering(in, false)), repeat: MaxMessages - 1, end: io.EOF}, io.EOF},
 	} {
+		if c.peer.repeat > 0 && testing.Short() {
+			continue
+		}
 		var blamed *hal.PeerError
 		require.ErrorAs(t, against(t, false, []*script{&c.peer}, c.op), &blamed, name)
 		assert.Equal(t, []int{1}, blamed.Peers, name)
@@ -162,6 +165,9 @@ func TestRankOutOfDescriptorsBlamesNoPeer(t *testing.T) {
 }
 
 func TestBatchPastTheLimitIsRefusedUnsent(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs 150 MB")
+	}
 	ops := make([]hal.Op, MaxMessages+1)
 	for i := range ops {
 		ops[i].Kind, ops[i].Peer = hal.Send, 1
