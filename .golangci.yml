@@ -9,6 +9,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
@@ -22,6 +23,81 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The layers, top first: test, tool, package ccl, comm, executor, config, engine, launch, control, trace, rules,
+    # kernel, call, hal. Each rule keeps one layer from those below it. Tests may import anything.
+    depguard:
+      rules:
+        below-test:
+          files: ["${config-path}/internal/{tool,comm,executor,config,engine,launch,control,trace,rules,kernel,call}/**", "${config-path}/*.go", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/test]
+        below-tool:
+          files: ["${config-path}/internal/{comm,executor,config,engine,launch,control,trace,rules,kernel,call}/**", "${config-path}/*.go", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/tool]
+        below-ccl:
+          files: ["${config-path}/internal/{comm,executor,config,engine,launch,control,trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl$, pkg: github.com/ccl/ccl/backends]
+        below-comm:
+          files: ["${config-path}/internal/{executor,config,engine,launch,control,trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/comm]
+        below-executor:
+          files: ["${config-path}/internal/{config,engine,launch,control,trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/executor]
+        below-config:
+          files: ["${config-path}/internal/{engine,launch,control,trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/config]
+        below-engine:
+          files: ["${config-path}/internal/{launch,control,trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/engine]
+        below-launch:
+          files: ["${config-path}/internal/{control,trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/launch]
+        below-control:
+          files: ["${config-path}/internal/{trace,rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/control]
+        below-trace:
+          files: ["${config-path}/internal/{rules,kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/trace]
+        below-rules:
+          files: ["${config-path}/internal/{kernel,call}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/rules]
+        below-kernel:
+          files: ["${config-path}/internal/call/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal/kernel]
+        hal:
+          files: ["${config-path}/hal/*.go", "!$test"]
+          deny: [pkg: github.com/ccl/ccl]
+        public-api-only:
+          files: ["${config-path}/{ddp,cclprom,examples}/**", "!$test"]
+          deny: [pkg: github.com/ccl/ccl/internal]
+        caps:
+          files: ["${config-path}/caps/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ccl/ccl/internal/rules/matrix
+          deny: [pkg: github.com/ccl/ccl/internal]
+        ccltest:
+          files: ["${config-path}/ccltest/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ccl/ccl/internal/config$
+          deny: [pkg: github.com/ccl/ccl/internal]
+        haltest:
+          files: ["${config-path}/hal/haltest/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ccl/ccl/internal/config
+            - github.com/ccl/ccl/internal/tool/verify
+          deny: [pkg: github.com/ccl/ccl/internal]
+        backends: # standin is the tests' helper
+          files: ["${config-path}/backends/**", "!**/backends/internal/standin/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ccl/ccl/internal/call
+            - github.com/ccl/ccl/internal/kernel
+            - github.com/ccl/ccl/internal/launch/ranktable
+            - github.com/ccl/ccl/internal/launch/topo
+            - github.com/ccl/ccl/internal/rules/matrix
+          deny: [pkg: github.com/ccl/ccl/internal, pkg: github.com/ccl/ccl$]
     nolintlint:
       require-explanation: true
       require-specific: true
