@@ -43,7 +43,7 @@ func TestBadArgumentsAreRefusedAndChangeNothing(t *testing.T) {
 		all, me, other := ccl.Slice(data), c.Rank(), 1-c.Rank()
 		a, b := all.Sub(0, 2), all.Sub(4, 6)
 		device, err := c.Alloc(4, ccl.Float32)
-		require.NoError(t, err)
+		assert.NoError(t, err)
 		batch := func(add func(*ccl.Batch)) error {
 			var b ccl.Batch
 			add(&b)
@@ -110,45 +110,54 @@ func TestBadArgumentsAreRefusedAndChangeNothing(t *testing.T) {
 }
 
 func TestBatchOverlapsAreFoundExactly(t *testing.T) {
-	require.NoError(t, goroutines.run(2, func(_ context.Context, c *ccl.Comm) error {
-		if c.Rank() != 0 {
+	// rapid stops a test as require does, so it has to run on the test's own goroutine.
+	comms, ended := make(chan *ccl.Comm), make(chan error, 1)
+	go func() {
+		defer close(comms)
+		ended <- goroutines.run(2, func(_ context.Context, c *ccl.Comm) error {
+			if c.Rank() == 0 {
+				comms <- c
+			}
+			<-t.Context().Done()
 			return nil
-		}
-		memory := floats(40)
-		rapid.Check(t, func(t *rapid.T) {
-			var b ccl.Batch
-			var readers, writers [40]int
-			for range rapid.IntRange(1, 5).Draw(t, "operations") {
-				from, n := rapid.IntRange(0, 28).Draw(t, "from"), rapid.IntRange(0, 6).Draw(t, "length")
-				reads, writes := 0, 0
-				switch rapid.IntRange(0, 2).Draw(t, "kind") {
-				case 0:
-					b.Send(memory.Sub(from, from+n), 1)
-					reads = n
-				case 1:
-					b.Recv(memory.Sub(from, from+n), 1)
-					writes = n
-				default: // in place: writes the first half, and reads both
-					b.ReduceScatter(memory.Sub(from, from+n), memory.Sub(from, from+2*n), ccl.Sum)
-					reads, writes = 2*n, n
-				}
-				for i := range max(reads, writes) {
-					if i < writes {
-						writers[from+i]++
-					} else {
-						readers[from+i]++
-					}
-				}
-			}
-			clash := false
-			for i := range writers {
-				clash = clash || writers[i] > 0 && writers[i]+readers[i] > 1
-			}
-			_, err := c.Check(&b)
-			require.Equal(t, clash, err != nil, "%v", err)
 		})
-		return nil
-	}))
+	}()
+	t.Cleanup(func() { assert.NoError(t, <-ended) })
+	c := <-comms
+	require.NotNil(t, c)
+	memory := floats(40)
+	rapid.Check(t, func(t *rapid.T) {
+		var b ccl.Batch
+		var readers, writers [40]int
+		for range rapid.IntRange(1, 5).Draw(t, "operations") {
+			from, n := rapid.IntRange(0, 28).Draw(t, "from"), rapid.IntRange(0, 6).Draw(t, "length")
+			reads, writes := 0, 0
+			switch rapid.IntRange(0, 2).Draw(t, "kind") {
+			case 0:
+				b.Send(memory.Sub(from, from+n), 1)
+				reads = n
+			case 1:
+				b.Recv(memory.Sub(from, from+n), 1)
+				writes = n
+			default: // in place: writes the first half, and reads both
+				b.ReduceScatter(memory.Sub(from, from+n), memory.Sub(from, from+2*n), ccl.Sum)
+				reads, writes = 2*n, n
+			}
+			for i := range max(reads, writes) {
+				if i < writes {
+					writers[from+i]++
+				} else {
+					readers[from+i]++
+				}
+			}
+		}
+		clash := false
+		for i := range writers {
+			clash = clash || writers[i] > 0 && writers[i]+readers[i] > 1
+		}
+		_, err := c.Check(&b)
+		require.Equal(t, clash, err != nil, "%v", err)
+	})
 }
 
 func TestZeroBufferIsOfAnyType(t *testing.T) {

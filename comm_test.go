@@ -21,11 +21,11 @@ func TestSplit(t *testing.T) {
 	onEach(t, everywhere, func(t *testing.T, p path) {
 		require.NoError(t, p.run(6, func(ctx context.Context, c *ccl.Comm) error {
 			mine, err := c.Alloc(1, ccl.Int64)
-			require.NoError(t, err)
-			require.NoError(t, c.Copy(ctx, mine, ccl.Slice([]int{c.Rank()})))
+			assert.NoError(t, err)
+			assert.NoError(t, c.Copy(ctx, mine, ccl.Slice([]int{c.Rank()})))
 			child, err := c.Split(ctx, []int{-1, 7, math.MaxInt, 7, math.MaxInt, 7}[c.Rank()], []int{0, 5, 0, -2, 0, 5}[c.Rank()])
-			require.NoError(t, err)
-			require.NoError(t, c.Close())
+			assert.NoError(t, err)
+			assert.NoError(t, c.Close())
 			if c.Rank() == 0 {
 				assert.Nil(t, child)
 				return nil
@@ -33,7 +33,7 @@ func TestSplit(t *testing.T) {
 			defer child.Close()
 			assert.False(t, child.HasAccelerator())
 			ranks := make([]int, child.Size())
-			require.NoError(t, child.AllGather(ctx, ccl.Slice(ranks), mine))
+			assert.NoError(t, child.AllGather(ctx, ccl.Slice(ranks), mine))
 			assert.Equal(t, [][]int{{2, 4}, {3, 1, 5}}[c.Rank()%2], ranks)
 			return child.Free(mine)
 		}))
@@ -44,7 +44,7 @@ func TestRelatedCommunicatorsShareOneQueue(t *testing.T) {
 	stuck := make(chan struct{})
 	errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
 		child, err := c.Split(ctx, 0, 0)
-		require.NoError(t, err)
+		assert.NoError(t, err)
 		var b ccl.Batch
 		b.Barrier()
 		if c.Rank() == 1 {
@@ -66,24 +66,24 @@ func TestCallsRunInTheOrderIssued(t *testing.T) {
 	onEach(t, everywhere, func(t *testing.T, p path) {
 		require.NoError(t, p.run(2, func(ctx context.Context, c *ccl.Comm) error {
 			x, err := c.Alloc(1, ccl.Int32)
-			require.NoError(t, err)
+			assert.NoError(t, err)
 			value := []int32{1}
-			require.NoError(t, c.Copy(ctx, x, ccl.Slice(value)))
+			assert.NoError(t, c.Copy(ctx, x, ccl.Slice(value)))
 			var b ccl.Batch
 			var works []*ccl.Work
 			for range 5 {
 				b.AllReduce(x, x, ccl.Sum)
 				enqueued, err := c.Enqueue(ctx, 0, &b)
-				require.NoError(t, err)
+				assert.NoError(t, err)
 				works = append(works, enqueued, c.Start(ctx, &b))
 				b.Reset() // they took copies
 			}
-			require.NoError(t, c.AllReduce(ctx, ccl.Slice(value), x, ccl.Prod))
+			assert.NoError(t, c.AllReduce(ctx, ccl.Slice(value), x, ccl.Prod))
 			assert.Equal(t, int32(1<<20), value[0])
 			for _, w := range works {
 				select {
 				case <-w.Done():
-					require.NoError(t, w.Wait())
+					assert.NoError(t, w.Wait())
 				default:
 					t.Error("earlier work is not done")
 				}
@@ -123,13 +123,13 @@ func TestFree(t *testing.T) {
 	tried := make(chan struct{})
 	require.NoError(t, shared.run(2, func(ctx context.Context, c *ccl.Comm) error {
 		_, err := c.Alloc(1<<50, ccl.Float32)
-		require.ErrorIs(t, err, ccl.ErrBackend)
+		assert.ErrorIs(t, err, ccl.ErrBackend)
 		empty, err := c.Alloc(0, ccl.Float32)
-		require.NoError(t, err)
-		require.NoError(t, c.Free(empty))
+		assert.NoError(t, err)
+		assert.NoError(t, c.Free(empty))
 
 		x, err := c.Alloc(1<<16, ccl.Float32)
-		require.NoError(t, err)
+		assert.NoError(t, err)
 		var b ccl.Batch
 		b.Broadcast(x, 0)
 		if c.Rank() == 1 {
@@ -137,13 +137,13 @@ func TestFree(t *testing.T) {
 		}
 		work := c.Start(ctx, &b)
 		if c.Rank() == 0 {
-			require.ErrorContains(t, c.Free(x), "in use")
+			assert.ErrorContains(t, c.Free(x), "in use")
 			close(tried)
 		}
-		require.NoError(t, work.Wait())
-		require.NoError(t, c.Free(x))
-		require.ErrorIs(t, c.Free(x), ccl.ErrInvalid)
-		require.ErrorIs(t, c.Do(ctx, &b), ccl.ErrInvalid)
+		assert.NoError(t, work.Wait())
+		assert.NoError(t, c.Free(x))
+		assert.ErrorIs(t, c.Free(x), ccl.ErrInvalid)
+		assert.ErrorIs(t, c.Do(ctx, &b), ccl.ErrInvalid)
 		return nil
 	}))
 }
@@ -203,10 +203,10 @@ func TestCloseLeavesNoDescriptorOrMapping(t *testing.T) {
 	for _, p := range paths {
 		require.NoError(t, p.run(4, func(ctx context.Context, c *ccl.Comm) error {
 			child, err := c.Split(ctx, 0, 0)
-			require.NoError(t, err)
+			assert.NoError(t, err)
 			defer child.Close()
 			x, err := c.Alloc(1<<16, ccl.Float32)
-			require.NoError(t, err)
+			assert.NoError(t, err)
 			return child.AllReduce(ctx, x, x, ccl.Sum)
 		}))
 		assert.Equal(t, before, held(), p)

@@ -112,15 +112,15 @@ func TestCollidingCallCountsInTheSequence(t *testing.T) {
 	for _, err := range goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
 		if c.Rank() == 1 {
 			<-collided
-			require.NoError(t, c.Barrier(ctx))
+			assert.NoError(t, c.Barrier(ctx))
 			return c.Barrier(ctx)
 		}
 		first := make(chan error)
 		go func() { first <- c.Barrier(ctx) }()
 		awaitRunning(t, c)
-		require.ErrorIs(t, c.Barrier(ctx), ccl.ErrInvalid)
+		assert.ErrorIs(t, c.Barrier(ctx), ccl.ErrInvalid)
 		close(collided)
-		require.NoError(t, <-first)
+		assert.NoError(t, <-first)
 		return c.Barrier(ctx)
 	}) {
 		require.ErrorIs(t, err, ccl.ErrMismatch)
@@ -131,7 +131,7 @@ func TestTimeoutNamesTheLateRank(t *testing.T) {
 	onEach(t, everywhere, func(t *testing.T, p path) {
 		gaveUp := make(chan struct{})
 		errs := p.outcomes(t, 3, func(ctx context.Context, c *ccl.Comm) error {
-			require.NoError(t, c.Broadcast(ctx, floats(3), 1))
+			assert.NoError(t, c.Broadcast(ctx, floats(3), 1))
 			switch c.Rank() {
 			case 0:
 				ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -161,13 +161,13 @@ func TestRanksThatGiveUpTogetherBlameOnlyTheLateOne(t *testing.T) {
 	onEach(t, paths, func(t *testing.T, p path) {
 		for round := range 16 {
 			const n = 6
-			late, ready := round%2*2, newMeeting(n)
+			late, ready := round%2*2, newBarrier(n)
 			var waiting sync.WaitGroup
 			waiting.Add(n - 1)
 			shared, cancel := context.WithCancel(t.Context())
-			require.NoError(t, p.run(n, func(_ context.Context, c *ccl.Comm) error {
+			require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
 				if c.Rank() == late {
-					ready.attend()
+					ready.wait(ctx)
 					cancel()
 					waiting.Wait()
 					return nil
@@ -177,7 +177,7 @@ func TestRanksThatGiveUpTogetherBlameOnlyTheLateOne(t *testing.T) {
 				b.Barrier()
 				work := c.Start(shared, &b)
 				awaitRunning(t, c)
-				ready.attend()
+				ready.wait(ctx)
 				if err := work.Wait(); errors.Is(err, context.Canceled) {
 					assert.Equal(t, []int{late}, peersOf(t, err), err)
 				} else {
@@ -230,12 +230,12 @@ func TestContextThatHasEndedBreaks(t *testing.T) {
 	errs := goroutines.outcomes(t, 1, func(ctx context.Context, c *ccl.Comm) error {
 		for range 20 { // a context that ends after its call does nothing
 			ctx, cancel := context.WithCancel(ctx)
-			require.NoError(t, c.Barrier(ctx))
+			assert.NoError(t, c.Barrier(ctx))
 			cancel()
 		}
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
-		require.ErrorIs(t, c.Barrier(ended), context.Canceled)
+		assert.ErrorIs(t, c.Barrier(ended), context.Canceled)
 		return c.Barrier(ctx)
 	})
 	require.ErrorIs(t, errs[0], ccl.ErrAborted)
@@ -262,7 +262,9 @@ func TestMemoryIsLeftAloneAfterCancelling(t *testing.T) {
 					if err := c.AllReduce(ctx, ccl.Slice(dst), ccl.Slice(src), ccl.Max); err != nil {
 						return err
 					}
-					require.Zero(t, dst[0]+dst[len(dst)-1])
+					if !assert.Zero(t, dst[0]+dst[len(dst)-1]) {
+						return assert.AnError
+					}
 				}
 			}) {
 				require.True(t, errors.Is(err, context.Canceled) || errors.Is(err, ccl.ErrPeer), "%v", err)
@@ -287,16 +289,16 @@ func TestCloseEndsOutstandingWork(t *testing.T) {
 			for range 2 {
 				go func() { calls <- c.Barrier(ctx) }()
 			}
-			require.ErrorContains(t, <-calls, "another goroutine")
-			require.NoError(t, c.Close())
-			require.NoError(t, c.Close())
+			assert.ErrorContains(t, <-calls, "another goroutine")
+			assert.NoError(t, c.Close())
+			assert.NoError(t, c.Close())
 			<-second.Done()
 			for _, err := range []error{first.Wait(), second.Wait(), <-calls, c.Barrier(ctx), c.Start(ctx, &b).Wait()} {
-				require.ErrorIs(t, err, ccl.ErrAborted)
+				assert.ErrorIs(t, err, ccl.ErrAborted)
 			}
 			return nil
 		})
-		// Rank 0's Barrier may arrive before its farewell.
+		// Rank 0's Barrier may arrive before the news that it has closed.
 		require.True(t, errors.Is(errs[1], ccl.ErrPeer) || errors.Is(errs[1], ccl.ErrMismatch), "%v", errs[1])
 		assert.Equal(t, []int{0}, peersOf(t, errs[1]))
 	})
@@ -344,14 +346,14 @@ func TestAFailureTravelsDownAChainWithoutRankZero(t *testing.T) {
 			t.Parallel()
 			onEach(t, everywhere, func(t *testing.T, p path) {
 				const n = 5
-				hubGone, over := newMeeting(n), newMeeting(n)
+				zeroGone, over := newBarrier(n), newBarrier(n)
 				require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
-					defer over.attend() // so nobody learns anything from a Close
+					defer over.wait(ctx) // so nobody learns anything from a Close
 					if c.Rank() == 0 {
-						defer hubGone.attend()
+						defer zeroGone.wait(ctx)
 						return c.Close()
 					}
-					hubGone.attend()
+					zeroGone.wait(ctx)
 					if c.Rank() == 1 {
 						assert.Error(t, c.Send(ctx, floats(1), 2))
 					} else if err := c.Recv(ctx, floats(1), c.Rank()-1); assert.ErrorIs(t, err, ccl.ErrPeer) {
@@ -380,7 +382,7 @@ func TestRunReturnsTheFirstCause(t *testing.T) {
 			<-ctx.Done()
 			return ctx.Err()
 		case 1:
-			require.NoError(t, c.Close())
+			assert.NoError(t, c.Close())
 			<-ctx.Done() // the echo comes first
 			return cause
 		case 2:
@@ -399,7 +401,7 @@ func TestRunSeesThroughARewordedEcho(t *testing.T) {
 		if c.Rank() != 1 {
 			return errors.New("step 1: " + c.Barrier(ctx).Error())
 		}
-		require.NoError(t, c.Close())
+		assert.NoError(t, c.Close())
 		<-ctx.Done() // an echo comes first
 		return cause
 	}))
@@ -429,18 +431,18 @@ func TestShrink(t *testing.T) {
 				return nil
 			}
 			kept, err := c.Alloc(1, ccl.Int32)
-			require.NoError(t, err)
-			require.ErrorIs(t, c.Barrier(ctx), ccl.ErrPeer)
+			assert.NoError(t, err)
+			assert.ErrorIs(t, c.Barrier(ctx), ccl.ErrPeer)
 			ranks := []int32{int32(c.Rank())}
-			require.NoError(t, c.Copy(ctx, kept, ccl.Slice(ranks)))
+			assert.NoError(t, c.Copy(ctx, kept, ccl.Slice(ranks)))
 
 			next, old, err := c.Shrink(ctx)
-			require.NoError(t, err)
+			assert.NoError(t, err)
 			defer next.Close()
-			require.NoError(t, c.Close())
+			assert.NoError(t, c.Close())
 			assert.Equal(t, []int{0, 1, 3}, old)
 			ranks = make([]int32, 3)
-			require.NoError(t, next.AllGather(ctx, ccl.Slice(ranks), kept))
+			assert.NoError(t, next.AllGather(ctx, ccl.Slice(ranks), kept))
 			assert.Equal(t, []int32{0, 1, 3}, ranks)
 			return nil
 		}))
@@ -459,8 +461,8 @@ func TestShrinkEndsWorkThatAwaitsALeftOutRank(t *testing.T) {
 			brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 			defer cancel()
 			next, _, err := c.Shrink(brief)
-			require.NoError(t, err)
-			require.NoError(t, next.Barrier(ctx))
+			assert.NoError(t, err)
+			assert.NoError(t, next.Barrier(ctx))
 			assert.ErrorIs(t, stuck.Wait(), ccl.ErrAborted)
 			return nil
 		})

@@ -2,20 +2,26 @@ package ccl_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/launch/port"
 )
+
+var large = flag.Bool("large", false, "run the heavy sizes on every path, and buffers past 2^31 elements, which need 5 GiB")
 
 func TestMain(m *testing.M) {
 	// In a build with a vendor's tag, these tests are still the fake's.
@@ -54,7 +60,7 @@ func onHosts(hosts ...int) ccl.Option {
 
 var quiet = ccl.WithLogger(slog.New(slog.DiscardHandler))
 
-// run calls fn on n ranks and returns the first error. A hang fails after a minute.
+// run calls fn on n ranks and returns the first error, which ends the context of the others. A hang fails after a minute.
 func (p path) run(n int, fn rankFunc, options ...ccl.Option) error {
 	options = append(append([]ccl.Option{ccl.WithTimeout(time.Minute), quiet}, p.options...), options...)
 	if !p.joined {
@@ -65,30 +71,37 @@ func (p path) run(n int, fn rankFunc, options ...ccl.Option) error {
 		return err
 	}
 	defer master.Release()
-	var ranks errgroup.Group
+	ctx, fail := context.WithCancelCause(context.Background())
+	defer fail(nil)
+	var ranks sync.WaitGroup
 	for rank := range n {
-		ranks.Go(func() error {
-			c, err := ccl.Join(context.Background(), master.Addr(), rank, n, options...)
-			if err != nil {
-				return err
+		ranks.Go(func() {
+			c, err := ccl.Join(ctx, master.Addr(), rank, n, options...)
+			defer func() {
+				if err != nil {
+					fail(err)
+				}
+				if err := c.Close(); err != nil {
+					fail(err)
+				}
+			}()
+			if err == nil {
+				err = fmt.Errorf("rank %d: the rank's goroutine exited", rank) // if fn does not return
+				err = fn(ctx, c)
 			}
-			defer c.Close()
-			if err := fn(context.Background(), c); err != nil {
-				return err
-			}
-			return c.Close()
 		})
 	}
-	return ranks.Wait()
+	ranks.Wait()
+	return context.Cause(ctx)
 }
 
 // outcomes returns what fn returned on each of n ranks. No rank closes before all have their outcome.
 func (p path) outcomes(t *testing.T, n int, fn rankFunc, options ...ccl.Option) []error {
 	t.Helper()
-	errs, all := make([]error, n), newMeeting(n)
+	errs, all := make([]error, n), newBarrier(n)
 	require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
-		defer all.attend() // also when a failed require ends the goroutine
 		errs[c.Rank()] = fn(ctx, c)
+		all.wait(ctx)
 		return nil
 	}, options...))
 	return errs
@@ -103,17 +116,45 @@ func onEach(t *testing.T, paths []path, test func(*testing.T, path)) {
 	}
 }
 
-// meeting is a barrier for one use that does not involve the code under test.
-type meeting struct{ arrived, over chan struct{} }
+// barrier is for one use, and does not involve the code under test.
+type barrier struct {
+	missing atomic.Int64
+	open    chan struct{}
+}
 
-func newMeeting(n int) *meeting { return &meeting{make(chan struct{}, n-1), make(chan struct{})} }
+func newBarrier(n int) *barrier {
+	b := &barrier{open: make(chan struct{})}
+	b.missing.Store(int64(n))
+	return b
+}
 
-func (m *meeting) attend() {
+// wait returns when all have called it, or when ctx ends.
+func (b *barrier) wait(ctx context.Context) {
+	if b.missing.Add(-1) == 0 {
+		close(b.open)
+	}
 	select {
-	case m.arrived <- struct{}{}:
-		<-m.over
-	default:
-		close(m.over)
+	case <-b.open:
+	case <-ctx.Done():
+	}
+}
+
+// These two are the names in blame_test.go.
+var newMeeting = newBarrier
+
+func (b *barrier) attend() { b.wait(context.Background()) }
+
+// A rank that ends as a failed require would must fail its test, not hang it.
+func TestARankThatExitsOpensTheBarrier(t *testing.T) {
+	for _, p := range []path{goroutines, shared} {
+		both := newBarrier(2)
+		assert.ErrorContains(t, p.run(2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				runtime.Goexit()
+			}
+			both.wait(ctx)
+			return nil
+		}), "goroutine exited")
 	}
 }
 
@@ -122,6 +163,8 @@ func floats(n int) ccl.Buffer { return ccl.Slice(make([]float32, n)) }
 func peersOf(t *testing.T, err error) []int {
 	t.Helper()
 	var e *ccl.Error
-	require.ErrorAs(t, err, &e)
+	if !assert.ErrorAs(t, err, &e) {
+		return nil
+	}
 	return e.Peers
 }

@@ -2,7 +2,6 @@ package ccl_test
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,8 +16,6 @@ import (
 
 	"github.com/ccl/ccl"
 )
-
-var large = flag.Bool("large", false, "test buffers past 2^31 elements, which needs 5 GiB")
 
 func residentPeak(t *testing.T) (bytes int) {
 	status, err := os.ReadFile("/proc/self/status")
@@ -76,22 +73,22 @@ func TestBuffersNeedLittleExtraMemory(t *testing.T) {
 func TestWaitingRankSleeps(t *testing.T) {
 	spent := func() time.Duration {
 		var usage syscall.Rusage
-		require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		assert.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
 	const wait = 700 * time.Millisecond
 	for _, p := range []path{goroutines, shared, tcp} {
 		require.NoError(t, p.run(3, func(ctx context.Context, c *ccl.Comm) error {
-			require.NoError(t, c.Barrier(ctx))
+			assert.NoError(t, c.Barrier(ctx))
 			switch c.Rank() {
 			case 0:
 				debug.FreeOSMemory() // or the collector might run meanwhile
 				before := spent()
 				time.Sleep(wait)
 				assert.Less(t, spent()-before, 2*wait*5/100, p)
-				require.NoError(t, c.Send(ctx, floats(1), 1))
+				assert.NoError(t, c.Send(ctx, floats(1), 1))
 			case 1:
-				require.NoError(t, c.Recv(ctx, floats(1), 0))
+				assert.NoError(t, c.Recv(ctx, floats(1), 0))
 			}
 			return c.Barrier(ctx)
 		}))
@@ -107,10 +104,10 @@ func TestTCPTakesOverFromSharedMemory(t *testing.T) {
 	var log lockedBuffer
 	require.NoError(t, shared.run(3, func(ctx context.Context, c *ccl.Comm) error {
 		x, err := c.Alloc(1, ccl.Int64)
-		require.NoError(t, err)
+		assert.NoError(t, err)
 		sum := []int{c.Rank() + 1}
-		require.NoError(t, c.Copy(ctx, x, ccl.Slice(sum)))
-		require.NoError(t, c.AllReduce(ctx, ccl.Slice(sum), x, ccl.Sum))
+		assert.NoError(t, c.Copy(ctx, x, ccl.Slice(sum)))
+		assert.NoError(t, c.AllReduce(ctx, ccl.Slice(sum), x, ccl.Sum))
 		assert.Equal(t, 6, sum[0])
 		return nil
 	}, ccl.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))))

@@ -98,12 +98,13 @@ func (tr *trial) expect(me int) (srcLen int, want []int32, own int) {
 		if from == me && !split {
 			own = len(want)
 		}
-		for i := range tr.Counts[from][me] {
-			if tr.Kind.Reduces() && from > 0 {
-				want[i] += element(from, start+i)
-			} else {
-				want = append(want, element(from, start+i))
-			}
+		count := tr.Counts[from][me]
+		if from == 0 || !tr.Kind.Reduces() {
+			want = append(want, make([]int32, count)...)
+		}
+		part := want[len(want)-count:]
+		for i := range part {
+			part[i] += element(from, start+i)
 		}
 	}
 	switch tr.Kind {
@@ -175,8 +176,9 @@ func (tr *trial) check(ctx context.Context, c *ccl.Comm) error {
 var algos = []string{"auto", "ordered", "ring", "halving-doubling", "tree", "bcube"}
 
 func TestEveryOperationAtEveryBoundary(t *testing.T) {
-	onEach(t, paths, func(t *testing.T, p path) {
+	check := func(t *testing.T, among ...path) {
 		rapid.Check(t, func(t *rapid.T) {
+			p := rapid.SampledFrom(among).Draw(t, "path")
 			n := rapid.SampledFrom([]int{2, 3, 2, 4, 1, 5, 7, 9}).Draw(t, "ranks")
 			algo := rapid.SampledFrom(append([]string{"auto", "auto", "auto"}, algos...)).Draw(t, "algo")
 			trials := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) trial { return drawTrial(t, n) }), 1, 6).Draw(t, "trials")
@@ -189,19 +191,30 @@ func TestEveryOperationAtEveryBoundary(t *testing.T) {
 				return nil
 			}, ccl.WithAlgo(algo)))
 		})
-	})
+	}
+	if *large || raceDetector { // each path gets as many checks as they otherwise share
+		onEach(t, paths, func(t *testing.T, p path) { check(t, p) })
+	} else {
+		check(t, paths...)
+	}
 }
 
 // Past 4 MiB a schedule runs in slabs, and past 8 MiB results are written around the cache.
 func TestLargeBuffers(t *testing.T) {
-	size, ways := 9<<18+5, append([]path{{name: "pair", joined: true}, {name: "pair of goroutines"}}, paths...)
-	if testing.Short() {
-		size, ways = size/2, paths
+	pair := path{name: "pair", joined: true}
+	ways := []path{pair, twoHosts}
+	switch {
+	case *large:
+		ways = append([]path{pair, {name: "pair of goroutines"}}, paths...)
+	case raceDetector:
+		ways = paths
 	}
 	onEach(t, ways, func(t *testing.T, p path) {
-		n := 3
+		n, size := 3, 9<<18+5
 		if strings.HasPrefix(p.name, "pair") {
 			n = 2
+		} else if !*large {
+			size /= 2
 		}
 		require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
 			for i, kind := range []hal.Kind{hal.AllReduce, hal.AllReduce, hal.AllReduce, hal.Reduce, hal.Broadcast, hal.AllGather, hal.ReduceScatter, hal.Send} {
@@ -231,16 +244,16 @@ func noise(rank, n int) []float32 {
 }
 
 func TestOrderedFoldsInRankOrder(t *testing.T) {
-	const n = 5
+	const n, longest = 5, 100_000
+	want := noise(0, longest) // a shorter noise is the start of a longer
+	for rank := 1; rank < n; rank++ {
+		for i, v := range noise(rank, longest) {
+			want[i] += v
+		}
+	}
 	onEach(t, paths, func(t *testing.T, p path) {
 		require.NoError(t, p.run(n, func(ctx context.Context, c *ccl.Comm) error {
-			for _, size := range []int{3, 1000, 100_000} {
-				want := noise(0, size)
-				for rank := 1; rank < n; rank++ {
-					for i, v := range noise(rank, size) {
-						want[i] += v
-					}
-				}
+			for _, size := range []int{3, 1000, longest} {
 				got := noise(c.Rank(), size)
 				if err := c.AllReduce(ctx, ccl.Slice(got), ccl.Slice(got), ccl.Avg); err != nil {
 					return err
