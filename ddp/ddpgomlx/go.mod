@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gomlx/gomlx v0.27.2
-	github.com/ccl/ccl v0.0.0-20261225203044-b8a94532864a
+	github.com/ccl/ccl v0.0.0-20261230044502-4179b4fdd55b
 	github.com/stretchr/testify v1.12.1
 )
 
