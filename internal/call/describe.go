@@ -93,12 +93,28 @@ func list(numbers []int) string {
 	return fmt.Sprintf("%s and %d more]", strings.TrimSuffix(fmt.Sprint(numbers[:shown]), "]"), len(numbers)-shown)
 }
 
-// Ranks words a list of ranks, as in "rank 2" or "ranks [2 5]".
+// Ranks words a list of ranks, as in "rank 2" or "ranks [2 5 8-15]".
 func Ranks(ranks []int) string {
+	const shown, shortestRange = 32, 5
 	if len(ranks) == 1 {
 		return fmt.Sprint("rank ", ranks[0])
 	}
-	return "ranks " + list(ranks)
+	var words []string
+	for len(ranks) > 0 && len(words) < shown {
+		n := 1
+		for n < len(ranks) && ranks[n] == ranks[0]+n {
+			n++
+		}
+		if n < shortestRange {
+			words, ranks = append(words, fmt.Sprint(ranks[0])), ranks[1:]
+		} else {
+			words, ranks = append(words, fmt.Sprint(ranks[0], "-", ranks[n-1])), ranks[n:]
+		}
+	}
+	if len(ranks) > 0 {
+		words = append(words, fmt.Sprint("and ", len(ranks), " more"))
+	}
+	return "ranks " + fmt.Sprint(words)
 }
 
 // Printable quotes text that could steer a terminal, and returns any other as it is.

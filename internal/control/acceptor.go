@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ccl/ccl/hal"
@@ -32,40 +33,34 @@ type acceptor struct {
 	token    string
 	capacity int
 	logger   *slog.Logger
-	// serve takes a caller that proved the token, and reports whether it kept the connection. Before keeping it,
-	// serve calls admit, which ends its time as a pending one and reports whether the connection is still open.
-	serve func(c *wire.Caller, admit func() bool) (kept bool)
+	serve    serveFunc
+	failing  func(error) // is called, again and again, while accepting has been failing for acceptTimeout
 
-	// failing hears, again and again, while accepting has been failing for acceptTimeout.
-	failing func(error)
+	ctx           context.Context // ends with close
+	cancel        context.CancelFunc
+	wg            sync.WaitGroup
+	lastRejection atomic.Pointer[error] // of a handshake that looked like a misconfigured rank's
 
-	cancel context.CancelFunc
-	wg     sync.WaitGroup
-
-	mu        sync.Mutex
-	pending   list.List // of *pendingConn, oldest first
-	closed    bool
-	rejection error // the last handshake that looked like a misconfigured rank's
+	mu      sync.Mutex
+	pending list.List // of net.Conn, oldest first
 }
 
-type pendingConn struct {
-	conn    net.Conn
-	dropped bool
-}
+// A serveFunc takes the request of a caller that has proved the token, and reports whether it kept the connection.
+// Before keeping it, it calls admit, which ends the connection's time as a pending one and reports whether it is open.
+type serveFunc func(c *wire.Caller, request *requestMsg, admit func() bool) (kept bool)
 
-func newAcceptor(l net.Listener, cfg Config, size int, serve func(*wire.Caller, func() bool) bool, failing func(error)) *acceptor {
+func newAcceptor(l net.Listener, cfg Config, size int, serve serveFunc, failing func(error)) *acceptor {
 	return &acceptor{listener: l, token: cfg.Token, capacity: size + sparePending, logger: cfg.Logger, serve: serve, failing: failing}
 }
 
 // open starts to accept, and returns a.
 func (a *acceptor) open() *acceptor {
-	ctx, cancel := context.WithCancel(context.Background())
-	a.cancel = cancel
-	a.wg.Go(func() { a.accept(ctx) })
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	a.wg.Go(a.accept)
 	return a
 }
 
-func (a *acceptor) accept(ctx context.Context) {
+func (a *acceptor) accept() {
 	for retry := (backoff{}); ; {
 		conn, err := a.listener.Accept()
 		if err == nil {
@@ -73,7 +68,7 @@ func (a *acceptor) accept(ctx context.Context) {
 			a.add(conn)
 			continue
 		}
-		if errors.Is(err, net.ErrClosed) || !retry.sleep(ctx) {
+		if errors.Is(err, net.ErrClosed) || !retry.sleep(a.ctx) {
 			return
 		}
 		if retry.slept >= acceptTimeout {
@@ -85,20 +80,19 @@ func (a *acceptor) accept(ctx context.Context) {
 func (a *acceptor) add(conn net.Conn) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.closed {
+	if a.ctx.Err() != nil {
 		wire.Drop(conn)
 		return
 	}
 	if a.pending.Len() >= a.capacity {
 		a.dropOldest()
 	}
-	p := &pendingConn{conn: conn}
-	place := a.pending.PushBack(p)
+	place := a.pending.PushBack(conn)
 	admit := func() bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.pending.Remove(place)
-		return !p.dropped && conn.SetDeadline(time.Time{}) == nil
+		return conn.SetDeadline(time.Time{}) == nil // fails if it was dropped
 	}
 	a.wg.Go(func() {
 		if !a.authenticate(conn, admit) {
@@ -109,9 +103,8 @@ func (a *acceptor) add(conn net.Conn) {
 }
 
 func (a *acceptor) dropOldest() {
-	if p, ok := a.pending.Remove(a.pending.Front()).(*pendingConn); ok {
-		p.dropped = true
-		wire.Drop(p.conn)
+	if conn, ok := a.pending.Remove(a.pending.Front()).(net.Conn); ok {
+		wire.Drop(conn)
 	}
 }
 
@@ -122,9 +115,11 @@ func (a *acceptor) authenticate(conn net.Conn, admit func() bool) (kept bool) {
 		caller, err = wire.Answer(conn, a.token)
 	}
 	if err == nil {
-		return a.serve(caller, admit)
+		m, _ := codec.Decode(caller.Request, MaxSize)
+		request, isRequest := m.(*requestMsg)
+		return isRequest && a.serve(caller, request, admit)
 	}
-	if errors.Is(err, wire.ErrToken) || errors.Is(err, wire.ErrVersion) {
+	if isAny(err, wire.ErrToken, wire.ErrVersion) {
 		a.noteRejection(conn, err)
 	} else {
 		a.logger.Debug("ccl: dropped a stray connection", "from", conn.RemoteAddr(), "error", err)
@@ -134,19 +129,9 @@ func (a *acceptor) authenticate(conn net.Conn, admit func() bool) (kept bool) {
 
 // noteRejection remembers why a rank was turned away, and logs the first.
 func (a *acceptor) noteRejection(conn net.Conn, err error) {
-	a.mu.Lock()
-	first := a.rejection == nil
-	a.rejection = err
-	a.mu.Unlock()
-	if first {
+	if a.lastRejection.Swap(&err) == nil {
 		a.logger.Warn("ccl: turned a connection away", "from", conn.RemoteAddr(), "error", err)
 	}
-}
-
-func (a *acceptor) lastRejection() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.rejection
 }
 
 // close frees the port and drops the pending connections. It does not wait for serve; a.wg does.
@@ -155,7 +140,6 @@ func (a *acceptor) close() {
 	_ = a.listener.Close()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.closed = true
 	for a.pending.Len() > 0 {
 		a.dropOldest()
 	}

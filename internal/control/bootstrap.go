@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
@@ -24,8 +25,6 @@ type bootstrap struct {
 	*joinParams
 	acceptor *acceptor
 	events   chan joinEvent
-	failing  chan error // rank 0 cannot accept
-	over     chan struct{}
 
 	joiners map[int]*joiner
 	gaveUp  map[int]bool // ranks that came, and whose own time ran out
@@ -37,15 +36,15 @@ type bootstrap struct {
 }
 
 type joiner struct {
-	conn  net.Conn
-	hello wire.Message
-	bound [][]byte
+	conn   net.Conn
+	hello  *helloMsg
+	member *memberMsg // once it has bound its listeners
 }
 
-// A joinEvent is a joiner's hello, its one further message, or the error in place of that.
+// A joinEvent is a joiner's one message after its hello, or the error in place of that. With neither it is the joiner's
+// arrival, and with no joiner it says that rank 0 cannot accept connections.
 type joinEvent struct {
 	joiner *joiner
-	first  bool
 	m      wire.Message
 	err    error
 }
@@ -57,18 +56,12 @@ func (j *joinParams) bootstrap(ctx context.Context) (g *Group, err error) {
 		return nil, err
 	}
 	b := &bootstrap{
-		joinParams: j, events: make(chan joinEvent), failing: make(chan error, 1), over: make(chan struct{}),
+		joinParams: j, events: make(chan joinEvent),
 		joiners: map[int]*joiner{}, gaveUp: map[int]bool{}, arrived: 1, largest: j.size,
 	}
-	b.acceptor = newAcceptor(l, j.cfg, j.size, b.serve, func(err error) {
-		select {
-		case b.failing <- err:
-		default:
-		}
-	})
+	b.acceptor = newAcceptor(l, j.cfg, j.size, b.serve, func(err error) { b.post(joinEvent{err: err}) })
 	b.acceptor.open()
 	defer func() {
-		close(b.over)
 		b.acceptor.close()
 		if err != nil {
 			for _, joiner := range b.joiners {
@@ -83,44 +76,43 @@ func (j *joinParams) bootstrap(ctx context.Context) (g *Group, err error) {
 	return b.run(ctx)
 }
 
-func (b *bootstrap) serve(c *wire.Caller, admit func() bool) (kept bool) {
-	if c.Request.Kind != kindMeet {
-		_ = c.Reply(wire.Message{Kind: kindRefusal})
+func (b *bootstrap) serve(c *wire.Caller, request *requestMsg, admit func() bool) (kept bool) {
+	if request.Purpose != forJoin {
+		_ = c.Reply(refusalFrame)
 		return false
 	}
-	if c.Reply(wire.Message{Kind: kindOK}) != nil {
+	_ = c.Reply(okFrame) // if this fails, so does the read
+	m, _ := readMessage(c.Conn, maxFrame, MaxSize)
+	hello, ok := m.(*helloMsg)
+	if !ok || hello.Protocol == protocol && !hello.wellFormed() {
 		return false
 	}
-	hello, err := wire.Read(c.Conn, maxFrame)
-	if err != nil || hello.Kind != kindHello || hello.Code == protocol && !wellFormed(hello) {
-		return false
-	}
-	if hello.Code == protocol && hello.Text != b.cfg.Job {
-		b.acceptor.noteRejection(c.Conn, fmt.Errorf("rank %d of another job, %q, is using the same port", hello.Rank, hello.Text))
+	if hello.Protocol == protocol && hello.Job != b.cfg.Job {
+		b.acceptor.noteRejection(c.Conn, fmt.Errorf("rank %d of another job, %q, is using the same port", hello.Rank, hello.Job))
 		sendLast(c.Conn, refusal(blame(hal.ErrMismatch, nil, "two jobs are using one port: rank 0 at %s belongs to job %q, and this rank to job %q",
-			c.Conn.LocalAddr(), b.cfg.Job, hello.Text)).Encode())
+			c.Conn.LocalAddr(), b.cfg.Job, hello.Job)))
 		return false
 	}
-	g := &joiner{conn: c.Conn, hello: hello}
-	if !admit() || !b.post(joinEvent{joiner: g, first: true}) {
+	j := &joiner{conn: c.Conn, hello: hello}
+	if !admit() || !b.post(joinEvent{joiner: j}) {
 		return false
 	}
-	next, err := wire.Read(c.Conn, maxFrame)
-	b.post(joinEvent{joiner: g, m: next, err: err})
+	next, err := readMessage(c.Conn, maxFrame, MaxSize)
+	b.post(joinEvent{joiner: j, m: next, err: err})
 	return true
 }
 
-func wellFormed(hello wire.Message) bool {
-	n := len(hello.Parts)
-	return n >= 3 && n%2 == 1 && n <= 3+2*(maxSettings+2) && shortParts(hello.Parts) && len(hello.Text) <= maxName &&
-		hello.Rank > 0 && uint64(hello.Rank) < hello.ID && hello.ID <= MaxSize
+func (m *helloMsg) wellFormed() bool {
+	long := func(s string) bool { return len(s) > maxName }
+	return len(m.Settings)%2 == 0 && len(m.Settings) <= 2*(maxSettings+2) && !slices.ContainsFunc(m.Settings, long) && !long(m.Job) &&
+		m.Rank > 0 && uint64(m.Rank) < m.Size && m.Size <= MaxSize
 }
 
-func (b *bootstrap) post(n joinEvent) bool {
+func (b *bootstrap) post(e joinEvent) bool {
 	select {
-	case b.events <- n:
+	case b.events <- e:
 		return true
-	case <-b.over:
+	case <-b.acceptor.ctx.Done():
 		return false
 	}
 }
@@ -128,30 +120,28 @@ func (b *bootstrap) post(n joinEvent) bool {
 func (b *bootstrap) run(ctx context.Context) (*Group, error) {
 	slow := time.NewTicker(slowJoin)
 	defer slow.Stop()
-	var own [][]byte
+	var own *memberMsg
 	for b.failure == nil && b.bound < b.size-1 {
 		select {
-		case n := <-b.events:
-			b.take(n)
-		case err := <-b.failing:
-			b.fail(blame(hal.ErrPeer, []int{0}, "rank 0 gave up joining: %v", err))
-			return nil, err
+		case e := <-b.events:
+			if e.joiner == nil {
+				return nil, b.giveUp(e.err)
+			}
+			b.take(e)
 		case <-slow.C:
-			b.cfg.Logger.Warn("ccl: still waiting for ranks to join", "missing", nameRanks(b.missing()))
+			b.cfg.Logger.Warn("ccl: still waiting for ranks to join", "missing", call.Ranks(b.missing()))
 		case <-ctx.Done():
 			late := b.lateError(ctx.Err())
-			if errors.Is(late, context.DeadlineExceeded) {
-				b.fail(late)
-			} else {
-				b.fail(blame(hal.ErrPeer, []int{0}, "rank 0 gave up joining: %v", late))
+			if !errors.Is(late, context.DeadlineExceeded) {
+				return nil, b.giveUp(late)
 			}
+			b.fail(late)
 			return nil, late
 		}
 		if b.failure == nil && b.node == nil && len(b.joiners)+len(b.gaveUp) == b.size-1 {
 			var err error
 			if own, err = b.askToBind(ctx); err != nil {
-				b.fail(blame(hal.ErrPeer, []int{0}, "rank 0 gave up joining: %v", err))
-				return nil, err
+				return nil, b.giveUp(err)
 			}
 		}
 	}
@@ -166,86 +156,78 @@ func (b *bootstrap) run(ctx context.Context) (*Group, error) {
 	// Before any rank can return and join again:
 	b.acceptor.close()
 	b.closeRendezvous()
-	welcome := wire.Message{Kind: kindWelcome, Text: newID(), Parts: append(b.hello().Parts[:3], own...)}
+	welcome := &welcomeMsg{newID(), []memberMsg{*own}}
 	conns := map[int]net.Conn{}
 	for rank := 1; rank < b.size; rank++ {
-		g := b.joiners[rank]
-		welcome.Parts = append(append(welcome.Parts, g.hello.Parts[:3]...), g.bound...)
-		conns[rank] = g.conn
+		welcome.Members = append(welcome.Members, *b.joiners[rank].member)
+		conns[rank] = b.joiners[rank].conn
 	}
-	return b.begin(b.node, welcome, conns, welcome.Encode())
+	return b.begin(b.node, welcome, conns, codec.Encode(welcome))
 }
 
-func (b *bootstrap) take(n joinEvent) {
-	g, rank := n.joiner, n.joiner.hello.Rank
+func (b *bootstrap) take(e joinEvent) {
+	j, rank := e.joiner, e.joiner.hello.Rank
+	giveUp, _ := e.m.(*giveUpMsg)
+	member, _ := e.m.(*memberMsg)
 	switch {
-	case n.first:
-		b.addJoiner(g)
-	case b.joiners[rank] != g: // already rejected
-	case n.err != nil:
-		b.fail(blame(hal.ErrPeer, []int{rank}, "rank %d was lost while the job was joining: %s", rank, describeBreak(n.err)))
-	case n.m.Kind == kindGiveUp:
+	case e.m == nil && e.err == nil:
+		b.addJoiner(j)
+	case b.joiners[rank] != j: // already rejected
+	case e.err != nil:
+		b.fail(blame(hal.ErrPeer, []int{rank}, "rank %d was lost while the job was joining: %s", rank, describeBreak(e.err)))
+	case giveUp != nil:
 		// After a timeout the others wait on: they have their own limits, and the same missing ranks to report.
-		reject(g, b.lateError(context.DeadlineExceeded))
+		reject(j, b.lateError(context.DeadlineExceeded))
 		delete(b.joiners, rank)
 		b.gaveUp[rank] = true
-		if n.m.Code != 1 || b.node != nil {
-			b.fail(blame(hal.ErrPeer, []int{rank}, "rank %d gave up joining: %s", rank, n.m.Text))
+		if !giveUp.TimedOut || b.node != nil {
+			b.fail(blame(hal.ErrPeer, []int{rank}, "rank %d gave up joining: %s", rank, giveUp.Why))
 		}
-	case n.m.Kind == kindBound && b.node != nil && len(n.m.Parts) == 2 && shortParts(n.m.Parts) && boundIP(n.m.Parts).IsValid():
-		g.bound = n.m.Parts
+	case member != nil && b.node != nil && member.addr().IsValid():
+		j.member = member
 		b.bound++
 	default:
 		b.fail(blame(hal.ErrPeer, []int{rank}, "rank %d sent a malformed message while the job was joining", rank))
 	}
 }
 
-func boundIP(bound [][]byte) netip.Addr {
-	addr, _ := netip.ParseAddrPort(string(bound[0])) // the zero address stands for the error
-	return addr.Addr()
-}
-
-func (b *bootstrap) addJoiner(g *joiner) {
+func (b *bootstrap) addJoiner(j *joiner) {
 	b.arrived++
-	b.largest = max(b.largest, int(min(g.hello.ID, MaxSize)))
+	b.largest = max(b.largest, int(min(j.hello.Size, MaxSize)))
 	if b.failure == nil {
-		if err := b.check(g); err != nil {
+		if err := b.check(j); err != nil {
 			b.fail(err)
 		}
 	}
 	if b.failure != nil {
-		reject(g, b.failure)
+		reject(j, b.failure)
 		return
 	}
-	b.joiners[g.hello.Rank] = g
-	delete(b.gaveUp, g.hello.Rank)
+	b.joiners[j.hello.Rank] = j
+	delete(b.gaveUp, j.hello.Rank)
 }
 
 // check returns what keeps a joiner from belonging to this job.
-func (b *bootstrap) check(g *joiner) *hal.PeerError {
-	h := g.hello
+func (b *bootstrap) check(j *joiner) *hal.PeerError {
+	h := j.hello
 	peers := []int{h.Rank}
 	switch {
-	case h.Code != protocol:
-		return blame(hal.ErrMismatch, peers, "the ranks run different versions of ccl: the protocol is %d on rank 0 and %d on rank %d", protocol, h.Code, h.Rank)
-	case h.ID != uint64(b.size):
-		return blame(hal.ErrMismatch, peers, "the world size is %d on rank 0 and %d on rank %d", b.size, h.ID, h.Rank)
+	case h.Protocol != protocol:
+		return blame(hal.ErrMismatch, peers, "the ranks run different versions of ccl: the protocol is %d on rank 0 and %d on rank %d", protocol, h.Protocol, h.Rank)
+	case h.Size != uint64(b.size):
+		return blame(hal.ErrMismatch, peers, "the world size is %d on rank 0 and %d on rank %d", b.size, h.Size, h.Rank)
 	case b.joiners[h.Rank] != nil:
 		return blame(hal.ErrMismatch, peers, "duplicate rank: the processes at %s and %s both claim to be rank %d; check their ranks, and that no other job uses this port",
-			b.joiners[h.Rank].conn.RemoteAddr(), g.conn.RemoteAddr(), h.Rank)
+			b.joiners[h.Rank].conn.RemoteAddr(), j.conn.RemoteAddr(), h.Rank)
 	}
-	var settings []Setting
-	for i := 3; i < len(h.Parts); i += 2 {
-		settings = append(settings, Setting{string(h.Parts[i]), string(h.Parts[i+1])})
-	}
-	return disagreement(b.cfg.settings(), settings, h.Rank)
+	return disagreement(b.cfg.settings(), h.Settings, h.Rank)
 }
 
-// askToBind starts the second phase, and returns rank 0's own listeners.
-func (b *bootstrap) askToBind(ctx context.Context) ([][]byte, error) {
+// askToBind starts the second phase, and describes rank 0.
+func (b *bootstrap) askToBind(ctx context.Context) (*memberMsg, error) {
 	if len(b.gaveUp) > 0 {
 		early := ranksWhere(b.size, func(rank int) bool { return b.gaveUp[rank] })
-		b.fail(blame(hal.ErrPeer, early, "%s timed out before the last rank came", nameRanks(early)))
+		b.fail(blame(hal.ErrPeer, early, "%s timed out before the last rank came", call.Ranks(early)))
 		return nil, nil
 	}
 	routed := loopback
@@ -259,40 +241,40 @@ func (b *bootstrap) askToBind(ctx context.Context) ([][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	frame := wire.Message{Kind: kindBind, Text: routed.String()}.Encode()
-	for _, g := range b.joiners {
-		_, _ = g.conn.Write(frame) // its reader reports a broken connection
+	frame := codec.Encode(&bindMsg{routed.String()})
+	for _, j := range b.joiners {
+		_, _ = j.conn.Write(frame) // its reader reports a broken connection
 	}
 	return own, nil
 }
 
 // checkReach fails a job that spans hosts while some rank listens on loopback.
-func (b *bootstrap) checkReach(own [][]byte) {
+func (b *bootstrap) checkReach(own *memberMsg) {
 	spans := false
-	for _, g := range b.joiners {
-		from := ipOf(g.conn.RemoteAddr())
-		spans = spans || from.IsValid() && !from.IsLoopback() && from != ipOf(g.conn.LocalAddr()) && string(g.hello.Parts[0]) != b.cfg.Host
+	for _, j := range b.joiners {
+		from := ipOf(j.conn.RemoteAddr())
+		spans = spans || from.IsValid() && !from.IsLoopback() && from != ipOf(j.conn.LocalAddr()) && j.member.Host != b.cfg.Host
 	}
 	hidden := ranksWhere(b.size, func(rank int) bool {
-		return rank == 0 && boundIP(own).IsLoopback() || rank > 0 && boundIP(b.joiners[rank].bound).IsLoopback()
+		return rank == 0 && own.addr().Addr().IsLoopback() || rank > 0 && b.joiners[rank].member.addr().Addr().IsLoopback()
 	})
 	if spans && hidden != nil {
-		b.fail(blame(hal.ErrMismatch, hidden, "the job spans hosts, but GOCCL_SOCKET_IFNAME puts %s on loopback", nameRanks(hidden)))
+		b.fail(blame(hal.ErrMismatch, hidden, "the job spans hosts, but GOCCL_SOCKET_IFNAME puts %s on loopback", call.Ranks(hidden)))
 	}
 }
 
 func (b *bootstrap) missing() []int {
 	return ranksWhere(b.size, func(rank int) bool {
-		g := b.joiners[rank]
-		return rank > 0 && !b.gaveUp[rank] && (g == nil || b.node != nil && g.bound == nil)
+		j := b.joiners[rank]
+		return rank > 0 && !b.gaveUp[rank] && (j == nil || b.node != nil && j.member == nil)
 	})
 }
 
 func (b *bootstrap) lateError(kind error) *hal.PeerError {
 	missing := b.missing()
-	err := blame(kind, missing, "missing %s: %d of %d ranks joined", nameRanks(missing), b.size-len(missing), b.size)
-	if rejection := b.acceptor.lastRejection(); rejection != nil {
-		err.Text += fmt.Sprintf("; rank 0 turned a connection away: %v", rejection)
+	err := blame(kind, missing, "missing %s: %d of %d ranks joined", call.Ranks(missing), b.size-len(missing), b.size)
+	if rejection := b.acceptor.lastRejection.Load(); rejection != nil {
+		err.Text += fmt.Sprintf("; rank 0 turned a connection away: %v", *rejection)
 	}
 	return err
 }
@@ -300,15 +282,21 @@ func (b *bootstrap) lateError(kind error) *hal.PeerError {
 // fail tells every joiner, and addJoiner will tell those to come.
 func (b *bootstrap) fail(err *hal.PeerError) {
 	b.failure = err
-	for rank, g := range b.joiners {
-		reject(g, err)
+	for rank, j := range b.joiners {
+		reject(j, err)
 		delete(b.joiners, rank)
 	}
 }
 
-func reject(g *joiner, err *hal.PeerError) {
-	sendLast(g.conn, refusal(err).Encode())
-	wire.Drop(g.conn)
+// giveUp is fail for an error of rank 0's own, which it returns.
+func (b *bootstrap) giveUp(err error) error {
+	b.fail(blame(hal.ErrPeer, []int{0}, "rank 0 gave up joining: %v", err))
+	return err
+}
+
+func reject(j *joiner, err *hal.PeerError) {
+	sendLast(j.conn, refusal(err))
+	wire.Drop(j.conn)
 }
 
 func (b *bootstrap) rejectLatecomers(ctx context.Context) {
@@ -320,8 +308,10 @@ func (b *bootstrap) rejectLatecomers(ctx context.Context) {
 	defer cancel()
 	for b.arrived < b.largest {
 		select {
-		case n := <-b.events:
-			b.take(n)
+		case e := <-b.events:
+			if e.joiner != nil {
+				b.take(e)
+			}
 		case <-ctx.Done():
 			return
 		}

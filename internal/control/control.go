@@ -1,9 +1,9 @@
 // Package control brings the ranks of a job together and keeps them in touch.
 //
-// Each group is a star: every rank keeps one link to the group's rank 0, the coordinator, which passes on faults, deaths and
-// final messages and decides what must be decided in one place. Two other ranks get a direct link only on request.
-// A rank's related groups share one node, which owns its listeners. Data travels on connections that this package
-// only makes and authenticates.
+// Each group is a star: every rank keeps one link to the group's coordinator, its rank 0, which passes on faults,
+// losses and final messages, and decides what must be decided in one place. Two other ranks get a direct link only on
+// request. A rank's related groups share one node, which owns its listeners. Data travels on connections that this
+// package only makes and authenticates.
 package control
 
 import (
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,7 +24,7 @@ import (
 const (
 	MaxSize     = wire.MaxRanks // ranks in a group
 	MaxInfo     = 1 << 10       // bytes in Member.Info and in an answer
-	MaxPayload  = 64 << 10      // bytes in a rank's part of an Exchange and in a final message
+	MaxPayload  = wire.MaxBytes // bytes in a rank's part of an Exchange and in a final message
 	maxName     = 1 << 10       // bytes in a job's name, a host's, and a setting's name or value
 	maxSettings = 64
 )
@@ -123,26 +124,27 @@ func (c Config) member(rank int) Member {
 	return Member{Host: c.Host, Process: processID(), Info: c.Info, WorldRank: rank}
 }
 
-// settings returns all that must be equal between ranks.
-func (c Config) settings() []Setting {
-	return append([]Setting{
-		{"GOCCL_ENCRYPT", fmt.Sprint(c.Encrypt)},
-		{"GOCCL_HEARTBEAT", c.Heartbeat.String()},
-	}, c.Agree...)
+// settings returns all that must be equal between ranks: each name, and then its value.
+func (c Config) settings() []string {
+	list := []string{"GOCCL_ENCRYPT", fmt.Sprint(c.Encrypt), "GOCCL_HEARTBEAT", c.Heartbeat.String()}
+	for _, s := range c.Agree {
+		list = append(list, s.Name, s.Value)
+	}
+	return list
 }
 
 // disagreement compares a rank's settings with rank 0's. It returns nil if they are equal.
-func disagreement(first, other []Setting, rank int) *hal.PeerError {
+func disagreement(first, other []string, rank int) *hal.PeerError {
 	values := map[string][2]string{}
 	var names, differences []string
-	for side, settings := range [][]Setting{first, other} {
-		for _, s := range settings {
-			pair, seen := values[s.Name]
+	for side, settings := range [][]string{first, other} {
+		for s := range slices.Chunk(settings, 2) {
+			pair, seen := values[s[0]]
 			if !seen {
-				names = append(names, s.Name)
+				names = append(names, s[0])
 			}
-			pair[side] = s.Value
-			values[s.Name] = pair
+			pair[side] = s[1]
+			values[s[0]] = pair
 		}
 	}
 	for _, name := range names {

@@ -12,13 +12,11 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-var errAbsent = errors.New("it is no longer in the group")
-
 // Dial makes an authenticated connection to peer, which takes it from Accept with the same channel, then or later.
 // The result is a *net.TCPConn with nothing read ahead, unless it is encrypted. The caller closes it.
 // Dial outlasts a short outage, and returns a *hal.PeerError if the peer is lost or has left.
 func (g *Group) Dial(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
-	return g.dial(ctx, peer, kindData, channel)
+	return g.dial(ctx, peer, forData, channel)
 }
 
 // DialLocal is Dial over a socket that can carry descriptors, to a peer on the same host.
@@ -27,7 +25,7 @@ func (g *Group) DialLocal(ctx context.Context, peer int, channel uint64) (*net.U
 	if err := g.checkLocal(peer); err != nil {
 		return nil, err
 	}
-	return asLocal(g.dial(ctx, peer, kindLocal, channel))
+	return asLocal(g.dial(ctx, peer, forLocal, channel))
 }
 
 func (g *Group) checkPeer(peer int) error {
@@ -54,7 +52,7 @@ func asLocal(conn net.Conn, err error) (*net.UnixConn, error) {
 	return local, err
 }
 
-func (g *Group) dial(ctx context.Context, peer int, kind uint8, channel uint64) (net.Conn, error) {
+func (g *Group) dial(ctx context.Context, peer int, why purpose, channel uint64) (net.Conn, error) {
 	if err := g.checkPeer(peer); err != nil {
 		return nil, err
 	}
@@ -64,7 +62,7 @@ func (g *Group) dial(ctx context.Context, peer int, kind uint8, channel uint64) 
 	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.LinkDirectly(peer) })
 	defer slow.Stop()
 
-	conn, err := g.callWithRetries(attempt, peer, kind, channel, 2*ticksToLose*g.tick())
+	conn, err := g.connectWithRetries(attempt, peer, why, channel, 2*ticksToLose*g.tick())
 	if err == nil || errors.Is(err, hal.ErrUnavailable) {
 		return conn, err
 	}
@@ -119,20 +117,15 @@ func (g *Group) untilGone(ctx context.Context, peer int) (_ context.Context, rel
 
 // isAbsence reports whether err shows that the rank is no longer at its address.
 func isAbsence(err error) bool {
-	for _, sign := range []error{errAbsent, errOtherUser, wire.ErrNotCCL, wire.ErrVersion, wire.ErrToken} {
-		if errors.Is(err, sign) {
-			return true
-		}
-	}
-	return isRefused(err)
+	return isRefused(err) || isAny(err, errAbsent, errOtherUser, wire.ErrNotCCL, wire.ErrVersion, wire.ErrToken)
 }
 
-// callWithRetries repeats call while the network may yet come back. One attempt counts for no more than its own
+// connectWithRetries repeats connectOnce while the network may yet come back. One attempt counts for no more than its own
 // timeout, so that a pause of this process does not use up the budget.
-func (g *Group) callWithRetries(ctx context.Context, peer int, kind uint8, channel uint64, budget time.Duration) (net.Conn, error) {
+func (g *Group) connectWithRetries(ctx context.Context, peer int, why purpose, channel uint64, budget time.Duration) (net.Conn, error) {
 	for retry := (backoff{}); ; {
 		began := time.Now()
-		conn, err := g.call(ctx, peer, kind, channel)
+		conn, err := g.connectOnce(ctx, peer, why, channel)
 		if err == nil || isAbsence(err) || errors.Is(err, hal.ErrUnavailable) {
 			return conn, err
 		}
@@ -143,16 +136,16 @@ func (g *Group) callWithRetries(ctx context.Context, peer int, kind uint8, chann
 	}
 }
 
-// call makes one attempt to connect to peer's side of this group.
-func (g *Group) call(ctx context.Context, peer int, kind uint8, channel uint64) (net.Conn, error) {
+// connectOnce makes one attempt to connect to peer's side of this group.
+func (g *Group) connectOnce(ctx context.Context, peer int, why purpose, channel uint64) (net.Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	request := wire.Message{Kind: kind, Rank: g.rank, ID: channel, Text: g.id}
-	if g.InProcess() && kind != kindData && kind != kindLocal {
-		return g.callInProcess(g.endpoints[peer].node, request)
+	request := &requestMsg{Purpose: why, Rank: g.rank, Channel: channel, Group: g.id}
+	if g.InProcess() && why != forData && why != forLocal {
+		return g.connectInProcess(g.endpoints[peer].node, request)
 	}
-	conn, err := g.connect(ctx, g.endpoints[peer], kind)
+	conn, err := g.openSocket(ctx, g.endpoints[peer], why)
 	if isOutOfFiles(err) {
 		return nil, fmt.Errorf("%w: %w", hal.ErrUnavailable, explainOutOfFiles(err))
 	}
@@ -163,17 +156,12 @@ func (g *Group) call(ctx context.Context, peer int, kind uint8, channel uint64) 
 		wire.Drop(conn)
 		return nil, err
 	}
-	conn, reply, err := handshake(ctx, conn, g.node.cfg.Token, g.encrypts(peer), request)
-	if err == nil && reply.Kind != kindOK {
-		wire.Drop(conn)
-		return nil, errAbsent
-	}
-	return conn, err
+	return handshake(ctx, conn, g.node.cfg.Token, g.encrypts(peer), request)
 }
 
-func (g *Group) connect(ctx context.Context, to endpoint, kind uint8) (net.Conn, error) {
+func (g *Group) openSocket(ctx context.Context, to endpoint, why purpose) (net.Conn, error) {
 	network, address := "unix", to.local
-	if kind != kindLocal {
+	if why != forLocal {
 		addr := to.tcp.Addr()
 		if addr.Zone() != "" { // a zone has meaning only on its own host
 			addr = addr.WithZone(g.node.addr.Zone())

@@ -18,12 +18,12 @@ type linkAttempt struct {
 	absent bool   // the peer is no longer at its address
 }
 
-// LinkDirectly keeps a direct link to peer, for when the coordinator has gone or the route to peer is in doubt. The link carries
-// heartbeats, that rank's fault and final message, and polls. If it cannot be made, the peer is lost. LinkDirectly never blocks,
-// and does nothing if there is a link already.
+// LinkDirectly keeps a direct link to peer, for when the coordinator has gone or the route to peer is in doubt. The
+// link carries heartbeats, that rank's fault and final message, and polls. If it cannot be made, the peer is lost.
+// It never blocks, and does nothing if there is a link already.
 //
-// A rank whose process ended after the coordinator had left can no longer say that it left in good order, and is reported
-// lost. So without a coordinator, link only to the ranks that are being waited for.
+// A rank whose process ended after the coordinator had left can no longer say that it left in good order, and is
+// reported lost. So without a coordinator, link only to the ranks that are being waited for.
 func (g *Group) LinkDirectly(peer int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -31,7 +31,7 @@ func (g *Group) LinkDirectly(peer int) {
 }
 
 func (g *Group) linkDirectly(peer int, needed bool) {
-	if g.closed || !g.isPeer(peer) || peer == 0 || g.rank == 0 || g.isGone(peer) || g.routes[peer] != nil {
+	if g.closed || !g.isPeer(peer) || peer == g.coordinator || g.coordinates() || g.isGone(peer) || g.routes[peer] != nil {
 		return
 	}
 	w := g.attempts[peer]
@@ -53,7 +53,7 @@ func (g *Group) makeLink(peer int, w *linkAttempt) {
 	for range 2 {
 		half := ticksToLose / 2 * g.tick()
 		attempt, cancel := context.WithTimeout(ctx, half)
-		conn, err = g.callWithRetries(attempt, peer, kindDirect, 0, ticksToLose*g.tick())
+		conn, err = g.connectWithRetries(attempt, peer, forDirect, 0, ticksToLose*g.tick())
 		cancel()
 		if err == nil || isAbsence(err) {
 			break
@@ -84,7 +84,7 @@ func (g *Group) makeLink(peer int, w *linkAttempt) {
 // acceptDirect takes a direct link that peer made. It is one only from peer's first message on: until then peer may
 // abandon it without a final message, which must not look like a death.
 func (g *Group) acceptDirect(peer int, conn net.Conn) (kept bool) {
-	first, err := readOne(g.ctx, conn, maxFrame)
+	first, err := g.readOne(g.ctx, conn)
 	g.mu.Lock()
 	last := g.lastFrames
 	if kept = err == nil && !g.closed && !g.isGone(peer); kept {

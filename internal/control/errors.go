@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/control/wire"
 )
 
 var errClosed = fmt.Errorf("%w: this rank has left the group", hal.ErrAborted)
@@ -21,47 +19,25 @@ func blame(kind error, peers []int, format string, args ...any) *hal.PeerError {
 	return &hal.PeerError{Err: kind, Peers: peers, Text: fmt.Sprintf(format, args...)}
 }
 
-// refusalKinds are the errors that a kindRefusal can stand for, by its Code.
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// refusalKinds are the errors that a refusalMsg can stand for.
 var refusalKinds = []error{hal.ErrPeer, hal.ErrMismatch, context.DeadlineExceeded}
 
-// refusal puts err on the wire. A kind without a code travels as hal.ErrPeer.
-func refusal(err *hal.PeerError) wire.Message {
-	code := slices.IndexFunc(refusalKinds, func(kind error) bool { return errors.Is(err, kind) })
-	return wire.Message{Kind: kindRefusal, Code: uint8(max(code, 0)), Ranks: err.Peers, Text: err.Text}
+// refusal returns the frame that carries err. A kind that is not listed travels as hal.ErrPeer.
+func refusal(err *hal.PeerError) []byte {
+	kind := slices.IndexFunc(refusalKinds, func(kind error) bool { return errors.Is(err, kind) })
+	return codec.Encode(&refusalMsg{Kind: uint8(max(kind, 0)), Peers: err.Peers, Text: err.Text})
 }
 
-func refusalError(m wire.Message) *hal.PeerError {
+func (m *refusalMsg) err() *hal.PeerError {
 	kind := hal.ErrPeer
-	if int(m.Code) < len(refusalKinds) {
-		kind = refusalKinds[m.Code]
+	if int(m.Kind) < len(refusalKinds) {
+		kind = refusalKinds[m.Kind]
 	}
-	return &hal.PeerError{Err: kind, Peers: m.Ranks, Text: m.Text}
-}
-
-// nameRanks spells ascending ranks for a message: "rank 3", "ranks 1, 2, 5-9".
-func nameRanks(ranks []int) string {
-	const most = 32
-	if len(ranks) == 1 {
-		return fmt.Sprintf("rank %d", ranks[0])
-	}
-	var items []string
-	for i := 0; i < len(ranks); i++ {
-		if len(items) == most {
-			items = append(items, fmt.Sprintf("and %d more", len(ranks)-i))
-			break
-		}
-		last := i
-		for last+1 < len(ranks) && ranks[last+1] == ranks[last]+1 {
-			last++
-		}
-		if last-i < 4 {
-			items = append(items, fmt.Sprint(ranks[i]))
-			continue
-		}
-		items = append(items, fmt.Sprintf("%d-%d", ranks[i], ranks[last]))
-		i = last
-	}
-	return "ranks " + strings.Join(items, ", ")
+	return &hal.PeerError{Err: kind, Peers: m.Peers, Text: m.Text}
 }
 
 // ranksWhere returns the ranks below size that pass test.

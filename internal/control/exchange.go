@@ -6,15 +6,16 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// maxAhead is how many parts the coordinator holds for one rank. There is more than one only after Exchanges that it gave up.
+// maxAhead is how many parts the coordinator holds for one rank. Only Exchanges that it gave up make more than one.
 const maxAhead = 16
 
 type exchangeState struct {
-	begun, ended uint64       // Exchanges so far
-	result       wire.Message // of the last that ended
+	begun, ended uint64   // Exchanges so far
+	result       [][]byte // of the last that ended
 
 	// Once a rank has gone, no further Exchange can end. A lost one is a better cause than one that left.
 	blocked, blockedByLoss bool
@@ -39,9 +40,9 @@ func (g *Group) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
 	defer g.mu.Unlock()
 	e := &g.exchange
 	e.begun++
-	if g.rank != 0 {
-		g.routes[0].send(wire.Message{Kind: kindPart, Data: mine})
-	} else if err := g.onPart(0, slices.Clone(mine)); err != nil {
+	if !g.coordinates() {
+		g.routes[g.coordinator].send(&partMsg{mine})
+	} else if err := g.onPart(g.rank, slices.Clone(mine)); err != nil {
 		return nil, err
 	}
 	err := g.await(ctx, func() bool { return e.ended == e.begun || e.blocked })
@@ -51,14 +52,14 @@ func (g *Group) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
 	switch {
 	case e.ended == e.begun:
 		result := e.result
-		e.result = wire.Message{}
-		if g.rank == 0 && !g.InProcess() {
+		e.result = nil
+		if g.coordinates() && !g.InProcess() {
 			g.flush(lingerTimeout)
 		}
-		if result.Code == 1 {
+		if result == nil {
 			return nil, invalid("the ranks' parts of an exchange exceed %d bytes together", wire.MaxFrame)
 		}
-		return result.Parts, nil
+		return result, nil
 	case err != nil:
 		return nil, err
 	}
@@ -68,18 +69,18 @@ func (g *Group) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
 // lateError adds the ranks that an Exchange waits for to a context's error.
 func (g *Group) lateError(ctx context.Context, err error) error {
 	late := g.awaitedParts()
-	if g.rank != 0 {
+	if !g.coordinates() {
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return blame(err, nil, "waiting for the other ranks")
 		}
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), SilenceLimit)
 		defer cancel()
-		var answered bool
-		if late, answered = g.pingCoordinator(brief); !answered {
-			late = []int{0}
+		late = []int{g.coordinator}
+		if pong := g.pingCoordinator(brief); pong != nil {
+			late = pong.Awaited
 		}
 	}
-	return blame(err, late, "waiting for %s", nameRanks(late))
+	return blame(err, late, "waiting for %s", call.Ranks(late))
 }
 
 func (g *Group) awaitedParts() []int {
@@ -103,7 +104,7 @@ func (g *Group) onPart(rank int, part []byte) error {
 	if e.parts[rank] = append(e.parts[rank], part); len(e.parts) < g.Size() {
 		return nil
 	}
-	m := wire.Message{Kind: kindParts, Parts: make([][]byte, g.Size())}
+	m := &partsMsg{make([][]byte, g.Size())}
 	total := int64(maxFrame)
 	for rank, queue := range e.parts {
 		m.Parts[rank] = queue[0]
@@ -113,15 +114,9 @@ func (g *Group) onPart(rank int, part []byte) error {
 		}
 	}
 	if total > wire.MaxFrame {
-		m = wire.Message{Kind: kindParts, Code: 1}
+		m.Parts = nil
 	}
-	g.relay(m)
-	g.onParts(m)
+	g.relay(m, g.rank)
+	g.routes[g.rank].send(m)
 	return nil
-}
-
-func (g *Group) onParts(m wire.Message) {
-	g.exchange.ended++
-	g.exchange.result = m
-	g.wake()
 }

@@ -12,10 +12,14 @@ import (
 
 // FuzzLink feeds a stream to the coordinator or to another rank, which must survive it and close cleanly.
 func FuzzLink(f *testing.F) {
-	for kind := range kindSurvived + 2 {
-		for _, toCoordinator := range []bool{false, true} {
-			frame := wire.Message{Kind: kind, Rank: 1, Ranks: []int{2}, Data: []byte("x"), Parts: make([][]byte, 3)}.Encode()
-			f.Add(toCoordinator, slices.Repeat(frame, maxAhead+1))
+	parts := make([][]byte, 3)
+	for _, m := range slices.Concat(codec, []wire.Message{
+		&faultMsg{1, fault("x")}, &leftMsg{Rank: 1}, &lostMsg{Rank: 1}, &lostMsg{Rank: 2}, &pollMsg{Questions: parts[:1]},
+		&pollMsg{1, []int{0, 1, 2}, parts}, &partsMsg{parts}, &voteMsg{Step: shrinkHurry}, &voteMsg{Step: shrinkWithdraw}, &survivorsMsg{0, []int{2}},
+	}) {
+		if m != nil {
+			f.Add(false, slices.Repeat(codec.Encode(m), maxAhead+1))
+			f.Add(true, slices.Repeat(codec.Encode(m), maxAhead+1))
 		}
 	}
 	f.Fuzz(func(t *testing.T, toCoordinator bool, stream []byte) {
@@ -30,7 +34,7 @@ func FuzzLink(f *testing.F) {
 		l := g.routes[peer]
 		for r := bytes.NewReader(stream); err == nil; {
 			var m wire.Message
-			if m, err = wire.Read(r, maxFrame); err == nil {
+			if m, err = readMessage(r, maxFrame, g.Size()); err == nil {
 				err = g.handle(l, m)
 			}
 		}
@@ -49,19 +53,22 @@ func FuzzLink(f *testing.F) {
 func FuzzJoinMessages(f *testing.F) {
 	cfg, err := Config{}.complete()
 	require.NoError(f, err)
-	f.Add((&joinParams{rank: 1, size: 2, cfg: cfg}).hello().Encode())
-	f.Add(wire.Message{Text: newID(), Parts: slices.Repeat([][]byte{nil, nil, nil, []byte("[::1]:1"), nil}, 2)}.Encode())
+	j := &joinParams{rank: 1, size: 2, cfg: cfg}
+	f.Add(codec.Encode(j.hello()))
+	f.Add(codec.Encode(&welcomeMsg{newID(), slices.Repeat([]memberMsg{{TCP: "[::1]:1"}}, 2)}))
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		m, err := wire.Read(bytes.NewReader(frame), maxFrame)
-		if err != nil {
-			return
-		}
-		if b := (&bootstrap{joinParams: &joinParams{size: 2, cfg: cfg}}); wellFormed(m) && b.check(&joiner{hello: m}) == nil {
-			require.Equal(t, 1, m.Rank)
-		}
-		if members, endpoints, err := parseWelcome(m, 2); err == nil {
-			require.Len(t, members, 2)
-			require.True(t, endpoints[1].tcp.IsValid())
+		m, _ := readMessage(bytes.NewReader(frame), maxFrame, MaxSize)
+		switch m := m.(type) {
+		case *helloMsg:
+			if m.wellFormed() && (&bootstrap{joinParams: j}).check(&joiner{hello: m}) == nil {
+				require.Equal(t, 1, m.Rank)
+			}
+		case *welcomeMsg:
+			if g, err := j.begin(newNode(cfg, loopback, 2), m, nil, nil); err == nil {
+				defer g.Leave(nil)
+				require.Equal(t, 2, g.Size())
+				require.True(t, g.endpoints[1].tcp.IsValid())
+			}
 		}
 	})
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -13,11 +14,12 @@ import (
 // Group is one rank's view of a set of ranks. Its methods may be called from any goroutine, but only one Exchange
 // and one Shrink may run at a time.
 type Group struct {
-	node      *node
-	id        string
-	rank      int
-	members   []Member
-	endpoints []endpoint
+	node        *node
+	id          string
+	rank        int
+	coordinator int // the rank at the centre of the star
+	members     []Member
+	endpoints   []endpoint
 
 	formed  chan struct{}   // closed once the links to and from the coordinator are in place
 	ctx     context.Context // ends when the group closes
@@ -30,11 +32,11 @@ type Group struct {
 	changed   chan struct{} // closed by wake; nil while nobody waits
 	links     map[*link]struct{}
 	writers   int           // links that are writing
-	routes    map[int]*link // by peer: the star's links, and a direct one where there is any
+	routes    map[int]*link // by rank: the star's links, any direct ones, and one with no connection for this rank
 	gone      map[int]exitReason
-	failed    map[int]wire.Message // the kindFault of each rank that has sent one
-	faultKeys map[string]bool      // on the coordinator: those that it has passed on
-	fault     []byte               // the frames that say why this rank gave up: its own kindFault, or what it passes on
+	failed    map[int]*faultMsg
+	faultKeys map[string]bool // on the coordinator: those that it has passed on
+	fault     []byte          // the frames that say why this rank gave up: its own fault, or what it passes on
 	// lastFrames is the fault and the final message, once this rank has left.
 	lastFrames []byte
 
@@ -64,9 +66,12 @@ func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoi
 	g := &Group{
 		node: n, id: id, rank: rank, members: members, endpoints: endpoints,
 		formed: make(chan struct{}),
-		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]exitReason{}, failed: map[int]wire.Message{}, faultKeys: map[string]bool{},
+		inbox:  inbox{map[slot][]net.Conn{}, map[slot]int{}, map[int]int{}, map[subKey][]byte{}},
+		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]exitReason{},
+		failed: map[int]*faultMsg{}, faultKeys: map[string]bool{},
 		attempts: map[int]*linkAttempt{}, requests: map[uint64]*request{}, polls: map[uint64]*poll{}, sharedPolls: map[string]*poll{},
 	}
+	g.routes[rank] = &link{group: g, peer: rank}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	if err := n.add(g); err != nil {
 		g.cancel()
@@ -182,16 +187,18 @@ func (g *Group) goneError(rank int) *hal.PeerError {
 
 func (g *Group) isPeer(rank int) bool { return rank >= 0 && rank < g.Size() && rank != g.rank }
 
+func (g *Group) coordinates() bool { return g.rank == g.coordinator }
+
 // Fail tells every other rank why this one gave up. Only the first call counts. It waits for no peer.
 // Once the coordinator has gone, the fault reaches the ranks with a direct link to this one, now or later.
 func (g *Group) Fail(f Fault) {
 	defer g.flushFailure()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.rank == 0 && g.fault == nil {
+	if g.coordinates() && g.fault == nil {
 		g.faultKeys[f.Key] = true
 	}
-	g.giveUp(wire.Message{Kind: kindFault, Rank: g.rank, Text: f.Key, Data: f.Data}.Encode())
+	g.giveUp(codec.Encode(&faultMsg{g.rank, f}))
 }
 
 // PassOn is Fail for a rank that gives up because of what it heard of another: it repeats that rank's fault or loss.
@@ -204,13 +211,13 @@ func (g *Group) PassOn(rank int) (known bool) {
 	var frames []byte
 	m, failed := g.failed[rank]
 	if failed {
-		frames = m.Encode()
+		frames = codec.Encode(m)
 	}
 	f := g.gone[rank]
-	if f.lost && rank != 0 { // each rank judges the coordinator by its own link
-		frames = append(frames, wire.Message{Kind: kindLost, Rank: rank, Text: f.why}.Encode()...)
+	if f.lost && rank != g.coordinator { // each rank judges the coordinator by its own link
+		frames = append(frames, codec.Encode(&lostMsg{rank, Loss{Why: f.why}})...)
 	}
-	if g.rank != 0 { // the coordinator repeats everything as it hears it
+	if !g.coordinates() { // the coordinator repeats everything as it hears it
 		g.giveUp(frames)
 	}
 	return failed || f.lost
@@ -231,7 +238,7 @@ func (g *Group) giveUp(frames []byte) {
 // When it returns the handler is no longer called and the group holds nothing. Later calls do nothing.
 func (g *Group) Leave(final []byte) {
 	g.leaving.Do(func() {
-		frame := wire.Message{Kind: kindLeft, Rank: g.rank, Data: final[:min(len(final), MaxPayload)]}.Encode()
+		frame := codec.Encode(&leftMsg{g.rank, final[:min(len(final), MaxPayload)]})
 		g.mu.Lock()
 		if !g.closed {
 			g.lastFrames = slices.Concat(g.fault, frame)

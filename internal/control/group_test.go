@@ -283,6 +283,33 @@ func TestLeaveEndsBlockedCalls(t *testing.T) {
 	})
 }
 
+func TestAnyRankCanBeTheCoordinator(t *testing.T) {
+	const size, coordinator = 4, 2
+	id, members, endpoints := newID(), make([]Member, size), make([]endpoint, size)
+	groups, conns := make([]*Group, size), map[int]net.Conn{}
+	for rank := range groups {
+		n := newNode(Config{Logger: quiet, Heartbeat: time.Hour}, loopback, size)
+		n.inProcess, endpoints[rank].node = true, n
+		g, err := newGroup(n, id, rank, members, endpoints)
+		require.NoError(t, err)
+		if groups[rank], g.coordinator = g, coordinator; rank != coordinator {
+			near, far := net.Pipe()
+			conns[rank] = far
+			g.form(map[int]net.Conn{coordinator: near}, nil)
+		}
+	}
+	groups[coordinator].form(conns, nil)
+	logs := listen(leaveLater(t, groups))
+	requireExchanges(t, groups)
+	groups[0].Fail(fault("why"))
+	groups[0].Kill()
+	logs[1].expect(t, "failed 0 why", "lost 0")
+	assertAnswers(t, answersOf(1, 2, 3), groups[1].Poll(within(t, testTimeout), []byte("?")))
+	requireShrinks(t, groups, []int{1, 2, 3}, func(int) context.Context { return within(t, testTimeout) })
+	groups[coordinator].Kill()
+	assertAnswers(t, answersOf(1, 3), groups[1].Poll(within(t, testTimeout), []byte("?")))
+}
+
 func TestLocalRefusesRanksThatDisagree(t *testing.T) {
 	_, err := Local(configs(3, func(rank int, c *Config) { c.Agree = []Setting{{"GOCCL_ALGO", fmt.Sprint(rank == 2)}} }))
 	requireBlames(t, err, hal.ErrMismatch, []int{2}, `GOCCL_ALGO is "false" on rank 0 and "true" on rank 2`)

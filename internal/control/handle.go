@@ -10,157 +10,166 @@ import (
 // handle acts on a message from l's peer. An error ends the link.
 func (g *Group) handle(l *link, m wire.Message) error {
 	if !g.acceptable(l, m) {
-		return fmt.Errorf("%w: kind %d is out of place or out of range", wire.ErrMalformed, m.Kind)
+		return fmt.Errorf("%w: a %T is out of place or out of range", wire.ErrMalformed, m)
 	}
 	if !l.direct() && g.isGone(l.peer) {
 		return nil // it woke up too late
 	}
 	l.silent = false
-	l.gaveUp = l.gaveUp || m.Kind == kindFault && (l.peer != 0 || m.Rank == 0) || m.Kind == kindLost && l.peer != 0
-	switch m.Kind {
-	case kindFault:
+	return g.deliver(l, m)
+}
+
+func (g *Group) deliver(l *link, m wire.Message) error {
+	switch m := m.(type) {
+	case *faultMsg:
+		l.gaveUp = l.gaveUp || !l.toCoordinator() || m.Rank == l.peer
 		g.onFault(m)
-	case kindLeft:
-		g.onGone(l, m)
-	case kindLost:
-		if m.Rank != g.rank {
-			g.onGone(l, m)
-		} else if l.peer == 0 {
-			g.lose(0, Loss{Why: "it gave this rank up for lost: " + m.Text})
+	case *leftMsg:
+		if g.markGone(l, m.Rank, exitReason{}, m) {
+			g.emit(func(h Handler) { h.Left(m.Rank, m.Final) })
+			g.decideShrink(false)
 		}
-	case kindAsk:
+	case *lostMsg:
+		if l.gaveUp = l.gaveUp || !l.toCoordinator(); m.Rank != g.rank {
+			g.onLost(l, m)
+		} else if l.toCoordinator() {
+			g.lose(l.peer, Loss{Why: "it gave this rank up for lost: " + m.Why})
+		}
+	case *askMsg:
 		g.onAsk(l, m)
-	case kindPoll:
+	case *pollMsg:
 		g.onPoll(l, m)
-	case kindAnswer:
+	case *answerMsg:
 		g.onAnswer(l.peer, m)
-	case kindAnswers:
-		g.onAnswers(m)
-	case kindPing:
-		l.send(wire.Message{Kind: kindPong, ID: m.ID, Ranks: g.awaitedParts()})
-	case kindPong:
-		g.onPong(m)
-	case kindPart:
+	case *answersMsg:
+		if r := g.requests[m.ID]; r != nil {
+			r.answers = &m.Answers
+			g.wake()
+		}
+	case *pingMsg:
+		l.send(&pongMsg{m.ID, g.awaitedParts()})
+	case *pongMsg:
+		if r := g.requests[m.ID]; r != nil {
+			r.pong = m
+			g.wake()
+		}
+	case *partMsg:
 		return g.onPart(l.peer, m.Data)
-	case kindParts:
-		g.onParts(m)
-	case kindShrink:
-		g.onShrink(l.peer, m)
-	case kindSurvived:
-		g.onSurvived(m)
+	case *partsMsg:
+		g.exchange.ended, g.exchange.result = g.exchange.ended+1, m.Parts
+		g.wake()
+	case *voteMsg:
+		g.onVote(l.peer, m)
+	case *withdrawnMsg:
+		g.shrink.withdrawn = true
+		g.wake()
+	case *survivorsMsg:
+		g.shrink.round, g.shrink.survivors = m.Round+1, m.Ranks
+		g.wake()
 	}
 	return nil
 }
 
-// acceptable reports whether l's peer may send m, and whether m's ranks and lengths are within bounds.
+// acceptable reports whether l's peer may send m, and whether m's fields fit together.
 func (g *Group) acceptable(l *link, m wire.Message) bool {
-	outside := func(rank int) bool { return rank >= g.Size() }
-	if outside(m.Rank) || slices.ContainsFunc(m.Ranks, outside) || len(m.Data) > MaxPayload {
-		return false
-	}
-	fromCoordinator, toCoordinator := l.peer == 0, g.rank == 0
-	switch m.Kind {
-	case kindBeat, kindFault, kindAsk, kindPong:
+	switch m := m.(type) {
+	case *heartbeatMsg, *faultMsg, *askMsg, *pingMsg, *pongMsg:
 		return true
-	case kindLeft:
-		return m.Rank == l.peer || fromCoordinator && m.Rank != g.rank
-	case kindPoll:
-		return len(m.Parts) == max(1, len(m.Ranks))
-	case kindAnswer:
+	case *leftMsg:
+		return m.Rank == l.peer || l.toCoordinator() && m.Rank != g.rank
+	case *lostMsg:
+		return m.Rank != g.coordinator
+	case *pollMsg:
+		return len(m.Questions) == max(1, len(m.Ranks))
+	case *answerMsg:
 		return len(m.Data) <= MaxInfo
-	case kindAnswers:
-		return m.Rank+len(m.Parts) <= len(m.Ranks)
-	case kindLost:
-		return m.Rank != 0
-	case kindSurvived:
-		return fromCoordinator && ascending(m.Ranks)
-	case kindParts:
-		return fromCoordinator && (m.Code == 1 || len(m.Parts) == g.Size())
-	case kindPing, kindPart, kindShrink:
-		return toCoordinator
+	case *answersMsg:
+		return len(m.Data) <= len(m.Ranks)
+	case *partMsg, *voteMsg:
+		return g.coordinates()
+	case *partsMsg:
+		return l.toCoordinator() && (m.Parts == nil || len(m.Parts) == g.Size())
+	case *withdrawnMsg:
+		return l.toCoordinator()
+	case *survivorsMsg:
+		return l.toCoordinator() && ascending(m.Ranks)
 	}
 	return false
 }
 
 func ascending(ranks []int) bool {
-	for i := 1; i < len(ranks); i++ {
-		if ranks[i-1] >= ranks[i] {
-			return false
-		}
-	}
-	return true
+	return slices.IsSorted(ranks) && len(slices.Compact(slices.Clone(ranks))) == len(ranks)
 }
 
-// relay, on the coordinator, passes a message about m.Rank to all the others.
-func (g *Group) relay(m wire.Message) {
-	if g.rank != 0 {
+// relay, on the coordinator, sends m to all the others but the rank that it is about.
+func (g *Group) relay(m wire.Message, about int) {
+	if !g.coordinates() {
 		return
 	}
-	frame := m.Encode()
+	frame := codec.Encode(m)
 	for peer, l := range g.routes {
-		if peer != m.Rank {
+		if peer != about && peer != g.rank {
 			l.sendFrame(frame)
 		}
 	}
 }
 
-func (g *Group) onFault(m wire.Message) {
-	if _, known := g.failed[m.Rank]; known || m.Rank == g.rank || g.isGone(m.Rank) {
+func (g *Group) onFault(m *faultMsg) {
+	if g.failed[m.Rank] != nil || m.Rank == g.rank || g.isGone(m.Rank) || g.faultKeys[m.Key] {
 		return
 	}
-	if g.rank == 0 {
-		if g.faultKeys[m.Text] {
-			return
-		}
-		g.faultKeys[m.Text] = true
+	if g.coordinates() {
+		g.faultKeys[m.Key] = true
 	}
 	g.failed[m.Rank] = m
-	g.relay(m)
+	g.relay(m, m.Rank)
 	g.emit(func(h Handler) {
 		g.flushFailure()
 		h.Failed(m.Rank, m.Data)
 	})
 }
 
-// lose records this rank's own finding that a peer is dead. The coordinator takes its word for it, so that a route that only
-// two ranks lack stops the others too, and Shrink leaves one of the two out.
+// lose records this rank's own finding that a peer is dead. The coordinator takes its word for it, so that a route
+// that only two ranks lack stops the others too, and Shrink leaves one of the two out.
 func (g *Group) lose(rank int, loss Loss) {
 	if g.closed {
 		return
 	}
-	if rank != 0 && !g.isGone(rank) {
-		g.routes[0].send(wire.Message{Kind: kindLost, Code: code(loss.Reacted), Rank: rank, Text: fmt.Sprintf("as rank %d sees it, %s", g.rank, loss.Why)})
+	if rank != g.coordinator && !g.coordinates() && !g.isGone(rank) {
+		g.routes[g.coordinator].send(&lostMsg{rank, Loss{fmt.Sprintf("as rank %d sees it, %s", g.rank, loss.Why), loss.Reacted}})
 	}
-	g.onGone(nil, wire.Message{Kind: kindLost, Code: code(loss.Reacted), Rank: rank, Text: loss.Why})
+	g.onLost(nil, &lostMsg{rank, loss})
 }
 
-// onGone takes a kindLeft or kindLost that came over l, or from this rank if l is nil.
-func (g *Group) onGone(l *link, m wire.Message) {
-	lost := m.Kind == kindLost
-	// A final message on a direct link may overtake the result of an Exchange in which that rank took part.
-	if l == nil || !l.direct() {
-		g.exchange.block(m.Rank, lost)
-	}
-	defer g.wake()
-	if g.isGone(m.Rank) {
+// onLost takes a loss that came over l, or that this rank found if l is nil.
+func (g *Group) onLost(l *link, m *lostMsg) {
+	if !g.markGone(l, m.Rank, exitReason{lost: true, why: m.Why}, m) {
 		return
 	}
-	g.gone[m.Rank] = exitReason{lost: lost, why: m.Text}
-	g.relay(m)
-	if !lost {
-		g.emit(func(h Handler) { h.Left(m.Rank, m.Data) })
-	} else {
-		g.emit(func(h Handler) {
-			g.flushFailure()
-			h.Lost(m.Rank, Loss{Why: m.Text, Reacted: m.Code == 1})
-		})
-		for other := range g.links {
-			if other.peer == m.Rank && g.rank == 0 {
-				other.finish(m.Encode()) // should it wake up, it learns why it is alone
-			} else if other.peer == m.Rank {
-				wire.Drop(other.conn)
-			}
+	g.emit(func(h Handler) {
+		g.flushFailure()
+		h.Lost(m.Rank, m.Loss)
+	})
+	for other := range g.links {
+		if other.peer == m.Rank && g.coordinates() {
+			other.finish(codec.Encode(m)) // should it wake up, it learns why it is alone
+		} else if other.peer == m.Rank {
+			wire.Drop(other.conn)
 		}
 	}
 	g.decideShrink(false)
+}
+
+// markGone records and relays m, which says that a rank has gone, and reports whether it was the first to say so.
+func (g *Group) markGone(l *link, rank int, reason exitReason, m wire.Message) (first bool) {
+	// A final message on a direct link may overtake the result of an Exchange in which that rank took part.
+	if l == nil || !l.direct() {
+		g.exchange.block(rank, reason.lost)
+	}
+	if first = !g.isGone(rank); first {
+		g.gone[rank] = reason
+		g.relay(m, rank)
+	}
+	g.wake()
+	return first
 }

@@ -41,7 +41,7 @@ func (g *Group) tick() time.Duration {
 	return max(g.node.cfg.Heartbeat/ticksPerHeartbeat, time.Millisecond)
 }
 
-var heartbeatFrame = wire.Message{Kind: kindBeat}.Encode()
+var heartbeatFrame = codec.Encode(&heartbeatMsg{})
 
 func (g *Group) sendHeartbeats() {
 	timer := time.NewTimer(g.tick())
@@ -79,7 +79,7 @@ func (g *Group) checkLiveness(l *link) {
 func (g *Group) probe(l *link) {
 	ctx, cancel := context.WithTimeout(g.ctx, 3*g.tick())
 	defer cancel()
-	conn, err := g.call(ctx, l.peer, kindProbe, 0)
+	conn, err := g.connectOnce(ctx, l.peer, forProbe, 0)
 	if err != nil {
 		return
 	}

@@ -10,8 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/ccl/ccl/internal/control/wire"
 )
 
 func TestLiveness(t *testing.T) {
@@ -127,8 +125,8 @@ func TestAMalformedMessageLosesItsSender(t *testing.T) {
 	everyWay(t, 5, func(t *testing.T, groups []*Group) {
 		l := listen(groups)[1]
 		for rank, frame := range map[int][]byte{
-			2: wire.Message{Kind: kindLeft, Rank: 1}.Encode(), // in another rank's name
-			3: wire.Message{Kind: kindFault, Rank: 3, Ranks: []int{5}}.Encode(),
+			2: codec.Encode(&leftMsg{Rank: 1}), // in another rank's name
+			3: codec.Encode(&faultMsg{Rank: 5}),
 			4: {0xff, 0xff, 0xff, 0x0f},
 		} {
 			groups[rank].mu.Lock()

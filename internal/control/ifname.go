@@ -89,8 +89,9 @@ func chooseAddr(allowed []netip.Addr, routed netip.Addr) netip.Addr {
 	if allowed == nil {
 		return routed
 	}
+	count := map[bool]int{true: 1}
 	cost := func(a netip.Addr) int {
-		return 4*int(code(a.IsLoopback())) + 2*int(code(a.IsLinkLocalUnicast())) + int(code(a.Is4() != routed.Is4()))
+		return 4*count[a.IsLoopback()] + 2*count[a.IsLinkLocalUnicast()] + count[a.Is4() != routed.Is4()]
 	}
 	return slices.MinFunc(allowed, func(a, b netip.Addr) int { return cost(a) - cost(b) })
 }

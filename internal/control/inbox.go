@@ -18,7 +18,7 @@ type inbox struct {
 	queued   map[slot][]net.Conn
 	arriving map[slot]int      // handshakes whose reply is being sent
 	held     map[int]int       // queued and arriving connections, by peer
-	refused  map[subKey][]byte // for the child groups that could not be made, the kindRefusal
+	refused  map[subKey][]byte // for the child groups that could not be made, the refusal
 }
 
 type slot struct {
@@ -27,14 +27,8 @@ type slot struct {
 }
 
 type subKey struct {
-	kind    uint8
+	purpose purpose
 	channel uint64
-}
-
-func (b *inbox) init() {
-	if b.queued == nil {
-		*b = inbox{queued: map[slot][]net.Conn{}, arriving: map[slot]int{}, held: map[int]int{}, refused: map[subKey][]byte{}}
-	}
 }
 
 func (b *inbox) take(s slot) net.Conn {
@@ -59,7 +53,7 @@ func (b *inbox) clear() {
 }
 
 // receiveConn ends the handshake of a connection to this group, and reports whether it kept the connection.
-func (g *Group) receiveConn(request wire.Message, conn net.Conn, encrypted bool, reply func(wire.Message) bool) (kept bool) {
+func (g *Group) receiveConn(request *requestMsg, conn net.Conn, encrypted bool, reply func(frame []byte) bool) (kept bool) {
 	select {
 	case <-g.formed:
 	case <-g.ctx.Done():
@@ -67,29 +61,28 @@ func (g *Group) receiveConn(request wire.Message, conn net.Conn, encrypted bool,
 	peer := request.Rank
 	_, isLocal := conn.(*net.UnixConn)
 	switch {
-	case !g.isPeer(peer), g.encrypts(peer) && !encrypted, isLocal != (request.Kind == kindLocal):
-	case request.Kind == kindProbe && g.ctx.Err() == nil:
-		reply(wire.Message{Kind: kindOK})
+	case !g.isPeer(peer), g.encrypts(peer) && !encrypted, isLocal != (request.Purpose == forLocal):
+	case request.Purpose == forProbe && g.ctx.Err() == nil:
+		reply(okFrame)
 		return false
-	case request.Kind == kindDirect && peer != 0 && g.rank != 0:
-		return reply(wire.Message{Kind: kindOK}) && g.acceptDirect(peer, conn)
-	case request.Kind >= kindData && request.Kind <= kindShrunk:
-		return g.enqueue(slot{subKey{request.Kind, request.ID}, peer}, conn, reply)
+	case request.Purpose == forDirect && peer != g.coordinator && !g.coordinates():
+		return reply(okFrame) && g.acceptDirect(peer, conn)
+	case request.Purpose >= forData && request.Purpose <= forShrink:
+		return g.enqueue(slot{subKey{request.Purpose, request.Channel}, peer}, conn, reply)
 	}
-	reply(wire.Message{Kind: kindRefusal})
+	reply(refusalFrame)
 	return false
 }
 
 // enqueue keeps conn for accept. The connection counts as arriving before the peer hears that it is made, so the peer's
 // final message cannot overtake it.
-func (g *Group) enqueue(s slot, conn net.Conn, reply func(wire.Message) bool) (kept bool) {
+func (g *Group) enqueue(s slot, conn net.Conn, reply func(frame []byte) bool) (kept bool) {
 	b := &g.inbox
 	g.mu.Lock()
-	b.init()
 	if g.closed || b.held[s.peer] >= maxQueued {
 		g.mu.Unlock()
 		if g.ctx.Err() != nil {
-			reply(wire.Message{Kind: kindRefusal})
+			reply(refusalFrame)
 		}
 		return false // otherwise the peer tries again
 	}
@@ -97,7 +90,7 @@ func (g *Group) enqueue(s slot, conn net.Conn, reply func(wire.Message) bool) (k
 	b.held[s.peer]++
 	g.mu.Unlock()
 
-	replied := reply(wire.Message{Kind: kindOK})
+	replied := reply(okFrame)
 
 	g.mu.Lock()
 	if b.arriving[s]--; b.arriving[s] == 0 {
@@ -120,10 +113,7 @@ func (g *Group) enqueue(s slot, conn net.Conn, reply func(wire.Message) bool) (k
 // Accept returns the next connection that peer made with Dial on this channel, even if peer has gone since.
 // If there is none and peer is lost or has left, it returns a *hal.PeerError. The caller closes the connection.
 func (g *Group) Accept(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
-	if err := g.checkPeer(peer); err != nil {
-		return nil, err
-	}
-	return g.accept(ctx, slot{subKey{kindData, channel}, peer})
+	return g.accept(ctx, slot{subKey{forData, channel}, peer})
 }
 
 // AcceptLocal is Accept for DialLocal.
@@ -131,10 +121,13 @@ func (g *Group) AcceptLocal(ctx context.Context, peer int, channel uint64) (*net
 	if err := g.checkLocal(peer); err != nil {
 		return nil, err
 	}
-	return asLocal(g.accept(ctx, slot{subKey{kindLocal, channel}, peer}))
+	return asLocal(g.accept(ctx, slot{subKey{forLocal, channel}, peer}))
 }
 
 func (g *Group) accept(ctx context.Context, s slot) (conn net.Conn, err error) {
+	if err := g.checkPeer(s.peer); err != nil {
+		return nil, err
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	err = g.awaitConns(ctx, func() bool {
@@ -170,20 +163,20 @@ func (g *Group) neverComing(s slot) bool {
 	if g.inbox.arriving[s] > 0 {
 		return false
 	}
-	if g.isGone(0) {
+	if g.isGone(g.coordinator) {
 		g.linkDirectly(s.peer, true)
 	}
 	return g.isGone(s.peer)
 }
 
 // readOne reads a message from a connection that is not yet a link. After an error, only write to it.
-func readOne(ctx context.Context, conn net.Conn, limit int) (wire.Message, error) {
+func (g *Group) readOne(ctx context.Context, conn net.Conn) (wire.Message, error) {
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		_ = conn.SetReadDeadline(time.Unix(1, 0))
 		close(interrupted)
 	})
-	m, err := wire.Read(conn, limit)
+	m, err := readMessage(conn, maxFrame, g.Size())
 	if !stop() {
 		<-interrupted
 		err = ctx.Err()

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// partsPerMember is how many of kindWelcome's parts describe one rank.
-	partsPerMember = 5
 	// rendezvousTimeout bounds one attempt on the rendezvous, whose address may be stale and held by something silent.
 	rendezvousTimeout = 20 * time.Second
 	// slowJoin is how often a rank logs what it is still waiting for.
@@ -78,17 +76,11 @@ type joinParams struct {
 	allowed         []netip.Addr
 }
 
-func (j *joinParams) hello() wire.Message {
-	me := j.cfg.member(j.rank)
-	m := wire.Message{Kind: kindHello, Code: protocol, Rank: j.rank, ID: uint64(j.size), Text: j.cfg.Job}
-	m.Parts = [][]byte{[]byte(me.Host), []byte(me.Process), me.Info}
-	for _, s := range j.cfg.settings() {
-		m.Parts = append(m.Parts, []byte(s.Name), []byte(s.Value))
-	}
-	return m
+func (j *joinParams) hello() *helloMsg {
+	return &helloMsg{Protocol: protocol, Rank: j.rank, Size: uint64(j.size), Job: j.cfg.Job, Settings: j.cfg.settings()}
 }
 
-// join joins as a rank other than 0.
+// join is Join on a rank other than 0.
 func (j *joinParams) join(ctx context.Context) (*Group, error) {
 	var last error
 	logAt := time.Now().Add(slowJoin)
@@ -101,7 +93,7 @@ func (j *joinParams) join(ctx context.Context) (*Group, error) {
 			}
 			return g, err
 		}
-		if ctx.Err() == nil && isFinal(err) {
+		if ctx.Err() == nil && isAny(err, hal.ErrInvalid, hal.ErrMismatch, hal.ErrUnavailable, hal.ErrUnsupported, hal.ErrPeer, hal.ErrBackend) {
 			return nil, err
 		}
 		if last == nil || !expired(ctx) {
@@ -124,15 +116,6 @@ func expired(ctx context.Context) bool {
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
-func isFinal(err error) bool {
-	for _, kind := range []error{hal.ErrInvalid, hal.ErrMismatch, hal.ErrUnavailable, hal.ErrUnsupported, hal.ErrPeer, hal.ErrBackend} {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
-}
-
 // connect makes one attempt at an authenticated connection to rank 0. Early attempts are short, since the next may be
 // at a better address; later ones, after pauses that add up to waited, leave room for a slow name server.
 func (j *joinParams) connect(ctx context.Context, waited time.Duration) (net.Conn, error) {
@@ -148,19 +131,18 @@ func (j *joinParams) connect(ctx context.Context, waited time.Duration) (net.Con
 	if err != nil {
 		return nil, err
 	}
-	conn, reply, err := handshake(ctx, conn, j.cfg.Token, j.cfg.Encrypt, wire.Message{Kind: kindMeet})
+	conn, err = handshake(ctx, conn, j.cfg.Token, j.cfg.Encrypt, &requestMsg{Purpose: forJoin})
 	switch {
 	case errors.Is(err, wire.ErrToken):
 		return nil, blame(hal.ErrMismatch, []int{0}, "rank 0 at %s and this rank do not accept each other: %v; or another job is using that port", address, err)
 	case errors.Is(err, wire.ErrVersion):
 		return nil, blame(hal.ErrMismatch, []int{0}, "rank 0 at %s: %v", address, err)
+	case errors.Is(err, errAbsent):
+		return nil, fmt.Errorf("%s is a rank's port, not a rendezvous", address)
 	case errors.Is(err, wire.ErrNotCCL):
 		return nil, fmt.Errorf("another program has taken %s: %w", address, err)
 	case err != nil:
 		return nil, fmt.Errorf("%s accepted the connection but did not answer as rank 0, so another program may have taken the port: %w", address, err)
-	case reply.Kind != kindOK:
-		wire.Drop(conn)
-		return nil, fmt.Errorf("%s is a rank's port, not a rendezvous", address)
 	}
 	return conn, nil
 }
@@ -170,36 +152,16 @@ func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err
 	// A rank whose time is up says so, and rank 0 answers with the ranks that are missing.
 	stop := context.AfterFunc(ctx, func() {
 		timedOut := errors.Is(ctx.Err(), context.DeadlineExceeded)
-		sendLast(conn, wire.Message{Kind: kindGiveUp, Code: code(timedOut), Text: ctx.Err().Error()}.Encode())
+		sendLast(conn, codec.Encode(&giveUpMsg{timedOut, ctx.Err().Error()}))
 	})
 	defer stop()
-	roundTrip := func(say wire.Message, want uint8, limit int) (wire.Message, error) {
-		_ = wire.Write(conn, say) // if this fails, what rank 0 said before it closed explains more
-		m, err := wire.Read(conn, limit)
-		switch {
-		case err == nil && m.Kind == kindRefusal:
-			refused := refusalError(m)
-			if ctx.Err() != nil && errors.Is(refused, context.DeadlineExceeded) {
-				refused.Err = ctx.Err()
-			}
-			return m, refused
-		case ctx.Err() != nil:
-			return m, blame(ctx.Err(), []int{0}, "rank 0 did not complete the join")
-		case err != nil:
-			return m, blame(hal.ErrPeer, []int{0}, "rank 0 was lost while the job was joining: %s", describeBreak(err))
-		case m.Kind != want:
-			return m, blame(hal.ErrPeer, []int{0}, "rank 0 sent a message of kind %d in place of %d", m.Kind, want)
-		}
-		return m, nil
-	}
-
-	bind, err := roundTrip(j.hello(), kindBind, maxFrame)
+	bind, err := roundTrip[bindMsg](ctx, conn, j.hello(), maxFrame)
 	if err != nil {
 		return nil, err
 	}
 	// A rank that reached rank 0 over loopback is on its host, and must be as reachable as rank 0 is.
 	routed := ipOf(conn.LocalAddr())
-	if first, err := netip.ParseAddr(bind.Text); err == nil && (!routed.IsValid() || routed.IsLoopback()) {
+	if first, err := netip.ParseAddr(bind.Addr); err == nil && (!routed.IsValid() || routed.IsLoopback()) {
 		routed = first
 	}
 	n := newNode(j.cfg, chooseAddr(j.allowed, routed), j.size)
@@ -208,12 +170,12 @@ func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err
 			n.close()
 		}
 	}()
-	bound, err := n.bindAll(ctx)
+	me, err := n.bindAll(ctx)
 	if err != nil {
-		sendLast(conn, wire.Message{Kind: kindGiveUp, Text: err.Error()}.Encode())
+		sendLast(conn, codec.Encode(&giveUpMsg{Why: err.Error()}))
 		return nil, err
 	}
-	welcome, err := roundTrip(wire.Message{Kind: kindBound, Parts: bound}, kindWelcome, coordinatorFrameLimit(j.size))
+	welcome, err := roundTrip[welcomeMsg](ctx, conn, me, coordinatorFrameLimit(j.size))
 	if err != nil {
 		return nil, err
 	}
@@ -223,13 +185,41 @@ func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err
 	return j.begin(n, welcome, map[int]net.Conn{0: conn}, nil)
 }
 
-// begin makes the group that a kindWelcome describes.
-func (j *joinParams) begin(n *node, welcome wire.Message, conns map[int]net.Conn, first []byte) (*Group, error) {
-	members, endpoints, err := parseWelcome(welcome, j.size)
-	if err != nil {
-		return nil, blame(hal.ErrPeer, []int{0}, "rank 0's list of ranks: %v", err)
+// roundTrip sends m to rank 0 and reads its reply.
+func roundTrip[Reply bindMsg | welcomeMsg](ctx context.Context, conn net.Conn, m wire.Message, limit int) (*Reply, error) {
+	_, _ = conn.Write(codec.Encode(m)) // if this fails, what rank 0 said before it closed explains more
+	m, err := readMessage(conn, limit, MaxSize)
+	reply, _ := m.(*Reply)
+	switch refused, _ := m.(*refusalMsg); {
+	case refused != nil:
+		err := refused.err()
+		if ctx.Err() != nil && errors.Is(err, context.DeadlineExceeded) {
+			err.Err = ctx.Err()
+		}
+		return nil, err
+	case ctx.Err() != nil:
+		return nil, blame(ctx.Err(), []int{0}, "rank 0 did not complete the join")
+	case err != nil:
+		return nil, blame(hal.ErrPeer, []int{0}, "rank 0 was lost while the job was joining: %s", describeBreak(err))
+	case reply == nil:
+		return nil, blame(hal.ErrPeer, []int{0}, "rank 0 sent a %T in place of a %T", m, reply)
 	}
-	g, err := newGroup(n, welcome.Text, j.rank, members, endpoints)
+	return reply, nil
+}
+
+// begin makes the group that a welcome describes.
+func (j *joinParams) begin(n *node, welcome *welcomeMsg, conns map[int]net.Conn, first []byte) (*Group, error) {
+	members, endpoints := make([]Member, len(welcome.Members)), make([]endpoint, len(welcome.Members))
+	valid := len(members) == j.size && len(welcome.Group) == idLength
+	for rank, m := range welcome.Members {
+		members[rank] = Member{Host: m.Host, Process: m.Process, Info: m.Info, WorldRank: rank}
+		endpoints[rank] = endpoint{tcp: m.addr(), local: m.Local}
+		valid = valid && endpoints[rank].tcp.IsValid()
+	}
+	if !valid {
+		return nil, blame(hal.ErrPeer, []int{0}, "rank 0's list of ranks: %v", wire.ErrMalformed)
+	}
+	g, err := newGroup(n, welcome.Group, j.rank, members, endpoints)
 	if err != nil {
 		return nil, err
 	}
@@ -246,30 +236,12 @@ var warnedOpen atomic.Bool
 // idLength is the length of a group's id.
 const idLength = 26
 
-func parseWelcome(m wire.Message, size int) ([]Member, []endpoint, error) {
-	if len(m.Parts) != partsPerMember*size || len(m.Text) != idLength {
-		return nil, nil, wire.ErrMalformed
+// addr returns the member's TCP address, or the zero one if m is malformed in any way.
+func (m *memberMsg) addr() (addr netip.AddrPort) {
+	if max(len(m.Host), len(m.Process), len(m.TCP), len(m.Local)) <= maxName && len(m.Info) <= MaxInfo {
+		addr, _ = netip.ParseAddrPort(m.TCP)
 	}
-	members, endpoints := make([]Member, size), make([]endpoint, size)
-	for rank := range size {
-		p := m.Parts[partsPerMember*rank:][:partsPerMember]
-		tcp, err := netip.ParseAddrPort(string(p[3]))
-		if err != nil || !shortParts(p) {
-			return nil, nil, wire.ErrMalformed
-		}
-		members[rank] = Member{Host: string(p[0]), Process: string(p[1]), Info: p[2], WorldRank: rank}
-		endpoints[rank] = endpoint{tcp: tcp, local: string(p[4])}
-	}
-	return members, endpoints, nil
-}
-
-func shortParts(parts [][]byte) bool {
-	for _, part := range parts {
-		if len(part) > max(maxName, MaxInfo) {
-			return false
-		}
-	}
-	return true
+	return addr
 }
 
 func newID() string { return rand.Text()[:idLength] }

@@ -31,17 +31,31 @@ func freePort(t *testing.T) string {
 }
 
 // sendHello does a rank's part of a join up to its hello.
-func sendHello(t *testing.T, address string, hello wire.Message) net.Conn {
+func sendHello(t *testing.T, address string, hello *helloMsg) net.Conn {
 	conn, err := dialSocket(t.Context(), "tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	_, _, err = handshake(t.Context(), conn, "", false, wire.Message{Kind: kindMeet})
+	_, err = handshake(t.Context(), conn, "", false, &requestMsg{Purpose: forJoin})
 	require.NoError(t, err)
-	require.NoError(t, wire.Write(conn, hello))
+	require.NoError(t, write(conn, hello))
 	return conn
 }
 
-func helloOf(t *testing.T, rank, size int) wire.Message {
+func write(conn net.Conn, m wire.Message) error {
+	_, err := conn.Write(codec.Encode(m))
+	return err
+}
+
+// refusalOn reads why rank 0 turned a joiner away.
+func refusalOn(conn net.Conn) error {
+	m, err := readMessage(conn, maxFrame, MaxSize)
+	if refused, ok := m.(*refusalMsg); ok {
+		return refused.err()
+	}
+	return err
+}
+
+func helloOf(t *testing.T, rank, size int) *helloMsg {
 	cfg, err := Config{}.complete()
 	require.NoError(t, err)
 	return (&joinParams{rank: rank, size: size, cfg: cfg}).hello()
@@ -211,12 +225,21 @@ func TestAnotherProtocolVersion(t *testing.T) {
 		if i == 0 {
 			return Join(within(t, testTimeout), rendezvous, 0, 2, Config{})
 		}
-		m, err := wire.Read(sendHello(t, rendezvous.addr(), wire.Message{Kind: kindHello, Code: protocol + 1, Rank: 1}), maxFrame)
-		assert.NoError(t, err)
-		return nil, refusalError(m)
+		return nil, refusalOn(sendHello(t, rendezvous.addr(), &helloMsg{Protocol: protocol + 1, Rank: 1}))
 	})
 	for _, err := range errs {
 		requireBlames(t, err, hal.ErrMismatch, []int{1}, fmt.Sprintf("protocol is %d on rank 0 and %d on rank 1", protocol, protocol+1))
+	}
+}
+
+func TestTheMessagesThatTellVersionsApartNeverChange(t *testing.T) {
+	for want, m := range map[string]wire.Message{
+		"\x01\x00\x00\x00\x00\x00\x00\x00":            &requestMsg{Purpose: forJoin},
+		"\x08\x00\x00\x00\x00\x00\x00\x00":            &okMsg{},
+		"\x09\x01\x00\x00\x01\x02\x01t\x00\x00":       &refusalMsg{Kind: 1, Peers: []int{2}, Text: "t"},
+		"\x0a\x01\x02\x03\x00\x01j\x00\x02\x01n\x01v": &helloMsg{Protocol: 1, Rank: 2, Size: 3, Job: "j", Settings: []string{"n", "v"}},
+	} {
+		assert.Equal(t, want, string(codec.Encode(m)[4:]))
 	}
 }
 
@@ -254,7 +277,7 @@ func TestATimeoutListsTheMissingOnEveryRank(t *testing.T) {
 				return Join(within(t, limit), rendezvous, present[i], 5, Config{})
 			})
 			for _, err := range errs {
-				requireBlames(t, err, context.DeadlineExceeded, []int{1, 4}, "missing ranks 1, 4: 3 of 5")
+				requireBlames(t, err, context.DeadlineExceeded, []int{1, 4}, "missing ranks [1 4]: 3 of 5")
 			}
 		})
 	}
@@ -266,8 +289,8 @@ func TestARankThatDiesOrGivesUpWhileJoining(t *testing.T) {
 	t.Parallel()
 	for want, end := range map[string]func(net.Conn) error{
 		"rank 2 was lost":  net.Conn.Close,
-		"rank 2 gave up":   func(c net.Conn) error { return wire.Write(c, wire.Message{Kind: kindGiveUp}) },
-		"rank 2 sent a ma": func(c net.Conn) error { return wire.Write(c, wire.Message{Kind: kindBound}) },
+		"rank 2 gave up":   func(c net.Conn) error { return write(c, &giveUpMsg{}) },
+		"rank 2 sent a ma": func(c net.Conn) error { return write(c, &memberMsg{}) },
 	} {
 		rendezvous := hold(t)
 		_, errs := each(3, func(rank int) (*Group, error) {
@@ -275,7 +298,7 @@ func TestARankThatDiesOrGivesUpWhileJoining(t *testing.T) {
 				return Join(within(t, testTimeout), rendezvous, rank, 3, Config{})
 			}
 			conn := sendHello(t, rendezvous.addr(), helloOf(t, 2, 3))
-			_, err := wire.Read(conn, maxFrame) // everyone is here
+			_, err := wire.ReadFrame(conn, maxFrame) // everyone is here
 			return nil, errors.Join(err, end(conn))
 		})
 		require.NoError(t, errs[2])
@@ -290,7 +313,7 @@ func TestTheWarningAboutNoTokenComesOnceAndOnlyOffLoopback(t *testing.T) {
 	warnedOpen.Store(false)
 	begin := func(addr netip.Addr, token string) int {
 		j := &joinParams{size: 1, cfg: Config{Token: token, Logger: slog.New(slog.NewTextHandler(&out, nil))}}
-		welcome := wire.Message{Text: newID(), Parts: [][]byte{nil, nil, nil, []byte("127.0.0.1:1"), nil}}
+		welcome := &welcomeMsg{newID(), []memberMsg{{TCP: "127.0.0.1:1"}}}
 		g, err := j.begin(newNode(j.cfg, addr, 1), welcome, nil, nil) // it has no listener, so addr is only a label
 		require.NoError(t, err)
 		g.Leave(nil)
@@ -301,10 +324,4 @@ func TestTheWarningAboutNoTokenComesOnceAndOnlyOffLoopback(t *testing.T) {
 	assert.Equal(t, 0, begin(outside, "secret"))
 	assert.Equal(t, 1, begin(outside, ""))
 	assert.Equal(t, 1, begin(outside, ""))
-}
-
-func TestNameRanks(t *testing.T) {
-	assert.Equal(t, "rank 3", nameRanks([]int{3}))
-	assert.Equal(t, "ranks 1, 2, 4-9, 11", nameRanks([]int{1, 2, 4, 5, 6, 7, 8, 9, 11}))
-	assert.Contains(t, nameRanks(ranksWhere(200, func(rank int) bool { return rank%2 == 0 })), "62, and 68 more")
 }

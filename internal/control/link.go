@@ -3,7 +3,6 @@ package control
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -76,10 +75,18 @@ func (g *Group) attach(peer int, conn net.Conn) *link {
 }
 
 // direct reports whether the link is outside the star.
-func (l *link) direct() bool { return l.peer != 0 && l.group.rank != 0 }
+func (l *link) direct() bool { return !l.toCoordinator() && !l.group.coordinates() }
 
-// send queues m. A nil link discards it.
-func (l *link) send(m wire.Message) { l.sendFrame(m.Encode()) }
+func (l *link) toCoordinator() bool { return l.peer == l.group.coordinator }
+
+// send queues m, or acts on it at once if it is for this rank. A nil link discards it.
+func (l *link) send(m wire.Message) {
+	if l != nil && l.peer == l.group.rank && !l.group.closed {
+		_ = l.group.deliver(l, m) // only a partMsg can fail, and Exchange does not send its own
+		return
+	}
+	l.sendFrame(codec.Encode(m))
+}
 
 func (l *link) sendFrame(frame []byte) {
 	if l == nil || l.finished || l.group.closed {
@@ -159,14 +166,14 @@ func (l *link) Read(p []byte) (int, error) {
 func (l *link) read() {
 	g := l.group
 	limit := maxFrame
-	if l.peer == 0 {
+	if l.toCoordinator() {
 		limit = coordinatorFrameLimit(g.Size())
 	}
 	r := bufio.NewReaderSize(l, 512)
 	var err error
 	for err == nil {
 		var m wire.Message
-		if m, err = wire.Read(r, limit); err != nil {
+		if m, err = readMessage(r, limit, g.Size()); err != nil {
 			break
 		}
 		g.mu.Lock()
@@ -174,7 +181,9 @@ func (l *link) read() {
 			err = g.handle(l, m)
 		}
 		g.mu.Unlock()
-		if err == nil && (m.Kind == kindLeft && m.Rank == l.peer || m.Kind == kindLost && m.Rank == g.rank && l.peer == 0) {
+		left, _ := m.(*leftMsg)
+		lost, _ := m.(*lostMsg)
+		if err == nil && (left != nil && left.Rank == l.peer || lost != nil && lost.Rank == g.rank && l.toCoordinator()) {
 			err = io.EOF // the peer's last message, which closing acknowledges
 		}
 	}
@@ -197,8 +206,7 @@ func (l *link) read() {
 const whyClosed = "its connection ended without a goodbye, as when a process is killed, crashes or exits without Close"
 
 func describeBreak(err error) string {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||
-		isErrno(err, syscall.ECONNRESET, 10054) {
+	if isAny(err, io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe) || isErrno(err, syscall.ECONNRESET, 10054) {
 		return whyClosed
 	}
 	return fmt.Sprintf("its connection failed: %v", err)

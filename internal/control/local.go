@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bytes"
 	"crypto/rand"
 	"net"
 
@@ -16,7 +17,7 @@ func Local(cfgs []Config) ([]*Group, error) {
 	}
 	id, token := newID(), rand.Text()
 	members, endpoints := make([]Member, size), make([]endpoint, size)
-	var agreed []Setting
+	var agreed []string
 	for rank, cfg := range cfgs {
 		cfg, err := cfg.complete()
 		if err != nil {
@@ -44,14 +45,14 @@ func Local(cfgs []Config) ([]*Group, error) {
 	for rank := 1; rank < size; rank++ {
 		near, far := net.Pipe()
 		conns[rank] = far
-		groups[rank].form(map[int]net.Conn{0: near}, nil)
+		groups[rank].form(map[int]net.Conn{groups[rank].coordinator: near}, nil)
 	}
 	groups[0].form(conns, nil)
 	return groups, nil
 }
 
-// callInProcess is call with a pipe for a socket.
-func (g *Group) callInProcess(to *node, request wire.Message) (net.Conn, error) {
+// connectInProcess is connectOnce with a pipe for a socket.
+func (g *Group) connectInProcess(to *node, request *requestMsg) (net.Conn, error) {
 	near, far := net.Pipe()
 	accepted := make(chan bool, 1)
 	g.mu.Lock()
@@ -61,8 +62,8 @@ func (g *Group) callInProcess(to *node, request wire.Message) (net.Conn, error) 
 	}
 	g.wg.Go(func() {
 		defer close(accepted)
-		reply := func(m wire.Message) bool {
-			accepted <- m.Kind == kindOK
+		reply := func(frame []byte) bool {
+			accepted <- bytes.Equal(frame, okFrame)
 			return true
 		}
 		if !to.route(request, far, true, reply) {

@@ -44,7 +44,7 @@ type endpoint struct {
 }
 
 func newNode(cfg Config, addr netip.Addr, worldSize int) *node {
-	return &node{cfg: cfg, addr: addr, worldSize: worldSize, groups: map[string]*Group{}}
+	return &node{cfg: cfg, addr: addr, worldSize: worldSize, listeners: map[string]net.Listener{}, groups: map[string]*Group{}}
 }
 
 // bind makes the listener for a network, if there is none yet. The caller holds n.mu or is n's only user.
@@ -60,25 +60,21 @@ func (n *node) bind(ctx context.Context, network string) (l net.Listener, err er
 	if err != nil {
 		return nil, fmt.Errorf("%w: cannot listen for other ranks: %w", hal.ErrUnavailable, err)
 	}
-	if n.listeners == nil {
-		n.listeners = map[string]net.Listener{}
-	}
 	n.listeners[network] = l
 	return l, nil
 }
 
-// bindAll makes the listeners of a rank that joins, and returns their addresses for kindBound.
-// Callers wait in the kernel's queue until open.
-func (n *node) bindAll(ctx context.Context) ([][]byte, error) {
+// bindAll makes the listeners of a rank that joins, and describes that rank. Callers wait in the kernel's queue until open.
+func (n *node) bindAll(ctx context.Context) (*memberMsg, error) {
 	tcp, err := n.bind(ctx, "tcp")
 	if err != nil {
 		return nil, err
 	}
-	bound := [][]byte{[]byte(tcp.Addr().String()), nil}
+	m := &memberMsg{Host: n.cfg.Host, Process: processID(), Info: n.cfg.Info, TCP: tcp.Addr().String()}
 	if local, err := n.bind(ctx, "unix"); err == nil {
-		bound[1] = []byte(local.Addr().String())
+		m.Local = local.Addr().String()
 	}
-	return bound, nil
+	return m, nil
 }
 
 func (n *node) open() {
@@ -107,8 +103,8 @@ func (n *node) listenOnDemand(ctx context.Context, network string) (string, erro
 	return l.Addr().String(), nil
 }
 
-func (n *node) serve(c *wire.Caller, admit func() bool) (kept bool) {
-	return n.route(c.Request, c.Conn, c.Encrypted, func(m wire.Message) bool { return admit() && c.Reply(m) == nil })
+func (n *node) serve(c *wire.Caller, request *requestMsg, admit func() bool) (kept bool) {
+	return n.route(request, c.Conn, c.Encrypted, func(frame []byte) bool { return admit() && c.Reply(frame) == nil })
 }
 
 // cannotAccept fails the calls that are waiting for a connection.
@@ -128,27 +124,24 @@ func (n *node) allGroups() []*Group {
 }
 
 // route gives a connection to the group that it asks for. The caller closes one that is not kept.
-func (n *node) route(request wire.Message, conn net.Conn, encrypted bool, reply func(wire.Message) bool) (kept bool) {
+func (n *node) route(request *requestMsg, conn net.Conn, encrypted bool, reply func(frame []byte) bool) (kept bool) {
 	n.mu.Lock()
-	var g *Group
-	if !n.closed {
-		g = n.groups[request.Text]
-	}
+	g, open := n.groups[request.Group], !n.closed
 	var last []byte
-	if i := slices.IndexFunc(n.closedGroups, func(c closedGroup) bool { return c.id == request.Text }); i >= 0 {
+	if i := slices.IndexFunc(n.closedGroups, func(c closedGroup) bool { return c.id == request.Group }); i >= 0 {
 		last = n.closedGroups[i].frames
 	}
 	n.mu.Unlock()
-	if g != nil && last == nil {
+	if open && g != nil && last == nil {
 		return g.receiveConn(request, conn, encrypted, reply)
 	}
-	if last != nil && request.Kind == kindDirect {
-		if reply(wire.Message{Kind: kindOK}) {
+	if last != nil && request.Purpose == forDirect {
+		if reply(okFrame) {
 			sendFinal(conn, last)
 		}
 		return false
 	}
-	reply(wire.Message{Kind: kindRefusal})
+	reply(refusalFrame)
 	return false
 }
 

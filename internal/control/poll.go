@@ -32,8 +32,7 @@ type Answers struct {
 
 // A request is a poll or a ping of this rank's that waits for its reply.
 type request struct {
-	ponged  bool
-	awaited []int // from the pong
+	pong    *pongMsg
 	answers *Answers
 }
 
@@ -46,7 +45,7 @@ type poll struct {
 }
 
 type asker struct {
-	link *link // nil for this rank
+	link *link
 	id   uint64
 }
 
@@ -57,19 +56,19 @@ func (g *Group) newRequest() (uint64, *request) {
 	return g.serial, r
 }
 
-// Poll puts a question of up to MaxPayload bytes to every rank's Handler, this rank's too. The coordinator asks each rank once
-// for all who have that question at the time. If it has gone or is silent, the lowest rank that answers does.
-// Poll works after Fail. The handler has heard what each rank said before its answer, and the result is empty if ctx ends.
+// Poll puts a question of up to MaxPayload bytes to every rank's Handler, this rank's too. The coordinator, or else the
+// next rank that answers, asks each rank once for all who have that question at the time. Poll works after Fail.
+// The handler has heard what each rank said before its answer, and the result is empty if ctx ends.
 func (g *Group) Poll(ctx context.Context, question []byte) Answers {
-	return g.request(ctx, wire.Message{Kind: kindPoll, Parts: [][]byte{question}})
+	return g.request(ctx, &pollMsg{Questions: [][]byte{question}})
 }
 
 // Ask is Poll for some ranks, with a question for each. Together, any 256 of them are at most MaxPayload bytes.
 func (g *Group) Ask(ctx context.Context, questions map[int][]byte) (all Answers) {
 	for ranks := range slices.Chunk(slices.Sorted(maps.Keys(questions)), maxAsked) {
-		m := wire.Message{Kind: kindPoll, Ranks: ranks}
+		m := &pollMsg{Ranks: ranks}
 		for _, rank := range ranks {
-			m.Parts = append(m.Parts, questions[rank])
+			m.Questions = append(m.Questions, questions[rank])
 		}
 		some := g.request(ctx, m)
 		all = Answers{append(all.Ranks, some.Ranks...), append(all.Data, some.Data...), append(all.Silent, some.Silent...)}
@@ -77,7 +76,7 @@ func (g *Group) Ask(ctx context.Context, questions map[int][]byte) (all Answers)
 	return all
 }
 
-func (g *Group) request(ctx context.Context, m wire.Message) Answers {
+func (g *Group) request(ctx context.Context, m *pollMsg) Answers {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	id, r := g.newRequest()
@@ -85,12 +84,13 @@ func (g *Group) request(ctx context.Context, m wire.Message) Answers {
 	m.ID = id
 	done := func() bool { return r.answers != nil || g.closed || ctx.Err() != nil }
 
-	last := g.rank
+	last := (g.rank - g.coordinator + g.Size()) % g.Size() // pollers are tried in turn, from the coordinator on
 	if m.Ranks != nil {
 		last = min(last, 1) // a few ranks are better asked directly than through a third
 	}
 	var silentHosts []string
-	for poller := 0; poller < last && len(silentHosts) < maxSilentPollers && !done(); poller++ {
+	for i := 0; i < last && len(silentHosts) < maxSilentPollers && !done(); i++ {
+		poller := (g.coordinator + i) % g.Size()
 		host := g.members[poller].Host
 		hostDown := host != g.members[g.rank].Host && slices.Contains(silentHosts, host)
 		if !hostDown && g.delegate(ctx, poller, m, r) {
@@ -98,7 +98,7 @@ func (g *Group) request(ctx context.Context, m wire.Message) Answers {
 		}
 	}
 	if !done() {
-		g.onPoll(nil, m)
+		g.routes[g.rank].send(m)
 	}
 	if g.await(ctx, done) != nil || r.answers == nil {
 		return Answers{}
@@ -108,7 +108,7 @@ func (g *Group) request(ctx context.Context, m wire.Message) Answers {
 }
 
 // delegate has poller carry out m. It returns once there is a result, or poller has gone or proves silent.
-func (g *Group) delegate(ctx context.Context, poller int, m wire.Message, r *request) (silent bool) {
+func (g *Group) delegate(ctx context.Context, poller int, m *pollMsg, r *request) (silent bool) {
 	if l := g.routes[poller]; l != nil && l.silent {
 		return true
 	}
@@ -117,8 +117,8 @@ func (g *Group) delegate(ctx context.Context, poller int, m wire.Message, r *req
 		sent = sent || g.sendTo(poller, m)
 		return r.answers != nil || g.isAbsent(poller)
 	}
-	r.ponged = false
-	if g.awaitOrSilence(ctx, func() bool { return over() || r.ponged }, new(bool)) {
+	r.pong = nil
+	if g.awaitOrSilence(ctx, func() bool { return over() || r.pong != nil }, new(bool)) {
 		_ = g.await(ctx, over)
 		return false
 	}
@@ -174,14 +174,9 @@ func (g *Group) awaitHandler(ctx context.Context) {
 	_ = g.await(ctx, func() bool { return heard })
 }
 
-// onPoll takes a kindPoll that came over l, or this rank's own if l is nil.
-func (g *Group) onPoll(l *link, m wire.Message) {
-	l.send(wire.Message{Kind: kindPong, ID: m.ID})
-	from := g.rank
-	if l != nil {
-		from = l.peer
-	}
-	everyone, key := m.Ranks == nil, string(m.Parts[0])
+func (g *Group) onPoll(l *link, m *pollMsg) {
+	l.send(&pongMsg{ID: m.ID})
+	everyone, key := m.Ranks == nil, string(m.Questions[0])
 	if p := g.sharedPolls[key]; everyone && p != nil {
 		p.askers = append(p.askers, asker{l, m.ID})
 		return
@@ -191,12 +186,12 @@ func (g *Group) onPoll(l *link, m wire.Message) {
 	g.polls[id] = p
 	questions := map[int][]byte{}
 	for i, rank := range m.Ranks {
-		p.open[rank], questions[rank] = false, m.Parts[i]
+		p.open[rank], questions[rank] = false, m.Questions[i]
 	}
 	if everyone {
 		g.sharedPolls[key] = p
 		for rank := range g.Size() {
-			p.open[rank], questions[rank] = false, m.Parts[0]
+			p.open[rank], questions[rank] = false, m.Questions[0]
 		}
 	}
 	g.wg.Go(func() {
@@ -204,14 +199,10 @@ func (g *Group) onPoll(l *link, m wire.Message) {
 		defer g.mu.Unlock()
 		g.awaitOrSilence(g.ctx, func() bool {
 			for rank, asked := range p.open {
-				switch ask := (wire.Message{Kind: kindAsk, Rank: from, ID: id, Data: questions[rank]}); {
-				case g.isAbsent(rank):
+				if g.isAbsent(rank) {
 					delete(p.open, rank)
-				case !asked && rank == g.rank:
-					p.open[rank] = true
-					g.onAsk(nil, ask)
-				case !asked:
-					p.open[rank] = g.sendTo(rank, ask)
+				} else if !asked {
+					p.open[rank] = g.sendTo(rank, &askMsg{id, l.peer, questions[rank]})
 				}
 			}
 			return len(p.open) == 0
@@ -224,37 +215,27 @@ func (g *Group) onPoll(l *link, m wire.Message) {
 }
 
 func (g *Group) finishPoll(p *poll, everyone bool) {
-	m := wire.Message{Kind: kindAnswers, Rank: len(p.open), Ranks: slices.Sorted(maps.Keys(p.answers))}
-	for i, rank := range m.Ranks {
+	result := Answers{Ranks: slices.Sorted(maps.Keys(p.answers)), Silent: slices.Sorted(maps.Keys(p.open))}
+	for i, rank := range result.Ranks {
 		if i < maxDetails || !everyone {
-			m.Parts = append(m.Parts, p.answers[rank])
+			result.Data = append(result.Data, p.answers[rank])
 		}
 	}
-	m.Ranks = append(m.Ranks, slices.Sorted(maps.Keys(p.open))...)
 	for _, a := range p.askers {
-		if m.ID = a.id; a.link == nil {
-			g.onAnswers(m)
-		} else {
-			a.link.send(m)
-		}
+		a.link.send(&answersMsg{a.id, result})
 	}
 }
 
-// onAsk sends the handler's answer back over l, or to this rank's own poll if l is nil.
-func (g *Group) onAsk(l *link, ask wire.Message) {
+func (g *Group) onAsk(l *link, ask *askMsg) {
 	g.emit(func(h Handler) {
-		m := wire.Message{Kind: kindAnswer, ID: ask.ID, Data: h.Answer(ask.Rank, ask.Data)}
+		m := &answerMsg{ask.ID, h.Answer(ask.Asker, ask.Question)}
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if l == nil {
-			g.onAnswer(g.rank, m)
-		} else {
-			l.send(m)
-		}
+		l.send(m)
 	})
 }
 
-func (g *Group) onAnswer(from int, m wire.Message) {
+func (g *Group) onAnswer(from int, m *answerMsg) {
 	p := g.polls[m.ID]
 	if p == nil || !p.open[from] {
 		return
@@ -268,26 +249,12 @@ func (g *Group) onAnswer(from int, m wire.Message) {
 	}
 }
 
-func (g *Group) onAnswers(m wire.Message) {
-	if r, answered := g.requests[m.ID], len(m.Ranks)-m.Rank; r != nil {
-		r.answers = &Answers{Ranks: m.Ranks[:answered:answered], Data: m.Parts, Silent: m.Ranks[answered:]}
-		g.wake()
-	}
-}
-
-// pingCoordinator waits until all that the coordinator has said so far has arrived, or the coordinator is gone. It returns the ranks for
-// which the open Exchange waits, and whether the coordinator answered.
-func (g *Group) pingCoordinator(ctx context.Context) (awaited []int, answered bool) {
+// pingCoordinator waits until all that the coordinator has said so far has arrived. It returns nil if ctx ends or the
+// coordinator goes first.
+func (g *Group) pingCoordinator(ctx context.Context) *pongMsg {
 	id, r := g.newRequest()
 	defer delete(g.requests, id)
-	g.routes[0].send(wire.Message{Kind: kindPing, ID: id})
-	_ = g.await(ctx, func() bool { return r.ponged || g.isGone(0) })
-	return r.awaited, r.ponged
-}
-
-func (g *Group) onPong(m wire.Message) {
-	if r := g.requests[m.ID]; r != nil {
-		r.ponged, r.awaited = true, m.Ranks
-		g.wake()
-	}
+	g.routes[g.coordinator].send(&pingMsg{id})
+	_ = g.await(ctx, func() bool { return r.pong != nil || g.isGone(g.coordinator) })
+	return r.pong
 }

@@ -1,57 +1,151 @@
 package control
 
-// protocol is the version of the messages below. It must rise with any change to them.
-const protocol = 2
+import (
+	"io"
 
-// The kinds of wire.Message, with the fields that each uses.
-const (
-	// Requests in a handshake. All but the first have Text: the group's id, Rank: the caller, ID: the channel.
-	kindMeet   uint8 = iota + 1 // to the rendezvous
-	kindData                    // a connection for Accept
-	kindLocal                   // a connection for AcceptLocal
-	kindSub                     // the link to the coordinator of the child group numbered ID
-	kindShrunk                  // the link to the coordinator of the group that round ID of Shrink makes
-	kindDirect                  // a direct link
-	kindProbe                   // are you there?
-
-	// Replies in a handshake, and to kindSub and kindShrunk once the child group is complete.
-	kindOK
-	kindRefusal // Code: index in refusalKinds, Ranks: the causes, Text
-
-	// Joining, in this order.
-	kindHello   // Code: protocol, Rank, ID: size, Text: job, Parts: host, process, info, then each setting's name and value
-	kindGiveUp  // Code: 1 after a timeout, Text
-	kindBind    // Text: the address at which other hosts reach the coordinator's
-	kindBound   // Parts: the rank's TCP address and local socket
-	kindWelcome // Text: the group's id, Parts: each rank's host, process, info, TCP address and local socket
-
-	// On a link.
-	kindBeat
-	kindFault    // Rank, Text: Fault.Key, Data
-	kindLeft     // Rank, Data: final message
-	kindLost     // Rank, Code: 1 if it had given up before, Text
-	kindPoll     // ID: the request, Ranks: whom to ask, or none for all, Parts: the question for each, or for all
-	kindAsk      // Rank: who wants to know, ID: the poll, Data: the question
-	kindAnswer   // ID: the poll, Data
-	kindAnswers  // ID: the request, Ranks: those that answered and then the silent, Rank: how many are silent, Parts
-	kindPing     // to the coordinator; ID: the request
-	kindPong     // to kindPing and kindPoll; ID: the request, Ranks: those that the open Exchange waits for
-	kindPart     // to the coordinator; Data
-	kindParts    // from the coordinator; Parts, or Code: 1 if together they are too long
-	kindShrink   // to the coordinator; Code: a shrinkStep, ID: the round
-	kindSurvived // from the coordinator; ID: the round, Ranks: the survivors, or Code: 1 if the rank withdrew in time
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// maxFrame limits every frame but kindWelcome and kindParts, which grow with the group. It has room for the longest
+// protocol is the version of the messages below. It must rise with any change to them.
+const protocol = 3
+
+var codec = wire.Codec{
+	1: &requestMsg{}, &giveUpMsg{}, &bindMsg{}, &memberMsg{}, &welcomeMsg{},
+	8: &okMsg{}, 9: &refusalMsg{}, 10: &helloMsg{},
+	&heartbeatMsg{}, &faultMsg{}, &leftMsg{}, &lostMsg{}, &pollMsg{}, &askMsg{}, &answerMsg{}, &answersMsg{},
+	&pingMsg{}, &pongMsg{}, &partMsg{}, &partsMsg{}, &voteMsg{}, &withdrawnMsg{}, &survivorsMsg{},
+}
+
+var okFrame, refusalFrame = codec.Encode(&okMsg{}), codec.Encode(&refusalMsg{})
+
+// A purpose is what a connection is for.
+type purpose uint8
+
+const (
+	forJoin   purpose = iota // to the rendezvous
+	forData                  // for Accept
+	forLocal                 // for AcceptLocal
+	forSub                   // the link to the coordinator of the child group whose id is the channel
+	forShrink                // the same for the group that Shrink makes in the round that is the channel
+	forDirect                // a direct link
+	forProbe                 // only to see that the peer is alive
+)
+
+// The handshake and the start of a join. These four keep their numbers and layouts in every version, so that ranks
+// can tell each other that their versions differ.
+type (
+	requestMsg struct {
+		Purpose purpose
+		Rank    int
+		Channel uint64
+		_       [1]byte
+		Group   string
+		_       [2]byte
+	}
+	okMsg      struct{ _ [7]byte } // also says that a child group is complete
+	refusalMsg struct {
+		Kind  uint8 // index in refusalKinds
+		_     [2]byte
+		Peers []int
+		Text  string
+		_     [2]byte
+	}
+	helloMsg struct {
+		Protocol uint8
+		Rank     int
+		Size     uint64
+		_        [1]byte
+		Job      string
+		_        [1]byte
+		Settings []string // each name and then its value
+	}
+)
+
+// The rest of a join, in this order. A rank may give up in place of describing itself.
+type (
+	bindMsg   struct{ Addr string } // at which other hosts reach rank 0's
+	memberMsg struct {
+		Host, Process, TCP, Local string
+		Info                      []byte
+	}
+	giveUpMsg struct {
+		TimedOut bool
+		Why      string
+	}
+	welcomeMsg struct {
+		Group   string
+		Members []memberMsg
+	}
+)
+
+// On a link. A reply carries the ID of what it answers.
+type (
+	heartbeatMsg struct{}
+	faultMsg     struct {
+		Rank int
+		Fault
+	}
+	leftMsg struct {
+		Rank  int
+		Final []byte
+	}
+	lostMsg struct {
+		Rank int
+		Loss
+	}
+
+	pollMsg struct { // gets a pongMsg at once, and then an answersMsg
+		ID        uint64
+		Ranks     []int    // whom to ask, or none for all
+		Questions [][]byte // one for each, or one for all
+	}
+	askMsg struct {
+		ID       uint64
+		Asker    int
+		Question []byte
+	}
+	answerMsg struct {
+		ID   uint64
+		Data []byte
+	}
+	answersMsg struct {
+		ID uint64
+		Answers
+	}
+	pingMsg struct{ ID uint64 }
+	pongMsg struct {
+		ID      uint64
+		Awaited []int // by the open Exchange
+	}
+
+	partMsg  struct{ Data []byte }
+	partsMsg struct{ Parts [][]byte } // none if together they are too long
+
+	voteMsg struct {
+		Round uint64
+		Step  shrinkStep
+	}
+	withdrawnMsg struct{}
+	survivorsMsg struct {
+		Round uint64
+		Ranks []int
+	}
+)
+
+// maxFrame limits every frame but a welcomeMsg and a partsMsg, which grow with the group. It has room for the longest
 // list of ranks, a payload and a text.
 const maxFrame = 3*MaxSize + MaxPayload + 16<<10
 
 // coordinatorFrameLimit limits the frames that a coordinator sends to a group of this size.
-func coordinatorFrameLimit(size int) int { return int(min(maxFrame+int64(size)*(MaxPayload+8), 1<<30)) }
+func coordinatorFrameLimit(size int) int {
+	return int(min(maxFrame+int64(size)*(MaxPayload+8), wire.MaxFrame))
+}
 
-func code(b bool) uint8 {
-	if b {
-		return 1
+// readMessage reads a message of at most limit bytes, in which every rank is below size.
+func readMessage(r io.Reader, limit, size int) (wire.Message, error) {
+	frame, err := wire.ReadFrame(r, limit)
+	if err != nil {
+		return nil, err
 	}
-	return 0
+	return codec.Decode(frame, size)
 }

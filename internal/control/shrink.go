@@ -3,18 +3,21 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/control/wire"
+	"github.com/ccl/ccl/internal/call"
 )
 
-// What a kindShrink says.
+// A shrinkStep is what a vote says.
+type shrinkStep uint8
+
 const (
-	shrinkEnter    uint8 = iota // count me in
-	shrinkHurry                 // my time is nearly up: decide now
-	shrinkWithdraw              // count me out, and do not wait for me
+	shrinkEnter    shrinkStep = iota // count me in
+	shrinkHurry                      // my time is nearly up: decide now
+	shrinkWithdraw                   // count me out, and do not wait for me
 )
 
 const (
@@ -51,7 +54,7 @@ func (g *Group) Shrink(ctx context.Context) (next *Group, oldRanks []int, err er
 	// The others count on this rank now, whatever becomes of ctx.
 	forming, cancel := context.WithTimeout(context.WithoutCancel(ctx), formTimeout)
 	defer cancel()
-	if next, err = g.sub(forming, subKey{kindShrunk, round}, survivors); err != nil {
+	if next, err = g.sub(forming, subKey{forShrink, round}, survivors); err != nil {
 		return nil, nil, err
 	}
 	return next, survivors, nil
@@ -72,13 +75,9 @@ func (g *Group) vote(ctx context.Context) (round uint64, survivors []int, err er
 	defer g.mu.Unlock()
 	s := &g.shrink
 	round, s.withdrawn = s.round, false
-	over := func() bool { return s.round > round || !s.eligible(g.rank) || s.withdrawn || g.isGone(0) }
-	step := func(ctx context.Context, what uint8) error {
-		if m := (wire.Message{Kind: kindShrink, Code: what, ID: round}); g.rank != 0 {
-			g.routes[0].send(m)
-		} else if !g.closed {
-			g.onShrink(0, m)
-		}
+	over := func() bool { return s.round > round || !s.eligible(g.rank) || s.withdrawn || g.isGone(g.coordinator) }
+	step := func(ctx context.Context, what shrinkStep) error {
+		g.routes[g.coordinator].send(&voteMsg{round, what})
 		return g.await(ctx, over)
 	}
 	if err = step(early, shrinkEnter); errors.Is(err, context.DeadlineExceeded) {
@@ -93,34 +92,32 @@ func (g *Group) vote(ctx context.Context) (round uint64, survivors []int, err er
 	case g.closed:
 		return 0, nil, errClosed
 	case !s.eligible(g.rank):
-		return 0, nil, blame(hal.ErrPeer, slices.Clone(s.survivors), "this rank came too late: %s went on without it", nameRanks(s.survivors))
+		return 0, nil, blame(hal.ErrPeer, slices.Clone(s.survivors), "this rank came too late: %s went on without it", call.Ranks(s.survivors))
 	case s.round > round:
 		return round, slices.Clone(s.survivors), nil
 	case s.withdrawn:
 		return 0, nil, err
 	case err != nil:
-		return 0, nil, blame(err, []int{0}, "rank 0, which decides who survives, did not answer")
+		return 0, nil, blame(err, []int{g.coordinator}, "rank %d, which decides who survives, did not answer", g.coordinator)
 	}
-	cause := g.goneError(0)
-	cause.Text = "rank 0 decides who survives, and " + cause.Text
+	cause := g.goneError(g.coordinator)
+	cause.Text = fmt.Sprintf("rank %d decides who survives, and %s", g.coordinator, cause.Text)
 	return 0, nil, cause
 }
 
-func (g *Group) onShrink(rank int, m wire.Message) {
+func (g *Group) onVote(rank int, m *voteMsg) {
 	s := &g.shrink
-	if m.ID != s.round || !s.eligible(rank) {
+	if m.Round != s.round || !s.eligible(rank) {
 		return // the decision is on its way to that rank
 	}
 	if s.callers == nil {
 		s.callers = map[int]bool{}
 	}
-	s.callers[rank] = m.Code != shrinkWithdraw
-	if confirm := (wire.Message{Kind: kindSurvived, Code: 1}); m.Code == shrinkWithdraw && rank == 0 {
-		g.onSurvived(confirm)
-	} else if m.Code == shrinkWithdraw {
-		g.routes[rank].send(confirm)
+	s.callers[rank] = m.Step != shrinkWithdraw
+	if m.Step == shrinkWithdraw {
+		g.routes[rank].send(&withdrawnMsg{})
 	}
-	g.decideShrink(m.Code == shrinkHurry)
+	g.decideShrink(m.Step == shrinkHurry)
 }
 
 // decideShrink ends the round, on the coordinator, if there is nobody or no time left to wait for.
@@ -141,17 +138,8 @@ func (g *Group) decideShrink(now bool) {
 		}
 	}
 	if s.callers = nil; survivors != nil {
-		m := wire.Message{Kind: kindSurvived, ID: s.round, Ranks: survivors}
-		g.relay(m)
-		g.onSurvived(m)
+		m := &survivorsMsg{s.round, survivors}
+		g.relay(m, g.rank)
+		g.routes[g.rank].send(m)
 	}
-}
-
-func (g *Group) onSurvived(m wire.Message) {
-	if m.Code == 1 {
-		g.shrink.withdrawn = true
-	} else {
-		g.shrink.round, g.shrink.survivors = m.ID+1, m.Ranks
-	}
-	g.wake()
 }

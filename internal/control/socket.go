@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -28,18 +29,23 @@ func dialSocket(ctx context.Context, network, address string) (net.Conn, error) 
 	return (&net.Dialer{KeepAlive: -1, Timeout: connectTimeout}).DialContext(ctx, network, address)
 }
 
+// errAbsent means that the other end has no such group, or takes no connection for that purpose.
+var errAbsent = errors.New("it is no longer in the group")
+
 // handshake is wire.Connect under a context. It closes conn on failure.
-func handshake(ctx context.Context, conn net.Conn, token string, encrypt bool, request wire.Message) (net.Conn, wire.Message, error) {
+func handshake(ctx context.Context, conn net.Conn, token string, encrypt bool, request *requestMsg) (net.Conn, error) {
 	stop := context.AfterFunc(ctx, func() { wire.Drop(conn) })
-	secured, reply, err := wire.Connect(conn, token, encrypt, request)
+	secured, reply, err := wire.Connect(conn, token, encrypt, codec.Encode(request))
 	if !stop() {
 		err = ctx.Err()
+	} else if err == nil && !bytes.Equal(reply, okFrame) {
+		err = errAbsent
 	}
 	if err != nil {
 		wire.Drop(conn)
-		return nil, reply, err
+		return nil, err
 	}
-	return secured, reply, nil
+	return secured, nil
 }
 
 // ipOf returns the IP address of a socket's end, or the zero one for a socket that is not TCP.

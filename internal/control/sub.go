@@ -11,18 +11,19 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // Sub makes a group of the listed ranks, numbered in that order. Those ranks alone call it, with the same list and an
-// id that no other Sub of g has used. The child has its own coordinator, and needs neither g nor g's rank 0.
+// id that no other Sub of g has used. The child has its own coordinator, and needs neither g nor g's.
 // If a listed rank is lost or has left, or ctx ends first, the error is a *hal.PeerError with ranks of g.
 func (g *Group) Sub(ctx context.Context, id uint64, ranks []int) (*Group, error) {
 	sorted := slices.Sorted(slices.Values(ranks))
 	if !slices.Contains(ranks, g.rank) || sorted[0] < 0 || sorted[len(sorted)-1] >= g.Size() || !ascending(sorted) {
 		return nil, invalid("a child group must list rank %d, and distinct ranks below %d", g.rank, g.Size())
 	}
-	return g.sub(ctx, subKey{kindSub, id}, ranks)
+	return g.sub(ctx, subKey{forSub, id}, ranks)
 }
 
 func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error) {
@@ -33,16 +34,16 @@ func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error
 	for i, rank := range ranks {
 		members[i], endpoints[i] = g.members[rank], g.endpoints[rank]
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d/%d", g.id, key.kind, key.channel))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d/%d", g.id, key.purpose, key.channel))
 	id := base32.StdEncoding.EncodeToString(sum[:])[:len(g.id)]
 	child, err := newGroup(g.node, id, slices.Index(ranks, g.rank), members, endpoints)
 	if err != nil {
 		return nil, err
 	}
-	if child.rank == 0 {
+	if child.coordinates() {
 		err = g.gatherChild(ctx, child, key, ranks)
 	} else {
-		err = g.enterChild(ctx, child, key, ranks[0])
+		err = g.enterChild(ctx, child, key, ranks[child.coordinator])
 	}
 	if err != nil {
 		child.discard()
@@ -54,7 +55,7 @@ func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error
 // gatherChild waits for the links of all the child's ranks. If that fails it tells them why, latecomers too.
 func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks []int) error {
 	conns := map[int]net.Conn{}
-	missing := ranksWhere(len(ranks), func(i int) bool { return i > 0 })
+	missing := ranksWhere(len(ranks), func(i int) bool { return i != child.rank })
 	var failure *hal.PeerError
 	g.mu.Lock()
 	err := g.awaitConns(ctx, func() bool {
@@ -73,7 +74,7 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 	})
 	if err == nil && failure == nil {
 		g.mu.Unlock()
-		child.form(conns, wire.Message{Kind: kindOK}.Encode())
+		child.form(conns, okFrame)
 		return nil
 	}
 
@@ -85,13 +86,12 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 			missing[i] = ranks[missing[i]]
 		}
 		slices.Sort(missing)
-		late := blame(err, missing, "%s did not enter the new group", nameRanks(missing))
+		late := blame(err, missing, "%s did not enter the new group", call.Ranks(missing))
 		if err = late; errors.Is(late, context.DeadlineExceeded) {
 			told = late
 		}
 	}
-	frame := refusal(told).Encode()
-	g.inbox.init()
+	frame := refusal(told)
 	g.inbox.refused[key] = frame
 	for i, rank := range ranks {
 		if conn := g.inbox.take(slot{key, rank}); conn != nil {
@@ -110,23 +110,23 @@ func (g *Group) gatherChild(ctx context.Context, child *Group, key subKey, ranks
 func (g *Group) enterChild(ctx context.Context, child *Group, key subKey, coordinator int) error {
 	waiting, release := g.untilGone(ctx, coordinator)
 	defer release()
-	conn, err := g.dial(ctx, coordinator, key.kind, key.channel)
+	conn, err := g.dial(ctx, coordinator, key.purpose, key.channel)
 	if err != nil {
 		return err
 	}
 	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.LinkDirectly(coordinator) })
 	defer slow.Stop()
-	m, err := readOne(waiting, conn, maxFrame)
-	if err == nil && m.Kind == kindOK {
-		child.form(map[int]net.Conn{0: conn}, nil)
+	m, err := g.readOne(waiting, conn)
+	if _, ok := m.(*okMsg); ok && err == nil {
+		child.form(map[int]net.Conn{child.coordinator: conn}, nil)
 		return nil
 	}
 	wire.Drop(conn)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	switch {
-	case err == nil:
-		return refusalError(m)
+	switch refused, _ := m.(*refusalMsg); {
+	case refused != nil && err == nil:
+		return refused.err()
 	case g.closed:
 		return errClosed
 	case g.isGone(coordinator):

@@ -87,7 +87,7 @@ func TestShrinkLeavesOutALatecomer(t *testing.T) {
 		for _, late := range []int{0, 3} {
 			_, _, err := groups[late].Shrink(within(t, testTimeout))
 			require.ErrorIs(t, err, hal.ErrPeer)
-			require.ErrorContains(t, err, "ranks 1, 2 went on without it")
+			require.ErrorContains(t, err, "ranks [1 2] went on without it")
 		}
 	})
 }

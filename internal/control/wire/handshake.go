@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 )
 
 // The handshake takes two round trips, and one more with TLS:
@@ -116,29 +117,28 @@ func (t *transcript) prove(role string, frame []byte) []byte {
 	return mac.Sum(nil)
 }
 
-func (t *transcript) send(w io.Writer, role string, m Message) error {
-	frame := m.Encode()
-	_, err := w.Write(append(frame, t.prove(role, frame)...))
+func (t *transcript) send(w io.Writer, role string, frame []byte) error {
+	_, err := w.Write(slices.Concat(frame, t.prove(role, frame)))
 	return err
 }
 
-func (t *transcript) receive(r io.Reader, role string) (m Message, proven bool, err error) {
-	if m, err = Read(r, MaxRequest); err != nil {
-		return m, false, err
+func (t *transcript) receive(r io.Reader, role string) (frame []byte, proven bool, err error) {
+	if frame, err = ReadFrame(r, MaxRequest); err != nil {
+		return nil, false, err
 	}
 	proof := make([]byte, sha256.Size)
 	if _, err := io.ReadFull(r, proof); err != nil {
-		return m, false, err
+		return nil, false, err
 	}
-	return m, hmac.Equal(proof, t.prove(role, m.Encode())), nil
+	return frame, hmac.Equal(proof, t.prove(role, frame)), nil
 }
 
-// Connect runs the client's side of the handshake. It returns the server's reply and the connection to use from then
-// on, which is conn itself unless encrypt is set. The caller sets deadlines, and closes conn after an error.
-func Connect(conn net.Conn, token string, encrypt bool, request Message) (net.Conn, Message, error) {
+// Connect runs the client's side of the handshake. The request and the reply are frames. It returns the connection
+// to use from then on, which is conn itself unless encrypt is set. The caller sets deadlines, and closes conn after an error.
+func Connect(conn net.Conn, token string, encrypt bool, request []byte) (net.Conn, []byte, error) {
 	ours := newGreeting(token, encrypt)
 	if _, err := conn.Write(ours[:]); err != nil {
-		return nil, Message{}, err
+		return nil, nil, err
 	}
 	theirs, err := readGreeting(conn)
 	if err == nil {
@@ -149,18 +149,18 @@ func Connect(conn net.Conn, token string, encrypt bool, request Message) (net.Co
 		conn, binding, err = secureClient(conn)
 	}
 	if err != nil {
-		return nil, Message{}, err
+		return nil, nil, err
 	}
 	t := newTranscript(token, ours, theirs, binding)
 	if err := t.send(conn, roleClient, request); err != nil {
-		return nil, Message{}, err
+		return nil, nil, err
 	}
 	reply, proven, err := t.receive(conn, roleServer)
 	if err != nil {
-		return nil, Message{}, err
+		return nil, nil, err
 	}
 	if !proven {
-		return nil, Message{}, tokenError(ours, theirs)
+		return nil, nil, tokenError(ours, theirs)
 	}
 	return conn, reply, nil
 }
@@ -168,7 +168,7 @@ func Connect(conn net.Conn, token string, encrypt bool, request Message) (net.Co
 // Caller is a client that has proved the token and waits for Reply.
 type Caller struct {
 	Conn      net.Conn // to be used after Reply
-	Request   Message
+	Request   []byte
 	Encrypted bool
 
 	transcript *transcript
@@ -199,12 +199,12 @@ func Answer(conn net.Conn, token string) (*Caller, error) {
 		return nil, err
 	}
 	if !proven {
-		// A blank proof tells a misconfigured rank why it is dropped, and says nothing about the token.
-		_, _ = conn.Write(append(Message{}.Encode(), make([]byte, sha256.Size)...))
+		// Its own request with a blank proof tells a misconfigured rank why it is dropped, and says nothing about the token.
+		_, _ = conn.Write(append(request, make([]byte, sha256.Size)...))
 		return nil, tokenError(ours, theirs)
 	}
 	return &Caller{Conn: conn, Request: request, Encrypted: encrypt, transcript: t}, nil
 }
 
 // Reply ends the handshake.
-func (c *Caller) Reply(m Message) error { return c.transcript.send(c.Conn, roleServer, m) }
+func (c *Caller) Reply(frame []byte) error { return c.transcript.send(c.Conn, roleServer, frame) }

@@ -14,8 +14,8 @@ import (
 const token = "correct horse battery staple"
 
 var (
-	request = Message{Kind: 1, Text: "a request"}
-	reply   = Message{Kind: 2, Text: "a reply"}
+	request = codec.Encode(&note{"a request"})
+	reply   = codec.Encode(&note{"a reply"})
 )
 
 // tap records what is written to a connection.
@@ -45,7 +45,7 @@ func serve(conn net.Conn, token string) <-chan error {
 	go func() {
 		defer Drop(conn)
 		caller, err := Answer(conn, token)
-		if err == nil && caller.Request.Text == request.Text && caller.Reply(reply) == nil {
+		if err == nil && bytes.Equal(caller.Request, request) && caller.Reply(reply) == nil {
 			_, _ = io.Copy(caller.Conn, caller.Conn)
 		}
 		done <- err
@@ -61,10 +61,12 @@ func roundTrip(t testing.TB, encrypt bool) (client, server []byte) {
 	conn, got, err := Connect(near, token, encrypt, request)
 	require.NoError(t, err)
 	assert.Equal(t, reply, got)
-	require.NoError(t, Write(conn, Message{Text: "payload"}))
-	echo, err := Read(conn, MaxRequest)
+	payload := codec.Encode(&note{"payload"})
+	_, err = conn.Write(payload)
 	require.NoError(t, err)
-	assert.Equal(t, "payload", echo.Text)
+	echo, err := ReadFrame(conn, MaxRequest)
+	require.NoError(t, err)
+	assert.Equal(t, payload, echo)
 	Drop(conn)
 	require.NoError(t, <-done)
 	return near.sent.Bytes(), far.sent.Bytes()

@@ -7,160 +7,169 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"reflect"
 	"slices"
 )
 
 // Limits on every message, whatever limit its reader puts on the frame.
 const (
-	MaxRanks = 1 << 16      // entries in Ranks; every rank is below it
-	MaxParts = 8 * MaxRanks // entries in Parts
-	MaxText  = 8 << 10      // bytes in Text; Encode cuts a longer one
-	MaxFrame = 1 << 30      // bytes in a frame
+	MaxRanks = 1 << 16  // entries in a list
+	MaxBytes = 64 << 10 // bytes in a []byte
+	MaxText  = 8 << 10  // bytes in a string; Encode cuts a longer one
+	MaxFrame = 1 << 30  // bytes in a frame
+
+	headerSize = 4
 )
 
 // ErrMalformed is wrapped by every error about bytes that break the format or a limit.
 var ErrMalformed = errors.New("malformed message")
 
-// Message is the one shape that all messages share. Kind says which fields have a meaning.
-//
-// A frame is a little-endian uint32 length and then the fields in this order: Kind and Code as bytes, numbers as
-// unsigned varints, and each list or string after its length.
-type Message struct {
-	Kind  uint8
-	Code  uint8
-	Rank  int
-	ID    uint64
-	Ranks []int
-	Text  string
-	Data  []byte
-	Parts [][]byte
-}
+// A Message is a pointer to a struct. Its frame is a little-endian uint32 length, its kind, and its fields in order:
+// numbers and bools as unsigned varints, and strings and slices after their length. An int is a rank; an array is padding.
+type Message any
 
-const headerSize = 4
+// A Codec lists one message of each kind. Its index is the kind's number.
+type Codec []Message
 
 // Encode returns m's frame.
-func (m Message) Encode() []byte {
-	text := m.Text[:min(len(m.Text), MaxText)]
-	size := 32 + 3*len(m.Ranks) + len(text) + len(m.Data)
-	for _, part := range m.Parts {
-		size += 3 + len(part)
-	}
-	b := append(make([]byte, headerSize, size), m.Kind, m.Code)
-	b = appendInt(b, m.Rank)
-	b = binary.AppendUvarint(b, m.ID)
-	b = appendInt(b, len(m.Ranks))
-	for _, rank := range m.Ranks {
-		b = appendInt(b, rank)
-	}
-	b = append(appendInt(b, len(text)), text...)
-	b = append(appendInt(b, len(m.Data)), m.Data...)
-	b = appendInt(b, len(m.Parts))
-	for _, part := range m.Parts {
-		b = append(appendInt(b, len(part)), part...)
-	}
-	binary.LittleEndian.PutUint32(b, uint32(len(b)-headerSize))
-	return b
+func (c Codec) Encode(m Message) []byte {
+	kind := slices.IndexFunc(c, func(k Message) bool { return reflect.TypeOf(k) == reflect.TypeOf(m) })
+	frame := appendValue(append(make([]byte, headerSize, 64), byte(kind)), reflect.ValueOf(m).Elem())
+	binary.LittleEndian.PutUint32(frame, uint32(len(frame)-headerSize))
+	return frame
 }
 
-func appendInt(b []byte, n int) []byte { return binary.AppendUvarint(b, uint64(n)) }
-
-// Write sends m in one call to w.
-func Write(w io.Writer, m Message) error {
-	_, err := w.Write(m.Encode())
-	return err
-}
-
-// Read reads one message whose frame is at most limit bytes long. Memory is taken as bytes arrive, not as the
-// sender announces them. It returns io.EOF only between messages.
-func Read(r io.Reader, limit int) (Message, error) {
-	var header [headerSize]byte
-	if _, err := io.ReadFull(r, header[:]); err != nil {
-		return Message{}, err
-	}
-	announced := binary.LittleEndian.Uint32(header[:])
-	if limit = min(limit, MaxFrame); int64(announced) > int64(limit) {
-		return Message{}, fmt.Errorf("%w: %d bytes long, and the limit is %d", ErrMalformed, announced, limit)
-	}
-	var body []byte
-	for size := int(announced); len(body) < size; {
-		have := len(body)
-		more := min(size-have, max(have, 64<<10))
-		body = slices.Grow(body, more)[:have+more]
-		if _, err := io.ReadFull(r, body[have:]); err != nil {
-			if errors.Is(err, io.EOF) {
-				err = io.ErrUnexpectedEOF
-			}
-			return Message{}, err
+func appendValue(b []byte, v reflect.Value) []byte {
+	switch v.Kind() {
+	case reflect.Bool:
+		if v.Bool() {
+			return append(b, 1)
 		}
+		return append(b, 0)
+	case reflect.Int:
+		return binary.AppendUvarint(b, uint64(v.Int()))
+	case reflect.String:
+		n := min(v.Len(), MaxText)
+		return append(binary.AppendUvarint(b, uint64(n)), v.String()[:n]...)
+	case reflect.Array:
+		return append(b, make([]byte, v.Len())...)
+	case reflect.Struct:
+		for i := range v.NumField() {
+			b = appendValue(b, v.Field(i))
+		}
+		return b
+	case reflect.Slice:
+		if b = binary.AppendUvarint(b, uint64(v.Len())); v.Type() == reflect.TypeFor[[]byte]() {
+			return append(b, v.Bytes()...)
+		}
+		for i := range v.Len() {
+			b = appendValue(b, v.Index(i))
+		}
+		return b
 	}
-	return decode(body)
+	return binary.AppendUvarint(b, v.Uint())
 }
 
-func decode(body []byte) (Message, error) {
-	if len(body) < 2 {
-		return Message{}, fmt.Errorf("%w: too short", ErrMalformed)
+// Decode returns the message in a frame from ReadFrame, whose memory it shares. Every rank in it is below size.
+func (c Codec) Decode(frame []byte, size int) (Message, error) {
+	d := decoder{rest: frame[headerSize:], maxRank: uint64(size - 1)}
+	kind := d.number(uint64(len(c) - 1))
+	if d.bad || c[kind] == nil {
+		return nil, fmt.Errorf("%w: its kind is unknown", ErrMalformed)
 	}
-	m := Message{Kind: body[0], Code: body[1]}
-	d := decoder{rest: body[2:]}
-	m.Rank = d.upTo(MaxRanks - 1)
-	m.ID = d.number()
-	for range d.length(MaxRanks) {
-		m.Ranks = append(m.Ranks, d.upTo(MaxRanks-1))
+	m := reflect.New(reflect.TypeOf(c[kind]).Elem())
+	if d.value(m.Elem()); d.bad || len(d.rest) > 0 {
+		return nil, fmt.Errorf("%w: a field of a %T is cut short or over its limit", ErrMalformed, c[kind])
 	}
-	m.Text = string(d.bytes(MaxText))
-	m.Data = d.bytes(MaxFrame)
-	for range d.length(MaxParts) {
-		m.Parts = append(m.Parts, d.bytes(MaxFrame))
-	}
-	if d.bad || len(d.rest) > 0 {
-		return Message{}, fmt.Errorf("%w: a field of kind %d is cut short or over its limit", ErrMalformed, m.Kind)
-	}
-	return m, nil
+	return m.Interface(), nil
 }
 
 // decoder yields zero values once anything was wrong.
 type decoder struct {
-	rest []byte
-	bad  bool
+	rest    []byte
+	maxRank uint64
+	bad     bool
 }
 
-func (d *decoder) fail() { d.rest, d.bad = nil, true }
+func (d *decoder) value(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Bool:
+		v.SetBool(d.number(1) == 1)
+	case reflect.Int:
+		v.SetInt(int64(d.number(d.maxRank)))
+	case reflect.String:
+		v.SetString(string(d.bytes(MaxText)))
+	case reflect.Array:
+		for range v.Len() {
+			d.number(0)
+		}
+	case reflect.Struct:
+		for i := range v.NumField() {
+			d.value(v.Field(i))
+		}
+	case reflect.Slice:
+		if v.Type() == reflect.TypeFor[[]byte]() {
+			v.SetBytes(d.bytes(MaxBytes))
+			return
+		}
+		n := d.length(MaxRanks)
+		v.Grow(n)
+		v.SetLen(n)
+		for i := range n {
+			d.value(v.Index(i))
+		}
+	default:
+		v.SetUint(d.number(math.MaxUint64 >> (64 - v.Type().Bits())))
+	}
+}
 
-func (d *decoder) number() uint64 {
+func (d *decoder) number(limit uint64) uint64 {
 	v, n := binary.Uvarint(d.rest)
-	if n <= 0 {
-		d.fail()
+	if n <= 0 || v > limit {
+		d.rest, d.bad = nil, true
 		return 0
 	}
 	d.rest = d.rest[n:]
 	return v
 }
 
-func (d *decoder) upTo(limit int) int {
-	v := d.number()
-	if v > uint64(limit) {
-		d.fail()
-		return 0
-	}
-	return int(v)
-}
-
 // length reads the count of things that take at least a byte each.
 func (d *decoder) length(limit int) int {
-	n := d.upTo(limit)
+	n := int(d.number(uint64(limit)))
 	if n > len(d.rest) {
-		d.fail()
-		return 0
+		n, d.rest, d.bad = 0, nil, true
 	}
 	return n
 }
 
-func (d *decoder) bytes(limit int) []byte {
-	n := d.length(limit)
-	if n == 0 {
-		return nil
+func (d *decoder) bytes(limit int) (b []byte) {
+	if n := d.length(limit); n > 0 {
+		b, d.rest = d.rest[:n:n], d.rest[n:]
 	}
-	b := d.rest[:n:n]
-	d.rest = d.rest[n:]
 	return b
+}
+
+// ReadFrame reads one frame of at most limit bytes, and returns it with its header. Memory is taken as bytes arrive,
+// not as the sender announces them. It returns io.EOF only between frames.
+func ReadFrame(r io.Reader, limit int) ([]byte, error) {
+	frame := make([]byte, headerSize)
+	if _, err := io.ReadFull(r, frame); err != nil {
+		return nil, err
+	}
+	announced := binary.LittleEndian.Uint32(frame)
+	if limit = min(limit, MaxFrame); int64(announced) > int64(limit) {
+		return nil, fmt.Errorf("%w: %d bytes long, and the limit is %d", ErrMalformed, announced, limit)
+	}
+	for size := headerSize + int(announced); len(frame) < size; {
+		have := len(frame)
+		more := min(size-have, max(have, 64<<10))
+		frame = slices.Grow(frame, more)[:have+more]
+		if _, err := io.ReadFull(r, frame[have:]); errors.Is(err, io.EOF) {
+			return nil, io.ErrUnexpectedEOF
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return frame, nil
 }
