@@ -121,6 +121,21 @@ func TestAskAndLeaveDoNotNeedASilentCoordinator(t *testing.T) {
 	logs[1].expect(t, "left 2 bye")
 }
 
+func TestAPollOutlastsACoordinatorThatFreezesAfterTakingIt(t *testing.T) {
+	t.Parallel()
+	groups, gate := joinStallable(t, time.Hour)
+	listen(groups)
+	gate.Lock()
+	defer gate.Unlock()
+	g := groups[2]
+	time.AfterFunc(SilenceLimit/4, func() { // the last message that got through
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.routes[g.rank].send(&pongMsg{ID: 1})
+	})
+	assert.Contains(t, g.Poll(within(t, testTimeout/4), []byte("?")).Ranks, 1)
+}
+
 func TestAMalformedMessageLosesItsSender(t *testing.T) {
 	everyWay(t, 5, func(t *testing.T, groups []*Group) {
 		l := listen(groups)[1]

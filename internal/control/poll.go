@@ -117,12 +117,14 @@ func (g *Group) delegate(ctx context.Context, poller int, m *pollMsg, r *request
 		sent = sent || g.sendTo(poller, m)
 		return r.answers != nil || g.isAbsent(poller)
 	}
-	r.pong = nil
-	if g.awaitOrSilence(ctx, func() bool { return over() || r.pong != nil }, new(bool)) {
-		_ = g.await(ctx, over)
-		return false
+	alive := func() bool { return over() || r.pong != nil }
+	for r.pong = nil; g.awaitOrSilence(ctx, alive, new(bool)); r.pong = nil {
+		if g.awaitOrSilence(ctx, over, new(bool)) {
+			return false
+		}
+		g.routes[poller].send(&pingMsg{m.ID}) // it may have frozen since it took the poll
 	}
-	if l := g.routes[poller]; l != nil {
+	if l := g.routes[poller]; l != nil && ctx.Err() == nil {
 		l.silent = true
 	}
 	return true
