@@ -98,9 +98,6 @@ func (g *Group) onPart(rank int, part []byte) error {
 	if len(e.parts[rank]) == maxAhead {
 		return fmt.Errorf("%w: rank %d is %d exchanges ahead of the others", wire.ErrMalformed, rank, maxAhead)
 	}
-	if e.parts == nil {
-		e.parts = map[int][][]byte{}
-	}
 	if e.parts[rank] = append(e.parts[rank], part); len(e.parts) < g.Size() {
 		return nil
 	}

@@ -65,9 +65,9 @@ type exitReason struct {
 func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoint) (*Group, error) {
 	g := &Group{
 		node: n, id: id, rank: rank, members: members, endpoints: endpoints,
-		formed: make(chan struct{}),
-		inbox:  inbox{map[slot][]net.Conn{}, map[slot]int{}, map[int]int{}, map[subKey][]byte{}},
-		links:  map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]exitReason{},
+		formed: make(chan struct{}), exchange: exchangeState{parts: map[int][][]byte{}},
+		inbox: inbox{map[slot][]net.Conn{}, map[slot]int{}, map[int]int{}, map[subKey][]byte{}},
+		links: map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]exitReason{},
 		failed: map[int]*faultMsg{}, faultKeys: map[string]bool{},
 		attempts: map[int]*linkAttempt{}, requests: map[uint64]*request{}, polls: map[uint64]*poll{}, sharedPolls: map[string]*poll{},
 	}

@@ -16,10 +16,6 @@ func (g *Group) handle(l *link, m wire.Message) error {
 		return nil // it woke up too late
 	}
 	l.silent = false
-	return g.deliver(l, m)
-}
-
-func (g *Group) deliver(l *link, m wire.Message) error {
 	switch m := m.(type) {
 	case *faultMsg:
 		l.gaveUp = l.gaveUp || !l.toCoordinator() || m.Rank == l.peer

@@ -96,7 +96,8 @@ func (j *joinParams) join(ctx context.Context) (*Group, error) {
 		if ctx.Err() == nil && isAny(err, hal.ErrInvalid, hal.ErrMismatch, hal.ErrUnavailable, hal.ErrUnsupported, hal.ErrPeer, hal.ErrBackend) {
 			return nil, err
 		}
-		if last == nil || !expired(ctx) {
+		// Sockets notice the deadline before ctx does.
+		if deadline, ok := ctx.Deadline(); last == nil || ctx.Err() == nil && (!ok || time.Now().Before(deadline)) {
 			last = err
 		}
 		if !retry.sleep(ctx) {
@@ -108,12 +109,6 @@ func (j *joinParams) join(ctx context.Context) (*Group, error) {
 			j.cfg.Logger.Warn("ccl: still waiting for rank 0", "rank", j.rank, "error", last)
 		}
 	}
-}
-
-// expired is true from the moment of ctx's deadline, which sockets notice before ctx does.
-func expired(ctx context.Context) bool {
-	deadline, ok := ctx.Deadline()
-	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
 // connect makes one attempt at an authenticated connection to rank 0. Early attempts are short, since the next may be

@@ -82,7 +82,7 @@ func (l *link) toCoordinator() bool { return l.peer == l.group.coordinator }
 // send queues m, or acts on it at once if it is for this rank. A nil link discards it.
 func (l *link) send(m wire.Message) {
 	if l != nil && l.peer == l.group.rank && !l.group.closed {
-		_ = l.group.deliver(l, m) // only a partMsg can fail, and Exchange does not send its own
+		_ = l.group.handle(l, m) // a rank's own messages are well formed
 		return
 	}
 	l.sendFrame(codec.Encode(m))

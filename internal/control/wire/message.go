@@ -73,13 +73,13 @@ func appendValue(b []byte, v reflect.Value) []byte {
 
 // Decode returns the message in a frame from ReadFrame, whose memory it shares. Every rank in it is below size.
 func (c Codec) Decode(frame []byte, size int) (Message, error) {
-	d := decoder{rest: frame[headerSize:], maxRank: uint64(size - 1)}
+	d := decoder{frame: frame, at: headerSize, maxRank: uint64(size - 1)}
 	kind := d.number(uint64(len(c) - 1))
 	if d.bad || c[kind] == nil {
 		return nil, fmt.Errorf("%w: its kind is unknown", ErrMalformed)
 	}
 	m := reflect.New(reflect.TypeOf(c[kind]).Elem())
-	if d.value(m.Elem()); d.bad || len(d.rest) > 0 {
+	if d.value(m.Elem()); d.bad || d.at < len(frame) {
 		return nil, fmt.Errorf("%w: a field of a %T is cut short or over its limit", ErrMalformed, c[kind])
 	}
 	return m.Interface(), nil
@@ -87,7 +87,8 @@ func (c Codec) Decode(frame []byte, size int) (Message, error) {
 
 // decoder yields zero values once anything was wrong.
 type decoder struct {
-	rest    []byte
+	frame   []byte
+	at      int
 	maxRank uint64
 	bad     bool
 }
@@ -116,7 +117,11 @@ func (d *decoder) value(v reflect.Value) {
 		n := d.length(MaxRanks)
 		v.Grow(n)
 		v.SetLen(n)
-		for i := range n {
+		parts, _ := reflect.TypeAssert[[][]byte](v) // without reflection, since every rank reads a part of every rank
+		for i := range parts {
+			parts[i] = d.bytes(MaxBytes)
+		}
+		for i := len(parts); i < n; i++ {
 			d.value(v.Index(i))
 		}
 	default:
@@ -125,27 +130,27 @@ func (d *decoder) value(v reflect.Value) {
 }
 
 func (d *decoder) number(limit uint64) uint64 {
-	v, n := binary.Uvarint(d.rest)
+	v, n := binary.Uvarint(d.frame[d.at:])
 	if n <= 0 || v > limit {
-		d.rest, d.bad = nil, true
+		d.at, d.bad = len(d.frame), true
 		return 0
 	}
-	d.rest = d.rest[n:]
+	d.at += n
 	return v
 }
 
 // length reads the count of things that take at least a byte each.
 func (d *decoder) length(limit int) int {
 	n := int(d.number(uint64(limit)))
-	if n > len(d.rest) {
-		n, d.rest, d.bad = 0, nil, true
+	if n > len(d.frame)-d.at {
+		n, d.at, d.bad = 0, len(d.frame), true
 	}
 	return n
 }
 
 func (d *decoder) bytes(limit int) (b []byte) {
 	if n := d.length(limit); n > 0 {
-		b, d.rest = d.rest[:n:n], d.rest[n:]
+		b, d.at = d.frame[d.at:][:n:n], d.at+n
 	}
 	return b
 }
