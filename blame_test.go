@@ -101,6 +101,32 @@ func TestACycleAcrossCommunicatorsIsAMismatch(t *testing.T) {
 	})
 }
 
+// Rank 2's message is matched, but rank 0 waits for rank 1, whose batch waits for what rank 2 does next.
+func TestACycleThroughAChainOfBatchesIsAMismatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, err := range asProduct.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+			var first, second ccl.Batch
+			switch c.Rank() {
+			case 0:
+				first.Send(floats(1), 1)
+				first.Send(floats(1), 2)
+			case 1:
+				first.Recv(floats(1), 0)
+				first.Recv(floats(1), 3)
+			case 2:
+				first.Recv(floats(1), 0)
+				second.Send(floats(1), 3)
+			case 3:
+				first.Recv(floats(1), 2)
+				second.Send(floats(1), 1)
+			}
+			return errors.Join(c.Do(ctx, &first), c.Do(ctx, &second))
+		}) {
+			assert.ErrorContains(t, err, "4 ranks are each waiting for the next")
+		}
+	})
+}
+
 func TestASlowChainIsNoCycle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		require.NoError(t, goroutines.run(4, func(ctx context.Context, c *ccl.Comm) error {

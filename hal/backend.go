@@ -127,8 +127,8 @@ type Conn interface {
 	Has(k Kind, t DType, r ReduceOp) bool
 
 	// Submit issues ops as one batch: its sends and receives come first in the list and progress together, matched
-	// per peer in list order; the collectives follow in list order. No message needs to move until every peer has
-	// submitted its side of all of them. A batch runs after the work already on
+	// per peer in list order; the collectives follow in list order. A message may wait for all the others
+	// in its batches, at both ends, to complete. A batch runs after the work already on
 	// stream and after earlier batches, whichever streams they used. An empty batch only marks that place.
 	// Submit keeps neither ops nor its slices, and is never called twice at once on one Device.
 	Submit(ctx context.Context, stream Stream, ops []Op) (Ticket, error)

@@ -17,7 +17,7 @@ import (
 type edge struct {
 	peer int
 	need progress
-	held bool // the peer has entered the message, but its batch holds it back
+	held int // the peer's status.Holding; 0 if it has not entered
 }
 
 type probe struct {
@@ -26,7 +26,8 @@ type probe struct {
 	Length int
 	Waits  []string // the first few
 
-	Held, Collective, Crosses bool // some wait is of that kind, or leads to another communicator
+	Held                int  // how many of the waits are for a peer's batch; a true cycle has others too
+	Collective, Crosses bool // some wait is in a collective, or leads to another communicator
 }
 
 const shownWaits = 8
@@ -37,11 +38,14 @@ func priority(worldRank int) uint32 { return uint32(worldRank) * 2654435761 }
 
 func (s *State) callID() string { return fmt.Sprint(s.ID, "/", s.Rank, "/", s.serial) }
 
-// holds reports whether this rank's batch holds back a message of peer's, while it waits for some other rank to enter.
-func (s *State) holds(peer int, need progress) bool {
+// holding returns status.Holding for a peer that needs this much.
+func (s *State) holding(peer int, need progress) int {
 	e := s.current().edge
-	return s.StrictBatches && s.running != nil && s.running.Messages > 1 && e != nil && !e.held && e.need.Collectives == 0 &&
-		need.Collectives == 0 && need.awaits(progress{traffic: s.counts.with(peer).completed})
+	if !s.StrictBatches || s.running == nil || s.running.Messages < 2 || e == nil || e.need.Collectives > 0 ||
+		need.Collectives > 0 || !need.awaits(progress{traffic: s.counts.with(peer).completed}) {
+		return 0
+	}
+	return e.held + 1
 }
 
 // chooseEdge takes the answers to askBlocked, and sends a probe.
@@ -49,7 +53,7 @@ func (s *State) chooseEdge(p *Poll) {
 	var chosen *edge
 	statuses := s.statuses(p.FromEach)
 	for _, peer := range p.FromEach.Ranks {
-		if chosen == nil || chosen.held && !statuses[peer].Holding {
+		if chosen == nil || statuses[peer].Holding < chosen.held {
 			chosen = &edge{peer, progress{traffic: p.needs.messages[peer]}, statuses[peer].Holding}
 		}
 	}
@@ -89,10 +93,12 @@ func (s *State) receiveProbe(p probe, busy *State, held bool) {
 	if busy == nil || busy.phase != usable || !busy.Synchronous || busy.current().edge == nil {
 		return
 	}
-	p.Held, p.Crosses = p.Held || held, p.Crosses || busy != s
+	if p.Crosses = p.Crosses || busy != s; held {
+		p.Held++
+	}
 	s.noteProbe(p.Call)
 	switch me := s.WorldRank(s.Rank); {
-	case p.Call == busy.callID():
+	case p.Call == busy.callID() && p.Held < p.Length:
 		c := peerCause(hal.ErrMismatch, []int{busy.wait.edge.peer}, p.describe(), tellOwn)
 		c.origin = busy.originOf([]int{busy.Rank, busy.wait.edge.peer}, p.describe())
 		c.origin.Mismatch, c.origin.Cycle = true, p.Call
@@ -111,7 +117,7 @@ func (p *probe) describe() string {
 		text += fmt.Sprintf("; and so on through %d more", p.Length-len(p.Waits))
 	}
 	switch {
-	case p.Held:
+	case p.Held > 0:
 		return text + ". No message of a Batch moves until every peer has entered its side of all of them, as on NCCL and HCCL, " +
 			"so put the peers' sides in one Batch too"
 	case p.Crosses:

@@ -73,7 +73,7 @@ type status struct {
 	Call      string // the call that it is in, or else its last
 	Inside    bool
 	Elsewhere bool          // on another communicator
-	Holding   bool          // it has entered the asker's message, in a batch that waits for another
+	Holding   int           // if the asker's message is in its batch, through how many batches that waits for a rank to enter
 	For       time.Duration // since it entered or left that call
 }
 

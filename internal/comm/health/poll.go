@@ -90,13 +90,16 @@ func (s *State) Answer(asker int, data []byte, busy *State, now time.Duration) [
 		return nil
 	}
 	late := q.Need.awaits(progress{s.counts.entered, s.counts.with(asker).entered})
-	holding := !late && s.holds(asker, q.Need)
-	blocked := holding || late && busy != nil && busy.running != nil
+	holding := 0
+	if !late {
+		holding = s.holding(asker, q.Need)
+	}
+	blocked := holding > 0 || late && busy != nil && busy.running != nil
 	switch {
 	case q.Kind == tellAbort && asker != s.Rank:
 		s.peerAborts(asker, &q)
 	case q.Kind == tellProbe && blocked && q.Probe != nil && s.phase == usable:
-		s.receiveProbe(*q.Probe, busy, holding)
+		s.receiveProbe(*q.Probe, busy, holding > 0)
 	case q.Kind == askCall, q.Kind == askLate && late, q.Kind == askBlocked && blocked,
 		q.Kind == askBroken && (s.phase != usable && !errors.Is(s.cause.err, ErrClosed) || s.pending != nil && s.pending.aborted):
 		st := s.status(busy, now)
