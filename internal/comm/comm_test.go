@@ -172,7 +172,7 @@ func TestAnAbortNeverLetsAPeerSucceed(t *testing.T) {
 					if c.Rank() == victim {
 						time.AfterFunc(time.Millisecond, func() { fault(c, cancel) })
 					}
-					return c.Do(ctx, allReduces(t, c, 1))
+					return c.Do(ctx, allReduces(t, c, 1), Use{})
 				}) {
 					require.Error(t, err, "rank %d", rank)
 					if blamed, ok := errors.AsType[*hal.PeerError](err); rank != victim && assert.True(t, ok) {
@@ -199,7 +199,7 @@ func TestABackendThatAbortsByItselfWaitsForThePeers(t *testing.T) {
 		}
 		return s
 	}
-	errs := run(t, 3, script, func(c *Comm) error { return c.Do(context.Background(), allReduces(t, c, 1)) })
+	errs := run(t, 3, script, func(c *Comm) error { return c.Do(context.Background(), allReduces(t, c, 1), Use{}) })
 	assert.ErrorIs(t, errs[0], hal.ErrPeer)
 	assert.ErrorIs(t, errs[1], hal.ErrPeer)
 	assert.ErrorIs(t, errs[2], hal.ErrBackend)
@@ -220,7 +220,7 @@ func connecting() *scripted {
 
 func enqueue(c *Comm, stream hal.Stream, requests []call.Request) error {
 	var work Work
-	if err := c.Enqueue(context.Background(), stream, requests, &work); err != nil {
+	if err := c.Enqueue(context.Background(), stream, requests, Use{}, &work); err != nil {
 		return err
 	}
 	return work.Wait()
@@ -234,9 +234,9 @@ func TestEnqueueComparesWhileItSubmits(t *testing.T) {
 			case c.Rank() == 0:
 				return enqueue(c, 0, allReduces(t, c, 1))
 			case matching:
-				return c.Do(context.Background(), allReduces(t, c, 1))
+				return c.Do(context.Background(), allReduces(t, c, 1), Use{})
 			}
-			return c.Do(context.Background(), barrier)
+			return c.Do(context.Background(), barrier, Use{})
 		}) {
 			if matching {
 				assert.NoError(t, err)
@@ -269,10 +269,10 @@ func TestABatchIsOneSubmitIfAllRanksBatchAlike(t *testing.T) {
 		assert.NoError(t, errors.Join(run(t, 2, counting, func(c *Comm) (err error) {
 			requests := allReduces(t, c, 8)
 			if alike || c.Rank() == 0 {
-				return c.Do(context.Background(), requests)
+				return c.Do(context.Background(), requests, Use{})
 			}
 			for i := range requests {
-				err = errors.Join(err, c.Do(context.Background(), requests[i:i+1]))
+				err = errors.Join(err, c.Do(context.Background(), requests[i:i+1], Use{}))
 			}
 			return err
 		})...))
@@ -307,7 +307,7 @@ func TestEndedCallsLeaveFewWatches(t *testing.T) {
 		for i := range works {
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
-			c.Start(ctx, barrier, &works[i])
+			c.Start(ctx, barrier, Use{}, &works[i])
 		}
 		assert.NoError(t, works[len(works)-1].Wait())
 		assert.Len(t, c.contexts.all, maxKept)
