@@ -17,21 +17,11 @@ type Agreement struct {
 	SameBatch bool // all ranks gave AgreeOnBatch the same collectives, and none is left to compare
 }
 
-// Agree is AgreeOnBatch for one collective.
-func (e *Engine) Agree(ctx context.Context, op *hal.Op, vote bool) (Agreement, error) {
-	return e.agree(ctx, op, vote, 0)
-}
-
 // AgreeOnBatch returns nil once all ranks have entered the same collective ops[0]. Each casts a vote, on a matter of
 // the caller's. Ranks may batch differently, so a difference in the rest of ops only clears SameBatch. So does an
 // uneven all-to-all among the rest, as its counts take an exchange of their own.
 func (e *Engine) AgreeOnBatch(ctx context.Context, ops []hal.Op, vote bool) (Agreement, error) {
-	a, err := e.agree(ctx, &ops[0], vote, e.hash(ops[1:]))
-	a.SameBatch = a.SameBatch && !slices.ContainsFunc(ops[1:], func(op hal.Op) bool { return isUneven(op.Kind) })
-	return a, err
-}
-
-func (e *Engine) agree(ctx context.Context, op *hal.Op, vote bool, rest int64) (Agreement, error) {
+	op, rest := &ops[0], e.hash(ops[1:])
 	sig, mine := signatureOf(op), poll{against: 1, hash: rest, inverse: ^rest}
 	if vote {
 		mine.against = 0
@@ -43,7 +33,8 @@ func (e *Engine) agree(ctx context.Context, op *hal.Op, vote bool, rest int64) (
 		err = e.poll(ctx, &sig, op, mine)
 	}
 	all := &e.counts.poll
-	return Agreement{all.against == 0, int(all.longest), all.hash == ^all.inverse}, e.fail(err)
+	same := all.hash == ^all.inverse && !slices.ContainsFunc(ops[1:], func(op hal.Op) bool { return isUneven(op.Kind) })
+	return Agreement{all.against == 0, int(all.longest), same}, e.fail(err)
 }
 
 // hash returns 64 bits of the SHA-256 of the signatures of ops, or 0 if there are none.
@@ -60,7 +51,7 @@ func (e *Engine) hash(ops []hal.Op) int64 {
 	return int64(le.Uint64(sum[:]))
 }
 
-// Announce is Agree for sends and receives. It follows the rule of Config.StrictBatches, whether or not that is set.
+// Announce is AgreeOnBatch for sends and receives. It follows the rule of Config.StrictBatches, whether or not that is set.
 // Only a message that is alone at both its ends can be unanimous.
 func (e *Engine) Announce(ctx context.Context, ops []hal.Op, vote bool) (Agreement, error) {
 	if err := checkMessages(len(ops)); err != nil {
