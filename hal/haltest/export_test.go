@@ -11,10 +11,11 @@ import (
 
 var ErrSkipped = errSkipped
 
-// Play runs the scenario of that name for at most limit, after a job that shows the suite what b can do.
-func Play(ctx context.Context, b hal.Backend, name string, limit time.Duration) error {
+// Play runs the scenario of that name, after a job that shows the suite what b can do. A value from timeUp stands for
+// the end of the scenario's time limit.
+func Play(ctx context.Context, b hal.Backend, name string, timeUp <-chan time.Time) error {
 	s := newSubject(b, nil)
-	s.limit = limit
+	s.after = func(time.Duration) <-chan time.Time { return timeUp }
 	if err := ccl.Run(ctx, 1, func(context.Context, *ccl.Comm) error { return nil }, s.opts...); err != nil {
 		return err
 	}

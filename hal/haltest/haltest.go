@@ -90,7 +90,8 @@ func checkComm(ctx context.Context, c *ccl.Comm, large int) error {
 type subject struct {
 	opts  []ccl.Option
 	watch *watch
-	limit time.Duration // on one scenario: longer than any one call, so that a call's own error comes first
+	limit time.Duration                        // on one scenario: longer than any one call, so that a call's own error comes first
+	after func(time.Duration) <-chan time.Time // time.After, except in this package's tests
 }
 
 // A part is one job of the suite.
@@ -107,7 +108,7 @@ var errSkipped = errors.New("skipped")
 const callTimeout = 2 * time.Minute
 
 func newSubject(b hal.Backend, opts []ccl.Option) *subject {
-	s := &subject{opts: slices.Concat([]ccl.Option{ccl.WithTimeout(callTimeout)}, opts), watch: &watch{}, limit: callTimeout}
+	s := &subject{opts: slices.Concat([]ccl.Option{ccl.WithTimeout(callTimeout)}, opts), watch: &watch{}, limit: callTimeout, after: time.After}
 	if settings, err := config.Load(os.Getenv, s.opts...); err == nil && settings.Timeout > 0 {
 		s.limit = 2 * settings.Timeout
 	}

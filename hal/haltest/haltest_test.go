@@ -158,19 +158,14 @@ func TestFlawsAreCaught(t *testing.T) {
 		for _, k := range []hal.Kind{hal.AllReduce, hal.Send, hal.Recv} {
 			t.Run(fmt.Sprint(k, " outlasts ", fault), func(t *testing.T) {
 				t.Parallel()
-				stuck := make(chan struct{}, 2)
+				timeUp := make(chan time.Time, 2)
 				b := outsider{has: everything, failed: func(op hal.Op) {
 					if op.Kind == k {
-						stuck <- struct{}{}
+						timeUp <- <-time.After(100 * time.Millisecond)
 						<-t.Context().Done()
 					}
 				}}
-				require.ErrorContains(t, haltest.Play(t.Context(), b, fault+"-in-"+k.String(), 200*time.Millisecond), "has not returned")
-				select {
-				case <-stuck:
-				case <-time.After(time.Minute):
-					t.Error("the scenario never had the backend fail in that call")
-				}
+				require.ErrorContains(t, haltest.Play(t.Context(), b, fault+"-in-"+k.String(), timeUp), "has not returned")
 			})
 		}
 	}
@@ -198,12 +193,12 @@ func (u unstoppable) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error)
 func TestWhatCannotBePlayedIsSkipped(t *testing.T) {
 	t.Parallel()
 	noMessages := outsider{has: func(k hal.Kind, _ hal.DType, _ hal.ReduceOp) bool { return !k.PointToPoint() }}
-	assert.ErrorIs(t, haltest.Play(t.Context(), noMessages, "cancel-in-send", time.Minute), haltest.ErrSkipped)
-	assert.NoError(t, haltest.Play(t.Context(), noMessages, "cancel-in-allreduce", time.Minute))
+	assert.ErrorIs(t, haltest.Play(t.Context(), noMessages, "cancel-in-send", nil), haltest.ErrSkipped)
+	assert.NoError(t, haltest.Play(t.Context(), noMessages, "cancel-in-allreduce", nil))
 
 	noAbort := unstoppable{simulator.New(simulator.Library{})}
-	assert.ErrorIs(t, haltest.Play(t.Context(), noAbort, "cancel-in-allreduce", time.Minute), haltest.ErrSkipped)
-	assert.NoError(t, haltest.Play(t.Context(), noAbort, "cancel", time.Minute))
+	assert.ErrorIs(t, haltest.Play(t.Context(), noAbort, "cancel-in-allreduce", nil), haltest.ErrSkipped)
+	assert.NoError(t, haltest.Play(t.Context(), noAbort, "cancel", nil))
 }
 
 func TestCheckCommLeavesItUsable(t *testing.T) {

@@ -107,7 +107,7 @@ func (s *subject) playOnce(ctx context.Context, sc scenario, st *stage) error {
 			return err
 		}
 		return skipped.err()
-	case <-time.After(s.limit):
+	case <-s.after(s.limit):
 		return errors.Join(found.err(), fmt.Errorf("a call or Close has not returned after %v", s.limit))
 	}
 }
