@@ -42,7 +42,9 @@ func TestConvertBetweenAllFloats(t *testing.T) {
 				require.NoError(t, ccl.Convert(dst, src, -0.5))
 				require.Equal(t, pattern(to, n, 1).Bytes(), dst.Bytes(), name)
 				require.Equal(t, pattern(from, n, 0).Bytes(), src.Bytes(), name)
-				require.Zero(t, testing.AllocsPerRun(10, func() { _ = ccl.Convert(dst, src, 3) }), name)
+				if !raceDetector { // it moves the kernels' arguments to the heap
+					require.Zero(t, testing.AllocsPerRun(10, func() { _ = ccl.Convert(dst, src, 3) }), name)
+				}
 
 				require.NoError(t, ccl.Convert(src, src, -0.5))
 				require.Equal(t, pattern(from, n, 1).Bytes(), src.Bytes(), name)

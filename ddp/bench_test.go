@@ -48,6 +48,9 @@ func overlapped(ctx context.Context, m *ddp.Model, samples int) error {
 }
 
 func TestWarmStepsAllocateNothing(t *testing.T) {
+	if raceEnabled {
+		t.Skip("the race detector moves Convert's blocks to the heap, and empties the pool that Start draws on")
+	}
 	for _, product := range []string{"", "nvidia", "atlas-300i-duo"} {
 		for _, bfloat16 := range []bool{false, true} {
 			ccltest.Run(t, ccltest.Job{Ranks: 2, Product: product}, func(ctx context.Context, c *ccl.Comm) error {
@@ -69,10 +72,7 @@ func TestWarmStepsAllocateNothing(t *testing.T) {
 				}
 				measure(30, func() error { return errors.Join(m.Average(ctx, 1), m.Average(ctx, 1+c.Rank()), m.Verify(ctx)) })
 				// This takes more runs, as the communicator's queue grows whenever it is longer than before.
-				// Under the race detector, the pool that Start draws on drops what it is given.
-				if !raceEnabled {
-					measure(150, func() error { return overlapped(ctx, m, 1) })
-				}
+				measure(150, func() error { return overlapped(ctx, m, 1) })
 				return err
 			})
 		}
