@@ -104,11 +104,18 @@ func (c *conn) destroy() {
 		c.breakComm(err)
 		c.startAbort()
 	}
-	c.startEnd(func() C.enum_xccl_ending {
-		c.calling.Lock()
-		return C.XCCL_DESTROY
-	})
-	<-c.ended
+	end := func() {
+		c.startEnd(func() C.enum_xccl_ending {
+			c.calling.Lock()
+			return C.XCCL_DESTROY
+		})
+		<-c.ended
+	}
+	if c.inProcess { // then it waits for nobody, but what it frees could hold up the other ranks' launches
+		process.whenIdle(context.Background(), end)
+	} else {
+		end()
+	}
 	if c.endErr != nil {
 		c.device.log.Warn("the communicator was not destroyed cleanly", "backend", c.device.lib.vendor.Name, "error", c.endErr)
 	}

@@ -29,6 +29,7 @@ type conn struct {
 	timeout   time.Duration // of hal.Settings
 	breakComm func(error)   // hal.Config.Break
 	host      *hostLinks    // nil if closing needs none
+	inProcess bool          // the communicator, or the one that it was split from, has several ranks and all in this process
 	blocking  atomic.Bool   // see readMode
 
 	// calling is held by whoever issues, joins, splits or ends, for as long as the library is at it.

@@ -138,12 +138,12 @@ func (d *device) AllocPinned(size int) ([]byte, error) {
 }
 
 func (d *device) Free(addr uintptr) error {
-	return process.freeWhenIdle(func() error { return d.release(C.XCCL_MEMORY, addr) })
+	return process.free(func() error { return d.release(C.XCCL_MEMORY, addr) })
 }
 
 func (d *device) FreePinned(b []byte) error {
 	addr := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
-	return process.freeWhenIdle(func() error { return d.release(C.XCCL_PINNED, addr) })
+	return process.free(func() error { return d.release(C.XCCL_PINNED, addr) })
 }
 
 func (d *device) NewStream() (hal.Stream, error) {
@@ -202,7 +202,7 @@ func (d *device) Sync(ctx context.Context, s hal.Stream) error {
 // what the library has yet to send.
 func (d *device) Close() error {
 	waitAtMost(endTimeout, d.ending.Wait)
-	err := errors.Join(process.freeWhenIdle(), d.FreeStream(d.zeroing))
+	err := errors.Join(process.free(), d.FreeStream(d.zeroing))
 	if d.stopWatch != nil {
 		d.stopWatch()
 	}

@@ -4,10 +4,13 @@ package xccl
 
 import (
 	"context"
+	"time"
 	"unsafe"
 
 	"github.com/ccl/ccl/hal"
 )
+
+func init() { joinTimeout = 500 * time.Millisecond } // several tests wait for it
 
 // Release spells a version.
 var Release = release

@@ -60,6 +60,19 @@ func TestFreeDoesNotWaitForAnotherDevice(t *testing.T) {
 	assert.NoError(t, errors.Join(ranks[1].do(t.Context(), ops[1]), ranks[0].Wait(t.Context(), ticket)))
 }
 
+func TestDestroyWaitsUntilTheProcessIsIdle(t *testing.T) {
+	m := standin.Open(t, "nccl")
+	closing, working := openRanks(t, nvidia, hal.Settings{}, 0, 0), openRanks(t, nvidia, hal.Settings{}, 0, 0)
+	ops := warmUp(t, working, 8)
+	_, err := working[0].Submit(t.Context(), 0, ops[:1])
+	require.NoError(t, err)
+	together(closing, func(r *rank) { assert.NoError(t, r.Close()) })
+	time.Sleep(100 * time.Millisecond)
+	assert.Zero(t, m.Calls()["ncclCommDestroy"], "it frees memory")
+	require.NoError(t, working[1].do(t.Context(), ops[1]))
+	awaitCommunicators(t, m, 2)
+}
+
 func TestFreeDoesNotWaitForAnAbortedCommunicatorToClose(t *testing.T) {
 	m := standin.Open(t, "nccl")
 	d, conn := openAlone(t, nvidia)
@@ -125,6 +138,30 @@ func TestCancelledOpenLetsTheLibraryFinishJoining(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Zero(t, aborts(m))
 	awaitCommunicators(t, m, 0)
+}
+
+// cancelledWithID is a rank whose context ends just as it has made the id.
+type cancelledWithID struct {
+	standin.Alone
+	cancel func()
+}
+
+func (g cancelledWithID) Exchange(ctx context.Context, mine []byte) ([][]byte, error) {
+	if len(mine) > 128 {
+		g.cancel()
+	}
+	return [][]byte{mine}, ctx.Err()
+}
+
+func TestCancelledOpenUsesItsID(t *testing.T) {
+	m := standin.Open(t, "nccl")
+	m.Stall("ncclCommInitRankConfig")
+	defer m.Release()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := nvidia.New().Open(ctx, hal.Config{Group: cancelledWithID{cancel: cancel}, Device: nvidia.OpenDevice(t, 0)})
+	require.ErrorIs(t, err, context.Canceled)
+	m.AwaitStalled(t, 1)
 }
 
 func TestClosingAChildWaitsForNoPeer(t *testing.T) {

@@ -5,6 +5,7 @@ package xccl
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,9 @@ type frees struct {
 // process covers all devices, since ranks of one process wait for each other's.
 var process frees
 
+// processID tells this process from the others of a job.
+var processID = rand.Uint32()
+
 func (p *frees) add(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -41,41 +45,53 @@ func (p *frees) remove(c *conn) {
 	p.conns = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c })
 }
 
-// freeWhenIdle runs these and all earlier frees now if it can, and otherwise leaves them to its next call.
-func (p *frees) freeWhenIdle(more ...func() error) error {
-	_, err := p.tryFree(more)
-	return err
-}
-
-func (p *frees) tryFree(more []func() error) (freed bool, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.pending = append(p.pending, more...)
-	if len(p.pending) == 0 {
-		return true, nil
-	}
+// ifIdle runs free, with launches held back, if no conn has work. The caller holds mu.
+func (p *frees) ifIdle(free func()) bool {
 	if !p.launching.TryLock() {
-		return false, nil
+		return false
 	}
 	defer p.launching.Unlock()
 	if slices.ContainsFunc(p.conns, (*conn).busy) {
-		return false, nil
+		return false
 	}
+	free()
+	return true
+}
+
+// whenIdle waits until no conn has work and then runs free, unless ctx ends first.
+func (p *frees) whenIdle(ctx context.Context, free func()) {
+	var w poll.Waiter
+	for {
+		p.mu.Lock()
+		freed := p.ifIdle(free)
+		p.mu.Unlock()
+		if freed || w.Pause(ctx) != nil {
+			return
+		}
+	}
+}
+
+func (p *frees) runPending() (err error) {
 	for _, free := range p.pending {
 		err = errors.Join(err, free())
 	}
 	p.pending = nil
-	return true, err
+	return err
+}
+
+// free runs these and all earlier frees now if it can, and otherwise leaves them to its next call.
+func (p *frees) free(more ...func() error) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pending = append(p.pending, more...)
+	p.ifIdle(func() { err = p.runPending() })
+	return err
 }
 
 // reclaim runs the frees that were put off, if the work ends soon.
-func (p *frees) reclaim() error {
+func (p *frees) reclaim() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), reclaimTimeout)
 	defer cancel()
-	var w poll.Waiter
-	for {
-		if freed, err := p.tryFree(nil); freed || w.Pause(ctx) != nil {
-			return err
-		}
-	}
+	p.whenIdle(ctx, func() { err = p.runPending() })
+	return err
 }

@@ -6,6 +6,7 @@ package xccl
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -17,9 +18,12 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-// joinTimeout is how long a cancelled Open lets the library go on joining, in the background, before it aborts.
-// The library frees a communicator that has joined, but leaks the sockets of one that has not.
-const joinTimeout = time.Second
+// The library frees a communicator that has joined, but leaks the sockets of an id that is not used and of a join that
+// is aborted. So a cancelled Open that has come far enough still shares the id, for at most shareTimeout, and lets the
+// library go on joining in the background, for at most joinTimeout.
+const shareTimeout = time.Second
+
+var joinTimeout = 5 * time.Second
 
 // Open implements hal.Backend.
 func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
@@ -50,9 +54,17 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) (err error) {
 	if c.host, err = connectHost(ctx, d.lib, cfg.Group); err != nil {
 		return err
 	}
-	id, err := shareID(ctx, d, cfg.Group)
+	sharing, stopSharing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSharing()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(shareTimeout, stopSharing) })()
+	processes, err := exchangeNumbers(sharing, d.lib, cfg.Group, processID) // no id is made until all ranks are here
 	if err != nil {
-		return err
+		return cmp.Or(ctx.Err(), err)
+	}
+	c.inProcess = len(processes) > 1 && slices.Min(processes) == slices.Max(processes)
+	id, err := shareID(sharing, d, cfg.Group)
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
 	}
 	err = c.detach(ctx, func() error {
 		return c.call(func(f *failure) C.int {
@@ -139,7 +151,7 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 		color, key = members[0], cfg.Group.Rank()
 	}
 	child := newConn(c.device, cfg, key, max(1, len(members)))
-	child.abilities, child.features = c.abilities, c.features
+	child.abilities, child.features, child.inProcess = c.abilities, c.features, c.inProcess
 	var err error
 	if len(members) > 0 {
 		child.host, err = connectHost(ctx, c.device.lib, cfg.Group)
