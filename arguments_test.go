@@ -224,3 +224,17 @@ func TestHCCLVariablesConcernOnlyAscend(t *testing.T) {
 	require.ErrorContains(t, goroutines.run(2, nothing, ccl.WithProduct("atlas-a2")), "HCCL_OP_EXPANSION_MODE")
 	require.NoError(t, goroutines.run(2, nothing, ccl.WithProduct("Atlas-A2"), ccl.WithMode("aiv")))
 }
+
+func TestABatchOverTheLimitIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes a million messages")
+	}
+	require.NoError(t, goroutines.run(1, func(ctx context.Context, c *ccl.Comm) error {
+		var b ccl.Batch
+		for range 1<<20 + 1 {
+			b.Send(ccl.Buffer{}, 0)
+		}
+		assert.ErrorContains(t, c.Do(ctx, &b), "the limit is 1048576")
+		return c.Barrier(ctx)
+	}))
+}

@@ -9,7 +9,7 @@ import (
 // Its zero value is ready, and it can be run again. It keeps the buffers that it is given, and copies the counts.
 //
 // The sends and receives progress together, matched per peer in list order. The collectives follow in list order.
-// No operation may write what another uses. If one is refused, none runs.
+// No operation may write what another uses. If one is refused, none runs. It holds at most 1,048,576 messages.
 //
 // No message of a Batch moves until every peer has entered its side of all of them, as on NCCL and HCCL. A program
 // that needs one to arrive before another is entered gets [ErrMismatch], unless [WithCheck] has turned the check off.

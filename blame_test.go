@@ -283,5 +283,5 @@ func TestAnotherRunsFailureIsOnlyAnEndedContext(t *testing.T) {
 
 func TestErrorsQuoteControlCharacters(t *testing.T) {
 	err := ccl.Error{Op: "Init", Backend: "a\x1b[2J", Rank: -1, Err: errors.New("b\u009b\n")}
-	assert.Equal(t, `ccl: Init on a\x1b[2J: b\u009b`+"\n", err.Error())
+	assert.Equal(t, `"ccl: Init on a\x1b[2J: b\u009b"`+"\n", err.Error())
 }

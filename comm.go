@@ -65,6 +65,15 @@ func (c *Comm) Backend() string {
 	return c.c.Backend()
 }
 
+// Transport says what carries the data that ccl moves itself, which on the fake is all of it: "shared memory", "TCP" or
+// "shared memory and TCP". It is empty if a vendor's library moves everything.
+func (c *Comm) Transport() string {
+	if c.absent() {
+		return ""
+	}
+	return c.c.Transport()
+}
+
 // Device returns the ordinal of this rank's device.
 func (c *Comm) Device() int {
 	if c.absent() {

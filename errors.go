@@ -3,12 +3,11 @@ package ccl
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // The kinds of failure, for [errors.Is]. A call that its context or the timeout ends matches
@@ -54,8 +53,6 @@ type Error struct {
 	world string // the rank in the world, if that differs
 }
 
-var controlCharacter = regexp.MustCompile(`[^\P{Cc}\n\t]`)
-
 // Error names the operation, the backend and the rank, and then the cause.
 func (e *Error) Error() string {
 	text := "ccl: " + e.Op
@@ -66,9 +63,11 @@ func (e *Error) Error() string {
 		text += fmt.Sprint(", rank ", e.Rank, e.world)
 	}
 	// The text may come from a setting, a peer or a vendor, and often goes to a terminal.
-	return controlCharacter.ReplaceAllStringFunc(fmt.Sprint(text, ": ", e.Err), func(c string) string {
-		return strings.Trim(strconv.QuoteToASCII(c), `"`)
-	})
+	lines := strings.Split(fmt.Sprint(text, ": ", e.Err), "\n")
+	for i, line := range lines {
+		lines[i] = call.Printable(line)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // Unwrap returns the cause.

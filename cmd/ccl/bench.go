@@ -178,6 +178,9 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 	}
 	o.config.Backend = strings.Join(backends, "+")
 	title := perf.Describe(o.config, c.Size())
+	if o.config.Backend == "fake" {
+		title += ", over " + c.Transport()
+	}
 	perf.WriteHeader(table, o.config, title)
 
 	results, refusals := []perf.Result{}, map[string]bool{}

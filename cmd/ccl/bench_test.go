@@ -76,7 +76,7 @@ func TestBenchPrintsATableAndAPlot(t *testing.T) {
 	assert.Equal(t, []string{"1024 512 float16 max -1 0 0", "4096 2048 float16 max -1 0 0", "16384 8192 float16 max -1 0 0"}, rows)
 	svg, err := os.ReadFile(plot)
 	require.NoError(t, err)
-	assert.Contains(t, string(svg), "allreduce on 2 ranks, backend fake, Go slices")
+	assert.Contains(t, string(svg), "allreduce on 2 ranks, backend fake, Go slices, over ")
 }
 
 func TestBenchRunsEveryCollective(t *testing.T) {

@@ -7,6 +7,9 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
+// MaxMessages is the most sends and receives in one batch. A peer keeps the announcement of each until it is matched.
+const MaxMessages = 1 << 20
+
 // List is a checked batch. It keeps its memory from one Build to the next.
 type List struct {
 	Ops      []hal.Op // the sends and receives, and then the collectives
@@ -21,9 +24,11 @@ func (l *List) Build(requests []Request, at *Rank) error {
 	if len(requests) == 1 && cap(l.Ops) > 0 && l.plain(&requests[0], at) {
 		return nil
 	}
+	if l.Messages = len(requests) - Collectives(requests); l.Messages > MaxMessages {
+		return invalid("the batch has %d sends and receives, and the limit is %d", l.Messages, MaxMessages)
+	}
 	// The spare entry keeps another goroutine rank's list off these cache lines.
 	l.Ops, l.counts = slices.Grow(l.Ops, len(requests)+1)[:len(requests)], l.counts[:0]
-	l.Messages = len(requests) - Collectives(requests)
 	message, collective := 0, l.Messages
 	for i := range requests {
 		next := &collective

@@ -70,6 +70,9 @@ func (c *Comm) WorldRank(rank int) int {
 	return c.group.Members()[rank].WorldRank
 }
 
+// Transport words what carries the data of the host engine.
+func (c *Comm) Transport() string { return c.group.Transport() }
+
 // Abort breaks the communicator, and returns once the other ranks have been told why.
 func (c *Comm) Abort(cause error) {
 	c.mu.Lock()

@@ -54,9 +54,6 @@ func (e *Engine) hash(ops []hal.Op) int64 {
 // Announce is AgreeOnBatch for sends and receives. It follows the rule of Config.StrictBatches, whether or not that is set.
 // Only a message that is alone at both its ends can be unanimous.
 func (e *Engine) Announce(ctx context.Context, ops []hal.Op, vote bool) (Agreement, error) {
-	if err := checkMessages(len(ops)); err != nil {
-		return Agreement{}, err
-	}
 	e.batch = batchState{strict: true, compareOnly: true, vote: vote && len(ops) == 1}
 	e.announce(ops)
 	err := e.progress(ctx, (*Engine).listen)

@@ -95,9 +95,6 @@ func (e *Engine) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
 func (e *Engine) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
 	n := call.Messages(ops)
 	if n > 0 {
-		if err := checkMessages(n); err != nil {
-			return 0, err
-		}
 		if err := e.exchange(ctx, ops[:n]); err != nil {
 			return 0, e.fail(err)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 )
 
 // Each end of a message announces it with frameEnter, and both compare. Only then does data move: after a
@@ -16,21 +17,10 @@ import (
 // batch has an announcement that it cannot match. A batch with several peers also sends each a frameMatched, which
 // crosses the data and so adds no trip.
 
-// MaxMessages is the most sends and receives in one batch.
-// It bounds the announcements that a rank keeps from a peer whose batch is ahead of its own calls.
-const MaxMessages = 1 << 20
-
 var (
 	errProtocol = errors.New("it sent a frame that makes no sense here")
-	errAhead    = fmt.Errorf("it is more than %d messages ahead", MaxMessages)
+	errAhead    = fmt.Errorf("it is more than %d messages ahead", call.MaxMessages)
 )
-
-func checkMessages(n int) error {
-	if n > MaxMessages {
-		return fmt.Errorf("%w: the batch has %d sends and receives, and the limit is %d", hal.ErrInvalid, n, MaxMessages)
-	}
-	return nil
-}
 
 // fifo is a queue that keeps its memory.
 type fifo[T interface{ *hal.Op | frame }] struct {
@@ -162,7 +152,7 @@ func (e *Engine) listen(ctx context.Context, l *link) error {
 func (l *link) take(ctx context.Context, f frame) error {
 	t := &l.p2p
 	switch {
-	case t.theirSends.len()+t.theirRecvs.len() > MaxMessages:
+	case t.theirSends.len()+t.theirRecvs.len() > call.MaxMessages:
 		return hal.Lost(ctx, l.peer, errAhead)
 	case f.purpose == frameEnter && f.sig.kind == hal.Send:
 		t.theirSends.push(f)

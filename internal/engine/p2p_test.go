@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine/shm"
 	"github.com/ccl/ccl/internal/engine/transport"
@@ -146,8 +147,8 @@ func TestPeerThatBreaksTheProtocolIsNamed(t *testing.T) {
 		"a reference from afar":   {in, script{input: encode(byReference)}, errProtocol},
 		"data in a collective":    {hal.Op{Kind: hal.Barrier}, script{input: dataFrame}, errProtocol},
 		"it hangs up":             {in, script{end: io.EOF}, io.EOF},
-		"too far ahead":           {in, script{input: encode(entering(in, false)), repeat: MaxMessages + 1, end: io.EOF}, errAhead},
-		"as far ahead as allowed": {in, script{input: encode(entering(in, false)), repeat: MaxMessages - 1, end: io.EOF}, io.EOF},
+		"too far ahead":           {in, script{input: encode(entering(in, false)), repeat: call.MaxMessages + 1, end: io.EOF}, errAhead},
+		"as far ahead as allowed": {in, script{input: encode(entering(in, false)), repeat: call.MaxMessages - 1, end: io.EOF}, io.EOF},
 	} {
 		if c.peer.repeat > 0 && testing.Short() {
 			continue
@@ -162,19 +163,6 @@ func TestPeerThatBreaksTheProtocolIsNamed(t *testing.T) {
 func TestRankOutOfDescriptorsBlamesNoPeer(t *testing.T) {
 	own := fmt.Errorf("%w: %w", hal.ErrUnavailable, syscall.EMFILE)
 	assert.Equal(t, own, against(t, false, []*script{{end: own}}, hal.Op{Kind: hal.Barrier}))
-}
-
-func TestBatchPastTheLimitIsRefusedUnsent(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it needs 150 MB")
-	}
-	ops := make([]hal.Op, MaxMessages+1)
-	for i := range ops {
-		ops[i].Kind, ops[i].Peer = hal.Send, 1
-	}
-	peer := new(script)
-	require.ErrorIs(t, against(t, false, []*script{peer}, ops...), hal.ErrInvalid)
-	assert.Empty(t, peer.writes)
 }
 
 func FuzzFrame(f *testing.F) {

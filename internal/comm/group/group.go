@@ -19,6 +19,7 @@ type Group struct {
 	lost    func(rank int, loss control.Loss)
 	hosts   func() []int
 	serial  uint64 // counts collective calls, which gives all ranks the same fresh number
+	first   *engine.Engine
 	parts   []*Group
 }
 
@@ -45,7 +46,19 @@ func (g *Group) Engine(ctx context.Context) (*engine.Engine, error) {
 	g.serial++
 	cfg := g.engines
 	cfg.Channel = g.serial
-	return engine.New(ctx, g.Group, cfg)
+	e, err := engine.New(ctx, g.Group, cfg)
+	if err == nil && g.first == nil {
+		g.first = e
+	}
+	return e, err
+}
+
+// Transport words what carries the data of the group's engines, or is empty if it has opened none.
+func (g *Group) Transport() string {
+	if g.first == nil {
+		return ""
+	}
+	return g.first.Transport()
 }
 
 // Host implements hal.Group.

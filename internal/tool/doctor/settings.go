@@ -63,7 +63,7 @@ func (e *exam) checkJob(s *config.Settings) {
 		case s.Device >= n:
 			e.add(Error, "GOCCL_DEVICE", fmt.Sprintf("it is %d, but %s's last device is %d", s.Device, b.Name, n-1),
 				"lower it, or unset it to use the local rank")
-		case s.Device < 0 && job.LocalRank >= n:
+		case s.Device < 0 && job.LocalRank >= n && !job.PhysicalDevice:
 			e.add(Error, "launcher", fmt.Sprintf("the local rank is %d, but %s's last device is %d", job.LocalRank, b.Name, n-1),
 				"start one rank per device, or set GOCCL_DEVICE if each rank sees only its own")
 		}
