@@ -32,7 +32,7 @@ enum { MAX_GPUS = 16, MAX_RANKS = 64, FIRST_BUS = 0xa0 };
 // The values in MOCKCUDA. A fault counts down, and strikes when it reaches 0.
 struct settings {
   atomic_long gpus, capability, no_work, trace;
-  atomic_long kill_at, freeze_at, hang_at, kill_in_split, refuse_call;
+  atomic_long kill_at, freeze_at, hang_at, kill_in_split, freeze_in_call, refuse_call;
 };
 extern struct settings settings;
 

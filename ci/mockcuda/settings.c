@@ -23,6 +23,7 @@ static const struct {
     {"freeze-at", &settings.freeze_at, INT_MAX},
     {"hang-at", &settings.hang_at, INT_MAX},
     {"kill-in-split", &settings.kill_in_split, INT_MAX},
+    {"freeze-in-call", &settings.freeze_in_call, INT_MAX},
     {"refuse-call", &settings.refuse_call, INT_MAX},
 };
 

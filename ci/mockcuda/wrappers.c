@@ -229,6 +229,7 @@ static void after(const struct operation *op, int result) {
   int name parameters {                                                   \
     calls++;                                                              \
     if (settings.trace) trace(#name ", count %zu, type %d", count, type); \
+    if (strikes(&settings.freeze_in_call)) raise(SIGSTOP);                \
     if (strikes(&settings.refuse_call)) return NCCL_INVALID_ARGUMENT;     \
     struct operation op = {.kind = KIND, .count = count, __VA_ARGS__};    \
     bool is_noted = before(&op, type, reduction, comm, stream);           \

@@ -41,3 +41,36 @@ func TestSurvivorThatHearsLateOfADeath(t *testing.T) {
 		}
 	}
 }
+
+// NCCL connects during a first call, on the host, where a dead peer's port refuses it or never answers.
+func TestPeerDiesAroundTheFirstCall(t *testing.T) {
+	const survivor, victim = 0, 1
+	calls := map[string]func(context.Context, *ccl.Comm, ccl.Buffer) error{
+		"AllReduce": func(ctx context.Context, c *ccl.Comm, b ccl.Buffer) error { return c.AllReduce(ctx, b, b, ccl.Sum) },
+		"Recv":      func(ctx context.Context, c *ccl.Comm, b ccl.Buffer) error { return c.Recv(ctx, b, 1-c.Rank()) },
+	}
+	for name, call := range calls {
+		for _, when := range []string{"before", "during"} {
+			t.Run(when+name, func(t *testing.T) {
+				processes := job{size: 2}.start(t, joined(t, func(ctx context.Context, c *ccl.Comm) {
+					time.Sleep(100 * time.Millisecond) // for both to finish joining
+					setMock("freeze-in-call")
+					assert.Error(t, call(ctx, c, alloc(t, c, 64, ccl.Int32)))
+				}, ccl.WithCheck(false)))
+				processes[survivor].awaitFrozen(t)
+				processes[victim].awaitFrozen(t)
+				if when == "during" {
+					processes[survivor].signal(t, syscall.SIGCONT)
+					time.Sleep(300 * time.Millisecond)
+				}
+				processes[victim].signal(t, syscall.SIGKILL)
+				expectKilled(t, processes[victim])
+				if when == "before" {
+					processes[survivor].signal(t, syscall.SIGCONT)
+				}
+				expectPass(t, processes[survivor])
+				assert.Less(t, processes[survivor].end.Sub(processes[victim].end), promptly)
+			})
+		}
+	}
+}

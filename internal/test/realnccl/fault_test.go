@@ -71,12 +71,13 @@ type plan struct {
 	Heartbeat bool          // what notices a frozen rank, or else deadlines
 }
 
+// Any six seeds in a row have each fault with the check and without it.
 func newPlan(seed int) plan {
 	r := rand.New(rand.NewPCG(uint64(seed), 0))
 	coin := func() bool { return r.IntN(2) == 0 }
 	between := func(from, to time.Duration) time.Duration { return from + time.Duration(r.Int64N(int64(to-from))) }
 	p := plan{
-		Ranks: 2 + r.IntN(3), Check: coin(), Count: 1 << r.IntN(15), OnDevice: coin(),
+		Ranks: 2 + r.IntN(3), Check: seed%2 == 0, Count: 1 << r.IntN(15), OnDevice: coin(),
 		Collective: []string{"AllReduce", "AllReduce", "AllGather", "ReduceScatter", "Broadcast", "AllToAll"}[r.IntN(6)],
 		Fault:      []fault{kill, freeze, timeOut}[uint(seed)%3], After: r.IntN(4),
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -33,18 +34,28 @@ func watchDescriptors(t *testing.T) (expectNoMore func()) {
 	t.Helper()
 	// The first job opens those that last as long as the process.
 	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error { return c.Barrier(ctx) }))
-	count := func() int {
-		entries, err := os.ReadDir("/proc/self/fd")
-		assert.NoError(t, err)
-		return len(entries)
-	}
-	before := count()
+	before := descriptors(t)
 	return func() {
 		t.Helper()
-		assert.EventuallyWithT(t, func(t *assert.CollectT) {
-			assert.LessOrEqual(t, count(), before, "open descriptors")
-		}, promptly, 20*time.Millisecond)
+		for late := time.Now().Add(promptly); len(descriptors(t)) > len(before) && time.Now().Before(late); {
+			time.Sleep(20 * time.Millisecond)
+		}
+		after := descriptors(t)
+		assert.LessOrEqual(t, len(after), len(before), "open before: %q\nand after: %q", before, after)
 	}
+}
+
+// descriptors lists what the process has open.
+func descriptors(t *testing.T) (targets []string) {
+	t.Helper()
+	links, err := filepath.Glob("/proc/self/fd/*")
+	assert.NoError(t, err)
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil { // it may have been closed meanwhile
+			targets = append(targets, target)
+		}
+	}
+	return targets
 }
 
 func TestCancelledInitLeavesNoDescriptors(t *testing.T) {
