@@ -118,9 +118,9 @@ func (c *Comm) depart() {
 
 	c.mu.Lock()
 	c.contexts.stop()
-	farewell := c.health.Farewell()
+	finalCounts := c.health.FinalCounts()
 	c.mu.Unlock()
-	c.group.Leave(farewell)
+	c.group.Leave(finalCounts)
 }
 
 // CloseAll closes the communicator and all that are related to it.

@@ -58,7 +58,7 @@ func (c *Comm) carryOutLocked(a health.Actions) {
 			}
 		}
 	}
-	for _, peer := range a.Watch {
+	for _, peer := range a.Link {
 		c.group.LinkDirectly(peer)
 	}
 	for _, p := range a.Polls {
@@ -151,8 +151,8 @@ func (c events) Lost(rank int, loss control.Loss) {
 	c.update(func() { c.health.PeerLost(rank, loss) })
 }
 
-func (c events) Left(rank int, farewell []byte) {
-	c.update(func() { c.health.PeerLeft(rank, farewell) })
+func (c events) Left(rank int, finalCounts []byte) {
+	c.update(func() { c.health.PeerLeft(rank, finalCounts) })
 }
 
 func (c events) Answer(asker int, question []byte) []byte {

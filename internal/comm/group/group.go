@@ -97,8 +97,8 @@ func (g *Group) Subgroup(ctx context.Context, ranks []int) (hal.Group, error) {
 }
 
 // Leave leaves the group and then its subgroups.
-func (g *Group) Leave(farewell []byte) {
-	g.Group.Leave(farewell)
+func (g *Group) Leave(finalCounts []byte) {
+	g.Group.Leave(finalCounts)
 	for _, part := range g.parts {
 		part.Leave(nil)
 	}

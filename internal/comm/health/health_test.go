@@ -102,7 +102,7 @@ func peerFails(peer int, steps ...step) step {
 }
 
 func peerLeaves(peer int, steps ...step) step {
-	return func(r *rank) { r.PeerLeft(peer, newRank(peer).play(steps...).Farewell()) }
+	return func(r *rank) { r.PeerLeft(peer, newRank(peer).play(steps...).FinalCounts()) }
 }
 
 func peerAborts(peer int, steps ...step) step {
@@ -159,7 +159,7 @@ func TestFailures(t *testing.T) {
 			kind:  hal.ErrMismatch, peers: []int{2}, text: "rank 1 called Barrier, but rank 2 called Broadcast", told: "of 3"},
 		"an unreadable fault": {
 			steps: []step{func(r *rank) { r.PeerFailed(2, []byte("{")) }}, kind: hal.ErrPeer, peers: []int{2}, text: "unreadable", told: toldOwn},
-		"an unreadable farewell": {
+		"an unreadable final message": {
 			steps: []step{func(r *rank) { r.PeerLeft(2, nil) }}, kind: hal.ErrPeer, peers: []int{2}, text: "unreadable", told: toldOwn},
 
 		"a call that the failed rank completed finishes first": {

@@ -41,8 +41,8 @@ type Delay struct {
 	Text string
 }
 
-// farewell is what a rank had done when it closed its communicator.
-type farewell struct {
+// finalCounts are what a rank had done when it closed its communicator.
+type finalCounts struct {
 	Entered, Completed uint64
 	Messages           map[int]traffic `json:",omitempty"` // completed
 	Partial            bool            `json:",omitempty"` // Messages did not fit
@@ -78,7 +78,7 @@ type status struct {
 }
 
 type message interface {
-	fault | farewell | question | status
+	fault | finalCounts | question | status
 }
 
 func encode[M message](m M) []byte {
@@ -95,9 +95,9 @@ func decode[M message](s *State, from int, data []byte) (m M, ok bool) {
 	return m, true
 }
 
-// Farewell returns what to tell the other ranks on leaving.
-func (s *State) Farewell() []byte {
-	f := farewell{Entered: s.counts.entered, Completed: s.counts.completed, Messages: map[int]traffic{}, Origin: s.origin}
+// FinalCounts returns what to tell the other ranks on leaving.
+func (s *State) FinalCounts() []byte {
+	f := finalCounts{Entered: s.counts.entered, Completed: s.counts.completed, Messages: map[int]traffic{}, Origin: s.origin}
 	for peer, p := range s.counts.peers {
 		f.Messages[peer] = p.completed
 	}

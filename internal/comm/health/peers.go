@@ -51,8 +51,8 @@ func (s *State) PeerFailed(from int, data []byte) {
 	if !ok {
 		return
 	}
-	if s.witness == nil && f.Delay != nil {
-		s.witness = &f
+	if s.firstDelay == nil && f.Delay != nil {
+		s.firstDelay = &f
 	}
 	kind, peers := hal.ErrPeer, s.others(f.Peers)
 	if f.Mismatch {
@@ -109,9 +109,9 @@ func (s *State) PeerLost(rank int, loss control.Loss) {
 	}
 }
 
-// PeerLeft takes the farewell of a rank that has closed the communicator.
+// PeerLeft takes the final counts of a rank that has closed the communicator.
 func (s *State) PeerLeft(rank int, data []byte) {
-	f, ok := decode[farewell](s, rank, data)
+	f, ok := decode[finalCounts](s, rank, data)
 	if !ok {
 		return
 	}
@@ -120,7 +120,7 @@ func (s *State) PeerLeft(rank int, data []byte) {
 		f.Messages = map[int]traffic{s.Rank: mine}
 	}
 	if s.departed == nil {
-		s.departed = map[int]*farewell{}
+		s.departed = map[int]*finalCounts{}
 	}
 	if s.departed[rank] = &f; s.running != nil && s.phase == usable {
 		s.checkDepartures()

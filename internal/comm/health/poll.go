@@ -67,7 +67,7 @@ func (s *State) Polled(p *Poll) {
 		}
 		s.reportMismatch(m, s.stopped.text, theirs)
 	case forLate:
-		if !s.reportWitnessed() {
+		if !s.reportKnownDelay() {
 			s.reportDelay(s.delayOf(p))
 		}
 	case forSlow, forCycle:
@@ -137,15 +137,15 @@ func (s *State) statuses(answers ...control.Answers) map[int]status {
 
 // findLate goes on from a context or timeout that ended the running call.
 func (s *State) findLate() {
-	if !s.reportWitnessed() {
+	if !s.reportKnownDelay() {
 		s.pollPeers(forLate, askLate, s.stopped)
 	}
 }
 
-// reportWitnessed takes the finding of a rank that gave up on the same collective, if there is one.
+// reportKnownDelay takes the finding of a rank that gave up on the same collective, if there is one.
 // It is all there is to go by once ranks have exited.
-func (s *State) reportWitnessed() bool {
-	w := s.witness
+func (s *State) reportKnownDelay() bool {
+	w := s.firstDelay
 	if w == nil || w.Entered != s.stopped.collective || len(s.stopped.messages) > 0 || slices.Contains(w.Delay.Late, s.Rank) {
 		return false
 	}

@@ -54,7 +54,7 @@ func (c *Call) hasCollectives() bool { return len(c.Ops) > c.Messages }
 type Actions struct {
 	Break      bool    // end the backend's context
 	StartGrace bool    // call GraceOver after GracePeriod
-	Watch      []int   // keep a direct link to these ranks
+	Link       []int   // keep a direct link to these ranks
 	Polls      []*Poll // carry out each, and give it to Polled
 	Slow       *Delay  // log that the running call is slow
 	Report     *Report // carry it out, and then call Reported
@@ -84,10 +84,10 @@ type State struct {
 	acting  bool
 	actions Actions
 
-	departed map[int]*farewell
-	dead     *hal.PeerError // the ranks known to have died, which outweigh any that only react to that
-	witness  *fault         // the first that names late ranks
-	wait     wait
+	departed   map[int]*finalCounts
+	dead       *hal.PeerError // the ranks known to have died, which outweigh any that only react to that
+	firstDelay *fault         // the first that names late ranks
+	wait       wait
 	failure
 
 	Recorder recorder.Recorder

@@ -47,7 +47,7 @@ func (s *State) Tick(age, limit time.Duration) time.Duration {
 	case age >= max(cycleAfter, w.nextCycle):
 		w.nextCycle = age + min(max(age-cycleAfter, minCycleInterval), maxCycleInterval)
 		n := s.needsOf(s.running)
-		s.act().Watch = slices.Collect(maps.Keys(n.messages))
+		s.act().Link = slices.Collect(maps.Keys(n.messages))
 		if w.polling = s.Synchronous && s.pending == nil; w.polling {
 			s.pollPeers(forCycle, askBlocked, n)
 		}
