@@ -4,9 +4,9 @@ package realnccl
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -26,9 +26,12 @@ func BenchmarkEnqueue(b *testing.B) {
 		b.Run(fmt.Sprint("check=", check), func(b *testing.B) {
 			id, err := newUniqueID()
 			require.NoError(b, err)
+			var timing sync.WaitGroup // a rank that closed early would break its peer
+			timing.Add(2)
 			require.NoError(b, ccl.Run(b.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
 				plain, err := joinPlain(id, c.Rank(), c.Size())
 				if err != nil {
+					timing.Done()
 					return err
 				}
 				turns := 1 + b.N/callsInTurn
@@ -36,13 +39,18 @@ func BenchmarkEnqueue(b *testing.B) {
 					turns = 0
 				}
 				fromC, fromGo, err := takeTurns(ctx, c, plain, turns)
-				if err == nil && c.Rank() == 0 {
+				timing.Done()
+				if err != nil {
+					return err
+				}
+				timing.Wait()
+				if c.Rank() == 0 {
 					b.ReportMetric(median(fromGo), "ns/op")
 					b.ReportMetric(median(fromC), "C-ns/op")
 					b.ReportMetric(median(fromGo)-median(fromC), "ns-over-C")
 					b.ReportMetric(median(fromGo)/median(fromC), "times-C")
 				}
-				return errors.Join(err, plain.close())
+				return plain.close()
 			}, ccl.WithCheck(check)))
 		})
 	}

@@ -31,11 +31,15 @@ func TestRandomFaults(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*runs; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			p := newPlan(seed)
-			t.Logf("%+v", p)
-			slowest = max(slowest, p.run(t))
+			t.Logf("seed %d: %+v", seed, p)
+			took := p.run(t)
+			t.Logf("the last survivor ended after %v", took.Round(time.Millisecond))
+			slowest = max(slowest, took)
 		})
 	}
-	t.Logf("%d runs; the slowest survivor ended %v after the failure", *runs, slowest.Round(time.Millisecond))
+	if *ownRank < 0 {
+		t.Logf("%d runs; the slowest survivor ended %v after the failure", *runs, slowest.Round(time.Millisecond))
+	}
 }
 
 type fault string
