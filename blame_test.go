@@ -23,10 +23,10 @@ func TestOneLateRankAmongManyIsNamedAloneByAll(t *testing.T) {
 		n = 256
 	}
 	const late = 7
-	entered := newMeeting(n)
+	entered := newBarrier(n)
 	for rank, err := range goroutines.outcomes(t, n, func(ctx context.Context, c *ccl.Comm) error {
 		if c.Rank() == late {
-			entered.attend()
+			entered.wait(ctx)
 			return nil
 		}
 		ctx, expire := context.WithCancelCause(ctx)
@@ -34,7 +34,7 @@ func TestOneLateRankAmongManyIsNamedAloneByAll(t *testing.T) {
 		b.Barrier()
 		work := c.Start(timedOut{ctx}, &b)
 		awaitRunning(t, c)
-		entered.attend()
+		entered.wait(ctx)
 		time.AfterFunc(time.Duration(c.Rank())*100*time.Microsecond, func() { expire(context.DeadlineExceeded) })
 		return work.Wait()
 	}) {
@@ -163,7 +163,7 @@ func TestALateRankIsShownInItsOtherCommunicator(t *testing.T) {
 // Rank 3 dies. Rank 1 finds that in its column and leaves its row, where rank 0 is waiting.
 func TestErrorsAfterSplitNameTheWorldRankThatFailed(t *testing.T) {
 	onEach(t, []path{goroutines, shared}, func(t *testing.T, p path) {
-		split := newMeeting(4)
+		split := newBarrier(4)
 		errs := p.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
 			row, column, err := grid(ctx, c)
 			if err != nil {
@@ -174,7 +174,7 @@ func TestErrorsAfterSplitNameTheWorldRankThatFailed(t *testing.T) {
 			assert.Equal(t, []int{-1, c.Rank() % 2, c.Rank()%2 + 2, -1},
 				[]int{column.WorldRank(-1), column.WorldRank(0), column.WorldRank(1), column.WorldRank(2)})
 			assert.NoError(t, c.Close())
-			if split.attend(); c.Rank()%2 == 1 {
+			if split.wait(ctx); c.Rank()%2 == 1 {
 				return column.Broadcast(ctx, floats(1), 0)
 			}
 			return row.Barrier(ctx)

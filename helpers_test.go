@@ -139,11 +139,6 @@ func (b *barrier) wait(ctx context.Context) {
 	}
 }
 
-// These two are the names in blame_test.go.
-var newMeeting = newBarrier
-
-func (b *barrier) attend() { b.wait(context.Background()) }
-
 // A rank that ends as a failed require would must fail its test, not hang it.
 func TestARankThatExitsOpensTheBarrier(t *testing.T) {
 	for _, p := range []path{goroutines, shared} {

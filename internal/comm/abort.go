@@ -48,14 +48,10 @@ func (c *Comm) notifyAbort() {
 		c.mu.Lock()
 		notice := c.health.AbortNotice()
 		c.mu.Unlock()
-		c.pollAll(notice)
+		ctx, cancel := context.WithTimeout(context.Background(), pollLimit)
+		defer cancel()
+		c.group.Poll(ctx, notice)
 	})
-}
-
-func (c *Comm) pollAll(question []byte) control.Answers {
-	ctx, cancel := context.WithTimeout(context.Background(), pollLimit)
-	defer cancel()
-	return c.group.Poll(ctx, question)
 }
 
 // breakInside is hal.Config.Break.
@@ -72,13 +68,14 @@ func (s *supervisor) mayHavePaused(now time.Duration) bool {
 	return s.watchPauses && (s.paused || now-s.lastTick > pauseLimit)
 }
 
-// checkPauseLocked breaks the communicator if another rank has given up. It releases the mutex meanwhile.
+// checkPauseLocked returns once the running job's peers have vouched for its result, or the communicator is broken.
+// It releases the mutex meanwhile.
 func (c *Comm) checkPauseLocked() {
 	c.supervisor.paused, c.supervisor.lastTick = false, recorder.Now()
-	c.mu.Unlock()
-	answers := c.pollAll(health.PauseCheck())
-	c.mu.Lock()
-	c.health.Paused(answers)
+	c.health.Paused()
+	for c.actLocked(); c.health.Confirming(); {
+		c.changed.Wait()
+	}
 }
 
 // holdLocked notes that the device may still be running work that was cut short.

@@ -38,10 +38,6 @@ func (c *Comm) Do(ctx context.Context, requests []call.Request, use Use) error {
 	return c.do(ctx, requests, use, nil)
 }
 
-func (c *Comm) block(ctx context.Context, requests []call.Request, then func(context.Context) error) error {
-	return c.do(ctx, requests, Use{}, then)
-}
-
 func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, then func(context.Context) error) error {
 	c.mu.Lock()
 	if c.calling {

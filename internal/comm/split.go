@@ -24,7 +24,7 @@ func (c *Comm) Split(ctx context.Context, color, key int, options []func(*config
 		return nil, c.refuseLocked(opening, err)
 	}
 	var child *Comm
-	err = c.block(ctx, opening, func(ctx context.Context) (err error) {
+	err = c.do(ctx, opening, Use{}, func(ctx context.Context) (err error) {
 		if child, err = c.split(ctx, color, key, settings); errors.Is(err, hal.ErrPeer) {
 			return hal.Lost(ctx, -1, err) // a rank that hears of a failure leaves the child, which may be seen first
 		}

@@ -92,7 +92,10 @@ func (c *Comm) poll(ctx context.Context, p *health.Poll) {
 		p.FromAll = c.group.Poll(ctx, p.All)
 	}
 	p.TimedOut = ctx.Err() != nil
-	c.update(func() { c.health.Polled(p) })
+	c.update(func() {
+		c.health.Polled(p)
+		c.changed.Broadcast()
+	})
 }
 
 // report tells the other ranks of the failure, lets the calls return, and then stops the device.

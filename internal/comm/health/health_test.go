@@ -70,6 +70,7 @@ var (
 )
 
 func abortable(r *rank) { r.Abortable = true }
+func paused(r *rank)    { r.Paused() }
 func closes(r *rank)    { r.Close(ErrClosed) }
 func timesOut(r *rank)  { r.Expired(ownContext, ErrTimeout) }
 func stops(r *rank)     { r.Stop(context.Canceled, nil, 0) }
@@ -232,9 +233,14 @@ func TestFailures(t *testing.T) {
 		"but of one that the aborting rank completed": {
 			steps:   []step{abortable, barrier, peerAborts(2, barrier, completes), completes, barrier, completes},
 			results: []bool{true, false}, kind: hal.ErrPeer, peers: []int{2}, told: toldOwn},
-		"no result after a pause in which a peer gave up": {
-			steps:   []step{abortable, barrier, func(r *rank) { r.Paused(control.Answers{Ranks: []int{2}}) }, completes},
+		"a result after a pause, if all vouch for it": {
+			steps: []step{abortable, barrier, paused, answered([]int{0, 2}, []int{3}), answered([]int{0, 2, 3}, nil), completes}, results: []bool{true}},
+		"none if a peer has gone meanwhile": {
+			steps:   []step{abortable, barrier, paused, answered([]int{0, 3}, nil), graceEnds, completes},
 			results: []bool{false}, kind: hal.ErrPeer, peers: []int{2}, told: toldOwn},
+		"none if rank 0 died and the others exited": {
+			steps:   []step{abortable, barrier, lost(0), paused, answered(nil, nil), completes},
+			results: []bool{false}, kind: hal.ErrPeer, peers: []int{0}, told: "of 0"},
 		"a backend that waits inside its call": {
 			steps: []step{barrier, func(r *rank) { r.FailedInside(hal.ErrBackend) }}, kind: hal.ErrBackend, told: toldOwn},
 	} {

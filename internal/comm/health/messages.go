@@ -56,7 +56,7 @@ const (
 	askCall    questionKind = iota // always
 	askLate                        // if it has not entered Need
 	askBlocked                     // if it cannot enter or complete Need until another rank acts
-	askBroken                      // if it is broken, or is about to be
+	askSound                       // if it has completed Need, or has no reason to abort
 	tellProbe                      // never; it passes the probe on
 	tellAbort                      // never; it accepts no more results, but those of collectives up to Need
 )

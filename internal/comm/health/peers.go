@@ -164,13 +164,43 @@ func (s *State) peerAborts(from int, q *question) {
 	s.pending.aborted, s.pending.valid = true, min(s.pending.valid, q.Need.Collectives)
 }
 
-// PauseCheck returns the question to put to all ranks before a result is accepted by a process that was paused.
-// They may have aborted without waiting for it. Paused takes the answers.
-func PauseCheck() []byte { return encode(question{Kind: askBroken}) }
-
-// Paused takes the answers to PauseCheck.
-func (s *State) Paused(a control.Answers) {
-	if failed := s.others(a.Ranks); len(failed) > 0 {
-		s.breakWith(peerCause(hal.ErrPeer, failed, call.Ranks(failed)+" gave up while this process was paused", tellOwn))
+// Paused says that this process may have been paused for so long that its peers have aborted without waiting for it.
+// The running call's result is then not to be given to Complete while Confirming is true.
+func (s *State) Paused() {
+	if s.current().confirming = s.phase == usable; s.wait.confirming {
+		s.pollPeers(forPause, askSound, s.needsOf(s.running))
 	}
+}
+
+// Confirming reports whether the running call's peers have yet to vouch for its result.
+func (s *State) Confirming() bool { return s.wait.confirming && s.phase == usable }
+
+// confirm takes the answers to askSound. A peer vouches by answering, or by having left with its part done.
+func (s *State) confirm(p *Poll) {
+	var missing []int
+	for rank := range s.Size {
+		_, needed := p.needs.messages[rank]
+		if (needed || p.needs.collective > 0) && rank != s.Rank && s.departed[rank] == nil &&
+			!isIn(p.FromEach.Ranks, rank) && !isIn(p.FromAll.Ranks, rank) {
+			missing = append(missing, rank)
+		}
+	}
+	gone := slices.DeleteFunc(slices.Clone(missing), func(rank int) bool {
+		return p.TimedOut || isIn(p.FromEach.Silent, rank) || isIn(p.FromAll.Silent, rank)
+	})
+	switch {
+	case len(missing) == 0:
+		s.wait.confirming = false
+	case len(gone) == 0:
+		s.Paused() // they may be paused too
+	case s.pending != nil:
+		s.breakWith(s.pending.cause)
+	default:
+		s.breakSoon(peerCause(hal.ErrPeer, gone, call.Ranks(gone)+" gave up or exited while this process was paused", tellOwn))
+	}
+}
+
+func isIn(ascending []int, rank int) bool {
+	_, found := slices.BinarySearch(ascending, rank)
+	return found
 }

@@ -37,6 +37,7 @@ const (
 	forLate
 	forSlow
 	forCycle
+	forPause
 )
 
 func (s *State) poll(p *Poll) {
@@ -70,6 +71,10 @@ func (s *State) Polled(p *Poll) {
 		if !s.reportKnownDelay() {
 			s.reportDelay(s.delayOf(p))
 		}
+	case forPause:
+		if s.Confirming() {
+			s.confirm(p)
+		}
 	case forSlow, forCycle:
 		if s.running == nil || s.serial != p.serial || s.phase != usable {
 			return
@@ -101,7 +106,7 @@ func (s *State) Answer(asker int, data []byte, busy *State, now time.Duration) [
 	case q.Kind == tellProbe && blocked && q.Probe != nil && s.phase == usable:
 		s.receiveProbe(*q.Probe, busy, holding > 0)
 	case q.Kind == askCall, q.Kind == askLate && late, q.Kind == askBlocked && blocked,
-		q.Kind == askBroken && (s.phase != usable && !errors.Is(s.cause.err, ErrClosed) || s.pending != nil && s.pending.aborted):
+		q.Kind == askSound && (s.phase == usable || !q.Need.awaits(progress{s.counts.completed, s.counts.with(asker).completed})):
 		st := s.status(busy, now)
 		st.Call, st.Holding = cutText(st.Call, maxCallText), holding
 		return encode(st)

@@ -18,12 +18,13 @@ const (
 
 // wait is what has been done about the latest call.
 type wait struct {
-	serial    uint64
-	logged    bool
-	polling   bool
-	nextCycle time.Duration // the age at which to look again
-	edge      *edge
-	probes    []string // those that have passed through this communicator
+	serial     uint64
+	logged     bool
+	polling    bool
+	confirming bool
+	nextCycle  time.Duration // the age at which to look again
+	edge       *edge
+	probes     []string // those that have passed through this communicator
 }
 
 // current returns the wait of the latest call. It is reset here so that a warm call need not.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
@@ -22,7 +23,8 @@ type Memory struct {
 
 	device hal.Device
 	copier *scratch.Copier
-	calls  sync.WaitGroup // that use the device or the heap
+	calls  sync.WaitGroup        // that use the device or the heap
+	spare  atomic.Pointer[Lease] // of the last Copy, so that the next allocates nothing
 
 	mu      sync.Mutex
 	blocks  []*block // by address
@@ -160,9 +162,13 @@ func (m *Memory) Copy(ctx context.Context, dst, src *call.Buffer) error {
 		return err
 	}
 	defer m.calls.Done()
-	lease := m.NewLease()
+	lease := m.spare.Swap(nil)
+	if lease == nil {
+		lease = new(m.NewLease())
+	}
+	defer m.spare.Store(lease)
 	defer lease.Release()
-	to, from, _, err := call.Pair(dst, src, &lease)
+	to, from, _, err := call.Pair(dst, src, lease)
 	switch {
 	case err != nil:
 		return err
