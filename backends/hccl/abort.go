@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
+	"github.com/ccl/ccl/backends/internal/accel"
+	"github.com/ccl/ccl/backends/internal/poll"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -42,18 +44,12 @@ var process = struct {
 	conns map[*conn]struct{}
 }{conns: map[*conn]struct{}{}}
 
-// holdOffAborts is for making and destroying the communicator, during which HCCL's hook must not walk through it.
-func (c *conn) holdOffAborts() (done func()) {
-	set := func(kind callKind) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.call = kind
-	}
+// enterProcess begins the calls that make and destroy the communicator, during which HCCL's hook must not walk through
+// it. It waits for an abort that is under way, and no other starts during a Linking call.
+func (c *conn) enterProcess() {
 	process.Lock()
 	defer process.Unlock()
 	process.conns[c] = struct{}{}
-	set(linking)
-	return func() { set(noCall) }
 }
 
 func (c *conn) leaveProcess() {
@@ -82,13 +78,14 @@ func (c *conn) canAbort() bool {
 type abortableConn struct{ *conn }
 
 // Abort implements hal.Aborter. If it fails, Close tries again.
-func (c abortableConn) Abort() error { return c.stop() }
+func (c abortableConn) Abort() error { return c.Stop() }
 
 // abortLeftovers is called before a communicator is made, which a later abort would break. If Shrink is making it,
 // unfinished work may be waiting for the lost rank, so it gets a moment to end or be given up.
 func abortLeftovers(ctx context.Context, cfg hal.Config) {
 	attempt := abortAttempt{force: cfg.AbortDevice}
-	for start := time.Now(); ctx.Err() == nil && time.Since(start) < closeGrace; pause(start) {
+	var waiter poll.Waiter
+	for start := time.Now(); waiter.Pause(ctx) == nil && time.Since(start) < drainTimeout; {
 		if attempt.try() == nil && (cfg.World || !attempt.moreMayBreak || time.Since(start) > quietTime) {
 			return
 		}
@@ -111,38 +108,32 @@ func (a *abortAttempt) try() error {
 	}
 	process.Lock()
 	defer process.Unlock()
+	conns := map[*conn]accel.Held{}
 	for c := range process.conns {
-		c.mu.Lock()
+		conns[c] = c.Hold()
 	}
-	npus, culprit, err := a.decide()
+	npus, culprit, err := a.decide(conns)
 	var cause error
 	if len(npus) > 0 {
 		cause = fmt.Errorf("%w: the work of the broken communicator %s was aborted, which on Ascend ends every "+
 			"communicator of the process; Shrink makes a new one", hal.ErrBackend, culprit)
 	}
-	queued := map[*conn]hal.Ticket{}
-	for c := range process.conns {
-		if cause != nil && !c.closed {
-			queued[c] = c.last
-			if c.failure == nil {
-				c.failure = cause // from here on it queues nothing, and takes no dropped batch for a finished one
-			}
-		}
-		c.mu.Unlock()
+	for _, held := range conns {
+		held.Release(cause)
 	}
 	if cause == nil {
 		return err
 	}
 
 	var breaking sync.WaitGroup
-	for c := range queued {
-		if c.breakComm != nil {
+	for c, held := range conns {
+		if c.breakComm != nil && !held.Closed {
 			breaking.Go(func() { c.breakComm(cause) })
 		}
 	}
 	breaking.Wait()
 	for _, d := range npus {
-		if a.failure = d.abort(queued); a.failure != nil {
+		if a.failure = d.abort(conns); a.failure != nil {
 			break
 		}
 	}
@@ -151,31 +142,25 @@ func (a *abortAttempt) try() error {
 
 // decide returns a device for each NPU to abort now, and the name of a communicator that needs it.
 // All mutexes but the devices' are held.
-func (a *abortAttempt) decide() (npus map[C.int32_t]*device, culprit string, refusal error) {
+func (a *abortAttempt) decide(conns map[*conn]accel.Held) (npus map[C.int32_t]*device, culprit string, refusal error) {
 	npus = map[C.int32_t]*device{}
 	stuck, seen := map[C.cann_handle]bool{}, map[*conn]hal.Ticket{}
 	a.moreMayBreak = false
 	var anyRunning, anyLinking, active bool
-	for c := range process.conns {
-		anyLinking = anyLinking || c.call == linking
-		if !c.broken {
-			c.reap()
-		}
-		switch {
-		case c.closed:
-		case !c.broken && c.failure == nil:
+	for c, held := range conns {
+		anyLinking = anyLinking || held.Call == accel.Linking
+		switch unfinished := len(held.Unfinished) > 0; {
+		case held.Closed:
+		case !held.Failed:
 			last, known := a.seen[c]
-			anyRunning = anyRunning || c.call != noCall || c.done < c.last
-			a.moreMayBreak = a.moreMayBreak || c.done < c.last && c.canAbort()
-			seen[c], active = c.last, active || !known || last != c.last
+			anyRunning = anyRunning || held.Call != accel.NoCall || unfinished
+			a.moreMayBreak = a.moreMayBreak || unfinished && c.canAbort()
+			seen[c], active = held.Last, active || !known || last != held.Last
 		case c.canAbort():
-			if c.broken {
-				_ = c.drain() // what is left shows below
+			for _, s := range held.Unfinished {
+				stuck[c.device.resolve(s)] = true
 			}
-			for t := c.done + 1; t <= c.last; t++ {
-				stuck[c.pending[t%maxPending].c.stream] = true
-			}
-			if c.call == queuing || c.done < c.last {
+			if held.Call == accel.Queuing || unfinished {
 				npus[c.device.c.ordinal], culprit = c.device, c.name
 			}
 		}
@@ -214,8 +199,8 @@ func (d *device) isCopying(stuck map[C.cann_handle]bool) bool {
 	return false
 }
 
-// abort drops the work on d's NPU. queued gives each conn's last batch before that. process's mutex is held.
-func (d *device) abort(queued map[*conn]hal.Ticket) error {
+// abort drops the work on d's NPU. conns are as they were before that. process's mutex is held.
+func (d *device) abort(conns map[*conn]accel.Held) error {
 	devices := map[*device]bool{}
 	for c := range process.conns {
 		if c.device.c.ordinal == d.c.ordinal {
@@ -234,11 +219,9 @@ func (d *device) abort(queued map[*conn]hal.Ticket) error {
 	for user := range devices {
 		user.mu.Unlock()
 	}
-	for c, last := range queued {
+	for c, held := range conns {
 		if err == nil && devices[c.device] {
-			c.mu.Lock()
-			c.retire(last)
-			c.mu.Unlock()
+			held.Dropped()
 		}
 	}
 	return err

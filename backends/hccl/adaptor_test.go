@@ -42,7 +42,7 @@ type adapted struct {
 	mistake func(*hal.Op)
 }
 
-func (adapted) Features() hal.Features { return hal.Features{Streams: true} }
+func (adapted) Features() hal.Features { return hal.Features{Streams: true, SeparateBuffers: true} }
 
 func (a adapted) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 	op := hal.Op{Kind: k, DType: t, Reduce: r}
@@ -62,7 +62,7 @@ func TestTheSuiteCatchesAdaptorMistakes(t *testing.T) {
 	check := func(t *testing.T, mistake func(*hal.Op)) error {
 		standin.Open(t, "hccl")
 		t.Setenv("STANDIN_DEVICES", "2")
-		return haltest.Check(t.Context(), adaptor{hccl.New().(hal.Accelerator), mistake}, ccl.WithTimeout(standin.Patience))
+		return haltest.Check(t.Context(), adaptor{hccl.New().(hal.Accelerator), mistake}, ccl.WithTimeout(standin.Timeout))
 	}
 	t.Run("none", func(t *testing.T) { require.NoError(t, check(t, func(*hal.Op) {})) })
 	for _, c := range []struct {

@@ -159,14 +159,6 @@ cann_status cann_free_stream(cann_device d, cann_handle stream) {
   return CALL(aclrtDestroyStream, stream);
 }
 
-// Only the Ex kind of event may be recorded again without a reset.
-cann_status cann_new_event(cann_device d) {
-  ENTER(d);
-  cann_handle event = 0;
-  TRY(aclrtCreateEventExWithFlag, &event, CANN_EVENT_SYNC);
-  return OK(event);
-}
-
 cann_status cann_free_event(cann_device d, cann_handle event) {
   ENTER_TO_RELEASE(d);
   return CALL(aclrtDestroyEvent, event);
@@ -179,8 +171,7 @@ cann_status cann_poll_stream(cann_device d, cann_handle stream) {
   return OK(state == CANN_STREAM_COMPLETE);
 }
 
-cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm) {
-  ENTER(d);
+static cann_status poll_event(const cann_api *api, cann_handle event, cann_handle comm) {
   int state = !CANN_EVENT_COMPLETE;
   TRY(aclrtQueryEventStatus, event, &state);
   if (comm && api->HcclGetCommAsyncError) {
@@ -189,6 +180,11 @@ cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm) 
     if (error) return check(api, "HcclGetCommAsyncError", error);
   }
   return OK(state == CANN_EVENT_COMPLETE);
+}
+
+cann_status cann_poll_event(cann_device d, cann_handle event, cann_handle comm) {
+  ENTER(d);
+  return poll_event(api, event, comm);
 }
 
 int cann_claim_thread(int32_t ordinal) {
@@ -240,8 +236,6 @@ static cann_status issue_step(const cann_batch *b, const cann_step *s) {
   const cann_handle comm = b->comm, stream = b->stream;
 #define ARRAY(i) (b->words + s->first + (size_t)(i) * b->ranks)
   switch (s->call) {
-  case CANN_COPY:
-    return CALL(aclrtMemcpyAsync, s->dst, s->count, s->src, s->count, CANN_DEVICE_TO_DEVICE, stream);
   case CANN_ALL_REDUCE:
     return CALL(HcclAllReduce, s->src, s->dst, s->count, s->dtype, s->op, comm, stream);
   case CANN_REDUCE:
@@ -288,14 +282,20 @@ static cann_status issue_steps(const cann_batch *b) {
 }
 
 cann_status cann_issue(cann_batch *b) {
-  if (!cann_claim_thread(b->device.ordinal)) return OK(CANN_FOREIGN_THREAD);
+  if (!cann_claim_thread(b->device.ordinal)) return OK(0);
   ENTER(b->device);
-  cann_status s = issue_steps(b);
+  cann_status s = b->oldest ? poll_event(api, b->oldest, b->comm) : OK(0);
+  if (s.call) return s;
+  b->oldest_done = s.value;
+  if (!b->event) {
+    cann_handle event = 0;
+    TRY(aclrtCreateEventExWithFlag, &event, CANN_EVENT_SYNC); // only the Ex kind may be recorded again without a reset
+    b->event = event;
+  }
+  b->begun = true;
+  s = issue_steps(b);
   cann_status mark = CALL(aclrtRecordEvent, b->event, b->stream);
-  int marked = !mark.call;
-  if (s.call) ignore(mark);
-  else if (marked && b->bridge) s = CALL(aclrtStreamWaitEvent, 0, b->event);
-  else s = mark;
-  s.value = marked ? CANN_MARKED : CANN_UNMARKED;
-  return s;
+  b->marked = !mark.call;
+  if (s.call) return ignore(mark), s;
+  return b->marked && b->bridge ? CALL(aclrtStreamWaitEvent, 0, b->event) : mark;
 }

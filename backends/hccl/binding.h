@@ -6,6 +6,8 @@
 #ifndef CCL_HCCL_BINDING_H
 #define CCL_HCCL_BINDING_H
 
+#include <stdbool.h>
+
 #include "abi.h"
 
 // The functions of one installation, in the order of CANN_FUNCTIONS. Those that it lacks are NULL.
@@ -54,7 +56,6 @@ cann_status cann_new_stream(cann_device d);
 // Gives 1 if a caller's stream is capturing a graph. Otherwise it sets the stream to stop on failure.
 cann_status cann_adopt_stream(cann_device d, cann_handle stream);
 cann_status cann_free_stream(cann_device d, cann_handle stream);
-cann_status cann_new_event(cann_device d);
 cann_status cann_free_event(cann_device d, cann_handle event);
 
 // Gives 1 if the stream is idle.
@@ -84,7 +85,6 @@ cann_status cann_join(cann_device d, cann_joining j); // gives the communicator
 cann_status cann_destroy(cann_device d, cann_handle comm);
 
 enum {
-  CANN_COPY,
   CANN_ALL_REDUCE,
   CANN_REDUCE,
   CANN_BROADCAST,
@@ -99,11 +99,11 @@ enum {
   CANN_MESSAGES,
 };
 
-// One call into the libraries.
+// One call into HCCL.
 typedef struct {
   int32_t call, dtype, op;
   uint32_t root;
-  uint64_t count; // elements; bytes for CANN_COPY; items for CANN_MESSAGES
+  uint64_t count; // elements; items for CANN_MESSAGES
   cann_address src, dst;
   uint64_t first; // where its items start, or its arrays of one word per rank
 } cann_step;
@@ -111,19 +111,17 @@ typedef struct {
 typedef struct {
   cann_device device;
   cann_handle comm, stream;
-  cann_handle after; // an event to wait for first, or 0
-  cann_handle event; // recorded after the steps, also when one fails
-  int32_t bridge;    // whether to take a place in ACL's default stream too
-  int32_t stop;      // set from another thread to leave out the remaining steps
+  cann_handle after, oldest, event; // these and the next three are those of accel.Batch
+  bool begun, marked, oldest_done;
+  bool bridge;  // whether to take a place in ACL's default stream too
+  int32_t stop; // set from another thread to leave out the remaining steps
   uint32_t ranks, nsteps;
   cann_step *steps;
   uint64_t *words;
   cann_item *items;
 } cann_batch;
 
-enum { CANN_UNMARKED, CANN_MARKED, CANN_FOREIGN_THREAD };
-
-// Queues a batch, and gives whether its event was recorded. On another device's thread it does nothing.
+// Queues a batch, and records its event also when a step fails. On another device's thread it does nothing.
 cann_status cann_issue(cann_batch *b);
 
 #endif

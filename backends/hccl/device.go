@@ -8,7 +8,6 @@ package hccl
 import "C"
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/ccl/ccl/backends/internal/poll"
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -141,25 +140,16 @@ func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 	return check(C.cann_copy(d.c, d.resolve(s), C.cann_address(to), C.cann_address(from), C.size_t(dst.Size), kind))
 }
 
-// Sync reports a failure only once the stream is idle or keeps failing, since its caller may then free what it used.
 func (d *device) Sync(ctx context.Context, s hal.Stream) error {
-	var waiter poll.Waiter
-	var failure error
-	for {
+	return accel.Sync(ctx, func() (bool, error) {
 		d.mu.RLock()
+		defer d.mu.RUnlock()
 		idle, err := d.pollStream(d.resolve(s))
 		if copies := d.streams[hal.Stream(d.resolve(s))]; idle && copies != nil && copies.dropped.Swap(false) {
 			err = errCopyDropped
 		}
-		d.mu.RUnlock()
-		if idle || err != nil && failure != nil {
-			return cmp.Or(failure, err)
-		}
-		failure = cmp.Or(failure, err)
-		if err := waiter.Pause(ctx); err != nil {
-			return errors.Join(failure, err)
-		}
-	}
+		return idle, err
+	})
 }
 
 // pollStream reports whether s is idle, and if so counts its copies as completed. mu is held.

@@ -137,7 +137,7 @@ func TestABarrierTimesOutInEveryMode(t *testing.T) {
 	s.ops = []hal.Op{{Kind: hal.Barrier}}
 	m.Stall(standin.Work)
 	defer m.Release()
-	ctx, cancel := context.WithTimeout(t.Context(), standin.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), standin.Timeout)
 	defer cancel()
 	assert.ErrorIs(t, s.Wait(ctx, s.start(t)), hal.ErrBackend)
 }
@@ -178,7 +178,7 @@ func TestCloseWaitsForACallThatIsStuckConnecting(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			go func() {
 				defer cancel()
-				assert.Eventually(t, func() bool { return m.Calls()["HcclAllReduce"] > 0 }, standin.Patience, time.Millisecond)
+				assert.Eventually(t, func() bool { return m.Calls()["HcclAllReduce"] > 0 }, standin.Timeout, time.Millisecond)
 			}()
 			address, err := cfg.Device.Alloc(4)
 			assert.NoError(t, err)
@@ -256,7 +256,7 @@ func TestANewCommunicatorComesAfterAnAbortThatIsDue(t *testing.T) {
 	var waiter sync.WaitGroup
 	defer waiter.Wait()
 	waiter.Go(func() {
-		assert.Eventually(t, func() bool { return m.Calls()["aclrtQueryEventStatus"] > polls }, standin.Patience, time.Millisecond)
+		assert.Eventually(t, func() bool { return m.Calls()["aclrtQueryEventStatus"] > polls }, standin.Timeout, time.Millisecond)
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		assert.Error(t, s.Wait(ctx, ticket))

@@ -13,6 +13,7 @@ import (
 	"math"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -29,7 +30,7 @@ var (
 func (backend) Name() string { return "hccl" }
 
 func (backend) Probe(s hal.Settings) (hal.Info, error) {
-	lib, err := load(s.Library)
+	lib, err := libraries.Get(s.Library, load)
 	if err != nil {
 		return unloaded(s.Library), err
 	}
@@ -48,7 +49,7 @@ func (backend) Probe(s hal.Settings) (hal.Info, error) {
 }
 
 func (backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
-	lib, err := load(s.Library)
+	lib, err := libraries.Get(s.Library, load)
 	if err != nil {
 		return nil, err
 	}
@@ -56,9 +57,8 @@ func (backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if ordinal < 0 || ordinal >= count {
-		return nil, fmt.Errorf("%w: there is no NPU %d, as this process sees %d; "+
-			"start one rank per NPU, or check GOCCL_DEVICE and ASCEND_RT_VISIBLE_DEVICES", hal.ErrUnavailable, ordinal, count)
+	if err := accel.CheckOrdinal(ordinal, count, "NPU", "check GOCCL_DEVICE and ASCEND_RT_VISIBLE_DEVICES"); err != nil {
+		return nil, err
 	}
 	d, err := openDevice(lib, ordinal)
 	if err != nil {
@@ -68,7 +68,7 @@ func (backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 }
 
 func (backend) Ordinal(s hal.Settings, physical int) (int, error) {
-	lib, err := load(s.Library)
+	lib, err := libraries.Get(s.Library, load)
 	if err != nil {
 		return 0, err
 	}

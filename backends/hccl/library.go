@@ -18,6 +18,7 @@ import (
 	"unsafe"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
@@ -31,28 +32,25 @@ type library struct {
 	path, version, release string
 }
 
-var (
-	librariesMu sync.Mutex
-	libraries   = map[string]*library{} // by the user's choice of path
-)
+// libraries are by the user's choice of path.
+var libraries accel.Cache[string, *library]
+
+func hcclSpec(choice string) dl.Spec {
+	return dl.Spec{
+		What: "Huawei's HCCL", Path: choice, Names: []string{"libhccl.so"}, Dirs: cann.Folders,
+		Symbols: []string{"HcclAllReduce"}, // Intel's and MetaX's libhccl.so spell it hcclAllReduce
+		Advice:  installAdvice,
+	}
+}
 
 func load(choice string) (*library, error) {
-	librariesMu.Lock()
-	defer librariesMu.Unlock()
-	if l := libraries[choice]; l != nil {
-		return l, nil
-	}
 	// CANN takes Go's signals when it loads. Package dl gives them back, but meanwhile one would end the process.
 	if os.Getenv("ASCEND_COREDUMP_SIGNAL") == "" {
 		if err := os.Setenv("ASCEND_COREDUMP_SIGNAL", "none"); err != nil {
 			return nil, err
 		}
 	}
-	hccl, err := dl.Open(dl.Spec{
-		What: "Huawei's HCCL", Path: choice, Names: []string{"libhccl.so"}, Dirs: cann.Folders,
-		Symbols: []string{"HcclAllReduce"}, // Intel's and MetaX's libhccl.so spell it hcclAllReduce
-		Advice:  installAdvice,
-	})
+	hccl, err := dl.Open(hcclSpec(choice))
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +66,6 @@ func load(choice string) (*library, error) {
 		function, _ := find(name)
 		return function != nil
 	}))
-	libraries[choice] = l
 	return l, nil
 }
 
@@ -131,8 +128,9 @@ func (l *library) bind(find func(string) (unsafe.Pointer, error)) error {
 
 // unloaded describes an installation whose library is there but does not load, as happens without the driver.
 func unloaded(choice string) hal.Info {
-	for _, path := range cann.Candidates(choice, os.Getenv) {
-		if file, err := os.Stat(path); err == nil && !file.IsDir() {
+	paths, _ := hcclSpec(choice).Candidates()
+	for _, path := range paths {
+		if file, err := os.Stat(path); err == nil && !file.IsDir() && strings.Contains(path, "/") { // the loader looks for a bare name
 			if version := cann.InstalledVersion(path); version != "" {
 				return hal.Info{Library: path, Version: version, Release: cann.Release(version)}
 			}

@@ -116,7 +116,7 @@ func TestBatchesThatRunTogetherNeverDeadlock(t *testing.T) {
 	for _, chip := range []string{"Ascend910B3", "Ascend950DT_9581", "Ascend310P3"} {
 		t.Setenv("STANDIN_SOC", chip)
 		standin.Open(t, "hccl")
-		ctx, cancel := context.WithTimeout(t.Context(), standin.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), standin.Timeout)
 		assert.NoError(t, exchange(ctx, t, size, batches, transfers), chip)
 		cancel()
 	}

@@ -18,6 +18,7 @@ import (
 	"unsafe"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/launch/ranktable"
 )
@@ -43,14 +44,14 @@ func open(ctx context.Context, cfg hal.Config, join func(*conn) error) (hal.Conn
 		return abortableConn{c}, nil
 	case err == nil:
 		return c, nil
-	case c.thread.idle():
-		c.release()
+	case !c.Calling():
+		c.Release()
 		return nil, err
 	}
 	// HCCL's init cannot be cancelled. It gives up by itself after HCCL_CONNECT_TIMEOUT.
 	go func() {
-		c.thread.await()
-		c.release()
+		c.AwaitCall(context.WithoutCancel(ctx))
+		c.Release()
 	}()
 	return nil, err
 }
@@ -82,7 +83,7 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) error {
 			return unsafe.Pointer(j.table)
 		})
 	}
-	root, err := c.shareRootInfo(ctx, cfg.Group)
+	root, err := accel.ShareID(ctx, cfg.Group, C.sizeof_cann_root_info, func() ([]byte, error) { return c.newRootInfo(ctx) })
 	if err != nil {
 		return err
 	}
@@ -139,29 +140,15 @@ func (c *conn) rankTable() (string, error) {
 	return path, nil
 }
 
-// shareRootInfo is called only once all ranks are ready, because nothing but a finished init closes the socket
-// that HcclGetRootInfo opens.
-func (c *conn) shareRootInfo(ctx context.Context, g hal.Group) ([]byte, error) {
-	var mine []byte
-	var err error
-	if c.rank == 0 {
-		info := new(C.cann_root_info)
-		err = c.thread.run(ctx, func() error {
-			_, err := initialize(func() C.cann_status { return C.cann_new_root_info(c.device.c, info) })
-			return err
-		})
-		if err == nil {
-			mine = C.GoBytes(unsafe.Pointer(info), C.sizeof_cann_root_info)
-		}
-	}
-	all, err := exchange(ctx, g, mine, err)
-	if err != nil {
+func (c *conn) newRootInfo(ctx context.Context) ([]byte, error) {
+	info := new(C.cann_root_info)
+	if err := c.Run(ctx, func() error {
+		_, err := initialize(func() C.cann_status { return C.cann_new_root_info(c.device.c, info) })
+		return err
+	}); err != nil {
 		return nil, err
 	}
-	if len(all[0]) != C.sizeof_cann_root_info {
-		return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{0}, Text: "rank 0 sent no HCCL root info"}
-	}
-	return all[0], nil
+	return C.GoBytes(unsafe.Pointer(info), C.sizeof_cann_root_info), nil
 }
 
 // create makes the communicator, which may block until all ranks do. way says how to join, and returns the C memory
@@ -178,10 +165,10 @@ func (c *conn) create(ctx context.Context, o cann.Options, way func(*C.cann_join
 	}
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&j.name[0])), len(j.name)), c.name)
 	memory := way(&j)
-	return c.thread.run(ctx, func() error {
+	return c.Run(ctx, func() error {
 		defer func() { <-c.device.joining }()
 		defer C.free(memory)
-		defer c.holdOffAborts()()
+		c.enterProcess()
 		comm, err := initialize(func() C.cann_status { return C.cann_join(c.device.c, j) })
 		c.comm = C.cann_handle(comm)
 		return err

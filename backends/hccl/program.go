@@ -8,19 +8,18 @@ package hccl
 import "C"
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/executor/lower"
+	"github.com/ccl/ccl/internal/call/scratch"
 )
 
 // minScratch is the least scratch memory. It holds the two addresses that stand for empty buffers.
 const minScratch = 64 << 10
 
-// program is a list of operations as calls into HCCL and ACL. Its lists are used again for each batch.
+// program is a list of operations as calls into HCCL. Its lists are used again for each batch.
 type program struct {
 	device *device
 	rank   int
@@ -39,10 +38,8 @@ type program struct {
 	messages []message
 	latest   map[channel]message
 
-	// scratch is device memory, shared by all batches as they run one after another. It grows; queued work may
-	// still use the earlier blocks, so they are kept.
-	scratch     []uintptr
-	scratchSize int
+	// scratch is shared by all batches, as they run one after another.
+	scratch scratch.Device
 }
 
 func (p *program) translate(ops []hal.Op) error {
@@ -115,20 +112,17 @@ func (p *program) addCollective(op *hal.Op) error {
 	case hal.AllToAllVC:
 		p.addWords(op.Matrix)
 	}
-	if op.Kind != hal.AllReduce && lower.InPlace(op) {
-		return p.addApart(s, op)
-	}
 	if op.Src.Size == 0 || op.Dst.Size == 0 {
 		// Releases differ on where a null pointer may stand for an empty buffer, so none does.
-		scratch, err := p.reserve(minScratch)
+		spare, err := p.reserve(minScratch)
 		if err != nil {
 			return err
 		}
 		if op.Src.Size == 0 {
-			s.src = scratch
+			s.src = spare
 		}
 		if op.Dst.Size == 0 {
-			s.dst = scratch + minScratch/2
+			s.dst = spare + minScratch/2
 		}
 	}
 	p.add(s)
@@ -137,33 +131,12 @@ func (p *program) addCollective(op *hal.Op) error {
 
 // addBarrier adds a small all-reduce. HcclBarrier is one too, but in some modes it ignores HCCL_EXEC_TIMEOUT.
 func (p *program) addBarrier() error {
-	scratch, err := p.reserve(minScratch)
+	spare, err := p.reserve(minScratch)
 	if err != nil {
 		return err
 	}
-	memory := hal.Mem{Addr: uintptr(scratch), Size: 32}
+	memory := hal.Mem{Addr: uintptr(spare), Size: 32}
 	return p.addCollective(&hal.Op{Kind: hal.AllReduce, DType: hal.Int32, Reduce: hal.Max, Count: 8, Dst: memory, Src: memory})
-}
-
-// addApart does an in-place gather or scatter with this rank's own part in scratch memory.
-// HCCL forbids overlap in the V forms, and documents none in the others.
-func (p *program) addApart(s C.cann_step, op *hal.Op) error {
-	size := min(op.Src.Size, op.Dst.Size)
-	scratch, err := p.reserve(size)
-	if err != nil {
-		return err
-	}
-	if op.Kind == hal.AllGather || op.Kind == hal.AllGatherV {
-		p.addCopy(scratch, s.src, size)
-		s.src = scratch
-		p.add(s)
-		return nil
-	}
-	dst := s.dst
-	s.dst = scratch
-	p.add(s)
-	p.addCopy(dst, scratch, size)
-	return nil
 }
 
 func (p *program) add(s C.cann_step) {
@@ -173,10 +146,6 @@ func (p *program) add(s C.cann_step) {
 			uint64(s.count), int32(s.call), int32(s.dtype), int32(s.op), uint32(s.root), s.src == s.dst,
 		})
 	}
-}
-
-func (p *program) addCopy(dst, src C.cann_address, size int) {
-	p.steps = append(p.steps, C.cann_step{call: C.CANN_COPY, dst: dst, src: src, count: C.uint64_t(size)})
 }
 
 func (p *program) addWords(values []int) {
@@ -198,20 +167,6 @@ func (p *program) addCounts(counts []int) {
 
 // reserve returns at least size bytes of scratch memory.
 func (p *program) reserve(size int) (C.cann_address, error) {
-	if size > p.scratchSize {
-		size = max(size, minScratch, 2*p.scratchSize)
-		address, err := p.device.Alloc(size)
-		if err != nil {
-			return 0, err
-		}
-		p.scratch, p.scratchSize = append(p.scratch, address), size
-	}
-	return C.cann_address(p.scratch[len(p.scratch)-1]), nil
-}
-
-func (p *program) freeScratch() (err error) {
-	for _, address := range p.scratch {
-		err = errors.Join(err, p.device.Free(address))
-	}
-	return err
+	memory, err := p.scratch.Take(p.device, max(size, minScratch))
+	return C.cann_address(memory.Addr), err
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"unsafe"
 
+	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -33,7 +34,7 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 			return err
 		}
 		return child.create(ctx, options, func(j *C.cann_joining) unsafe.Pointer {
-			ranks := allocate[C.uint32_t](len(members))
+			ranks := dl.Make[C.uint32_t](len(members))
 			for i, rank := range members {
 				ranks[i] = C.uint32_t(rank)
 			}

@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl || hccl) && cgo
+//go:build cgo && linux
 
 package dl
 
@@ -71,6 +71,15 @@ func TestOpen(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCandidatesLeaveOutUnsetVariables(t *testing.T) {
+	root := t.TempDir()
+	t.Setenv("LD_LIBRARY_PATH", "")
+	t.Setenv("SET", root)
+	t.Setenv("UNSET", "")
+	files, _ := Spec{Names: []string{"lib.so"}, Dirs: []string{"$UNSET/.", "$SET"}}.Candidates()
+	assert.Equal(t, []string{"lib.so", root + "/lib.so"}, files)
 }
 
 func TestSymbolsStayInTheirLibrary(t *testing.T) {

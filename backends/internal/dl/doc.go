@@ -1,3 +1,3 @@
 // Package dl finds and loads vendors' shared libraries at run time, so that building needs no SDK.
-// It is empty without a vendor's build tag.
+// It is empty without cgo.
 package dl

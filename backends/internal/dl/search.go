@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl || hccl) && cgo
+//go:build cgo && linux
 
 package dl
 
@@ -30,7 +30,7 @@ type Spec struct {
 // library that the process already has, then each folder of LD_LIBRARY_PATH and spec.Dirs.
 // The error wraps hal.ErrUnavailable and says where it looked and why each file that it found would not do.
 func Open(spec Spec) (*Library, error) {
-	files, where := spec.candidates()
+	files, where := spec.Candidates()
 	var rejected []string
 	for _, file := range files {
 		library, err := load(file)
@@ -63,8 +63,8 @@ func (spec Spec) identify(l *Library) error {
 	return nil
 }
 
-// candidates lists the files to try, and describes the search.
-func (spec Spec) candidates() (files []string, where string) {
+// Candidates lists the files to try, and describes the search.
+func (spec Spec) Candidates() (files []string, where string) {
 	names := strings.Join(spec.Names, " or ")
 	if spec.Path != "" {
 		if info, err := os.Stat(spec.Path); err == nil && info.IsDir() {

@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl || hccl) && cgo
+//go:build cgo && linux
 
 package dl
 

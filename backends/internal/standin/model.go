@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl || hccl) && cgo
+//go:build cgo && linux
 
 package standin
 
@@ -29,8 +29,8 @@ import (
 	"github.com/ccl/ccl/backends/internal/dl"
 )
 
-// Patience limits waits that end at once unless something is broken.
-const Patience = 30 * time.Second
+// Timeout limits waits that end at once unless something is broken.
+const Timeout = 30 * time.Second
 
 // Model controls one vendor's stand-in; see ci/standin/core/sim.h. Its state belongs to the process,
 // so tests that use it cannot be parallel.
@@ -71,7 +71,7 @@ func Function(tb testing.TB, vendor, file, symbol string) func(int) int {
 // CheckClean fails the test if a vendor's rule was broken, or if something made since Open is not released.
 func (m *Model) CheckClean(tb testing.TB, msgAndArgs ...any) bool {
 	tb.Helper()
-	for limit := time.Now().Add(Patience); !maps.Equal(m.before, m.Live()) && time.Now().Before(limit); {
+	for limit := time.Now().Add(Timeout); !maps.Equal(m.before, m.Live()) && time.Now().Before(limit); {
 		time.Sleep(time.Millisecond) // a cancelled call may still be tidying up
 	}
 	released := assert.Equal(tb, m.before, m.Live(), msgAndArgs...)
@@ -81,6 +81,9 @@ func (m *Model) CheckClean(tb testing.TB, msgAndArgs ...any) bool {
 
 // Reset forgets faults, stalls, call counts and violations.
 func (m *Model) Reset() { C.call(m.core.Symbol("sim_reset")) }
+
+// Always is the nth for which Fail makes every call fail.
+const Always = -1
 
 // Fail makes the nth next call of a vendor's function fail, counting from 1.
 func (m *Model) Fail(call string, nth int) {
@@ -109,7 +112,7 @@ func (m *Model) Release() { m.Stall("") }
 func (m *Model) AwaitStalled(tb testing.TB, n int) {
 	tb.Helper()
 	stalled := m.core.Symbol("sim_stalled")
-	assert.Eventually(tb, func() bool { return int(C.call_count(stalled)) >= n }, Patience, time.Millisecond, "nothing stalled")
+	assert.Eventually(tb, func() bool { return int(C.call_count(stalled)) >= n }, Timeout, time.Millisecond, "nothing stalled")
 }
 
 // AsyncError breaks every live communicator: its work hangs, and it reports code.

@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl || hccl) && cgo
+//go:build cgo && linux
 
 package standin
 
@@ -81,7 +81,7 @@ func (v Vendor) launch(t *testing.T, role string, size int) ([]string, []error) 
 	for rank := range size {
 		cmd := exec.CommandContext(t.Context(), self)
 		cmd.Env = append(os.Environ(), roleVariable+"="+role, "GOCCL_BACKEND="+v.name(), "GOCCL_LIBRARY="+v.Library,
-			"GOCCL_TIMEOUT="+Patience.String(), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+strconv.Itoa(master.Number),
+			"GOCCL_TIMEOUT="+Timeout.String(), "MASTER_ADDR=127.0.0.1", "MASTER_PORT="+strconv.Itoa(master.Number),
 			"WORLD_SIZE="+strconv.Itoa(size), "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
 		go func() {
 			output, err := cmd.CombinedOutput()

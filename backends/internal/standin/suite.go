@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl || hccl) && cgo
+//go:build cgo && linux
 
 package standin
 
@@ -52,7 +52,7 @@ func (v Vendor) name() string { return v.New().Name() }
 func (v Vendor) Options(more ...ccl.Option) []ccl.Option {
 	b := v.New()
 	return slices.Concat([]ccl.Option{
-		ccl.WithBackend(b.Name()), ccl.WithLibrary(v.Library), ccl.WithTimeout(Patience), ccl.WithLogger(quiet),
+		ccl.WithBackend(b.Name()), ccl.WithLibrary(v.Library), ccl.WithTimeout(Timeout), ccl.WithLogger(quiet),
 		func(s *config.Settings) { s.Instance = b },
 	}, more)
 }
@@ -107,7 +107,7 @@ func (v Vendor) stuck(t *testing.T, m *Model, onDevice bool, interrupt func(canc
 		assert.ErrorIs(t, c.Barrier(ctx), ccl.ErrAborted)
 		if v.NoAbort {
 			m.Release()
-			assert.Eventually(t, func() bool { return c.Close() == nil }, Patience, 10*time.Millisecond)
+			assert.Eventually(t, func() bool { return c.Close() == nil }, Timeout, 10*time.Millisecond)
 		}
 		return c.Close()
 	}, v.Options()...)

@@ -19,7 +19,7 @@ func aborts(m *standin.Model) int { return m.Calls()["ncclCommAbort"] + m.Calls(
 
 func awaitCommunicators(t *testing.T, m *standin.Model, n int) {
 	t.Helper()
-	assert.Eventually(t, func() bool { return m.Live()["communicator"] == n }, standin.Patience, time.Millisecond)
+	assert.Eventually(t, func() bool { return m.Live()["communicator"] == n }, standin.Timeout, time.Millisecond)
 }
 
 func TestCancelFirstCallWhosePeerNeverComes(t *testing.T) {
@@ -136,7 +136,7 @@ func TestClosingWithABarrier(t *testing.T) {
 		ranks := openRanks(t, nccl232, hal.Settings{}, 0, 0)
 		require.NoError(t, ranks[0].Close())
 		ranks[1].pretendToClose(t, 2)
-		require.Eventually(t, func() bool { return m.Calls()["ncclCommFinalize"] == 1 }, standin.Patience, time.Millisecond)
+		require.Eventually(t, func() bool { return m.Calls()["ncclCommFinalize"] == 1 }, standin.Timeout, time.Millisecond)
 		ranks[1].abort(t)
 		awaitCommunicators(t, m, 0)
 	})
@@ -157,7 +157,7 @@ func TestClosingWithABarrier(t *testing.T) {
 // pretendToClose goes through the first rounds of closing with rank 0.
 func (r *rank) pretendToClose(t *testing.T, rounds int) {
 	t.Helper()
-	require.NoError(t, r.links[0].SetDeadline(time.Now().Add(standin.Patience)))
+	require.NoError(t, r.links[0].SetDeadline(time.Now().Add(standin.Timeout)))
 	for range rounds {
 		_, err := r.links[0].Read(make([]byte, 1))
 		require.NoError(t, err)

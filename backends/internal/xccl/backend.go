@@ -4,38 +4,26 @@ package xccl
 
 import (
 	"cmp"
-	"sync"
 
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // Backend is the hal.Accelerator for one Vendor.
 type Backend struct {
-	vendor Vendor
-
-	mu        sync.Mutex
-	libraries map[string]*library // by Settings.Library
+	vendor    Vendor
+	libraries accel.Cache[string, *library] // by Settings.Library
 }
 
 // New returns the backend for v. It loads nothing until it is used.
-func New(v Vendor) *Backend { return &Backend{vendor: v, libraries: map[string]*library{}} }
+func New(v Vendor) *Backend { return &Backend{vendor: v} }
 
 // Name implements hal.Backend.
 func (b *Backend) Name() string { return b.vendor.Name }
 
-// library is load, remembering what succeeded.
 func (b *Backend) library(path string) (*library, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if l := b.libraries[path]; l != nil {
-		return l, nil
-	}
-	l, err := load(&b.vendor, path)
-	if err == nil {
-		b.libraries[path] = l
-	}
-	return l, err
+	return b.libraries.Get(path, func(path string) (*library, error) { return load(&b.vendor, path) })
 }
 
 // Probe implements hal.Backend. It makes no context on any device.

@@ -9,9 +9,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
+	"unsafe"
 
-	"github.com/ccl/ccl/backends/internal/poll"
+	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -21,39 +23,65 @@ const (
 	endTimeout = 2 * time.Second
 	// drainTimeout is how long Close waits for aborted work to leave the device.
 	drainTimeout = 10 * time.Second
-	// deadAfter is the number of failed polls in a row that show a device to be lost, and so done with all memory.
-	deadAfter = 3
+	// lostAfter is accel.Options.LostAfter.
+	lostAfter = 3
 )
 
-// endHere gives up the handle on the calling thread, unless that was done. The caller holds calling.
+// endHere gives up the handle on the calling thread, unless that was done. No other thread is in the library.
 func (c *conn) endHere(how C.enum_xccl_ending) {
-	c.mu.Lock()
 	handle := c.c.handle
 	c.c.handle = nil
-	c.mu.Unlock()
 	var f failure
 	c.endErr = errors.Join(c.endErr, c.device.check(C.xccl_end(c.device.c, handle, how, &f), &f))
 }
 
-// startEnd ends the communicator on a thread of its own, unless that has been asked for already. lock takes calling,
-// and says how to end.
-func (c *conn) startEnd(lock func() C.enum_xccl_ending) {
+// startEnd ends the communicator in the background, unless that has been asked for already. It takes a thread of its
+// own and discards it after a failure, which can leave a group open there that would swallow all later calls.
+func (c *conn) startEnd(how C.enum_xccl_ending) {
 	c.ending.Do(func() {
 		c.askEnd()
 		c.host.close()
-		onOwnThread(func() error {
+		go func() {
 			defer close(c.ended)
-			how := lock()
-			defer c.calling.Unlock()
-			c.endHere(how)
-			return c.endErr
-		})
+			runtime.LockOSThread()
+			switch {
+			case c.endCall():
+				c.endHere(C.XCCL_AFTER_INTERRUPT)
+			case c.holdsThread():
+				_ = c.Run(context.Background(), func() error { c.endHere(how); return c.endErr }) // endErr has it
+			default:
+				c.endHere(how)
+			}
+			if c.endErr == nil {
+				runtime.UnlockOSThread()
+			}
+		}()
 	})
 }
 
+func (c *conn) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *conn) startAbort() {
-	c.breakWith(hal.ErrAborted)
-	c.startEnd(c.lockToAbort)
+	c.Fail(hal.ErrAborted)
+	c.startEnd(C.XCCL_ABORT)
+}
+
+func (c *conn) StartAbort() func(busy error) error {
+	c.startAbort()
+	slow := fmt.Errorf("%w: %s has not let go of the communicator after %v", hal.ErrBackend, c.device.lib.path, drainTimeout)
+	return func(busy error) error {
+		if !c.hasEnded() {
+			return slow
+		}
+		return busy
+	}
 }
 
 // Abort implements hal.Aborter. If the library is slow, Close waits for the rest.
@@ -67,35 +95,13 @@ func (c *conn) Abort() error {
 	}
 }
 
-// Close destroys a communicator that is sound and idle, and aborts any other. An abort would not do for both: it drops
-// what the library has yet to send for a collective that has completed here.
-func (c *conn) Close() error {
-	if c.closed {
-		return nil
-	}
-	c.unwatch()
-	if c.sound() {
-		process.remove(c)
-		c.device.ending.Go(c.destroy)
-	} else {
-		if err := c.abortAndDrain(); err != nil {
-			return err
-		}
-		process.remove(c)
+// Release destroys the communicator, unless Close had to abort it.
+func (c *conn) Release() {
+	if c.hasEnded() {
 		c.free()
+	} else {
+		c.device.ending.Go(c.destroy)
 	}
-	c.closed = true
-	return nil
-}
-
-func (c *conn) sound() bool {
-	var f failure
-	if c.failure() != nil || c.drain(&f) != done {
-		return false
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.c.handle != nil && C.xccl_async_state(c.c, &f) == done
 }
 
 // destroy may wait for other ranks.
@@ -105,14 +111,11 @@ func (c *conn) destroy() {
 		c.startAbort()
 	}
 	end := func() {
-		c.startEnd(func() C.enum_xccl_ending {
-			c.calling.Lock()
-			return C.XCCL_DESTROY
-		})
+		c.startEnd(C.XCCL_DESTROY)
 		<-c.ended
 	}
 	if c.inProcess { // then it waits for nobody, but what it frees could hold up the other ranks' launches
-		process.whenIdle(context.Background(), end)
+		frees.WhenIdle(context.Background(), end)
 	} else {
 		end()
 	}
@@ -132,38 +135,12 @@ func (c *conn) discard(wait func()) {
 	})
 }
 
-func (c *conn) abortAndDrain() error {
-	c.startAbort()
-	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
-	defer cancel()
-	select {
-	case <-c.ended:
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %s has not let go of the communicator after %v", hal.ErrBackend, c.device.lib.path, drainTimeout)
-	}
-	// An abort only asks kernels to stop, and what was queued around them still runs.
-	var w poll.Waiter
-	for failures := 0; failures < deadAfter; {
-		var f failure
-		switch c.drain(&f) {
-		case done:
-			return nil
-		case failed:
-			failures++
-		default:
-			failures = 0
-		}
-		if w.Pause(ctx) != nil {
-			return fmt.Errorf("%w: aborted work is still on the device after %v", hal.ErrBackend, drainTimeout)
-		}
-	}
-	return nil
-}
-
 func (c *conn) free() {
-	var f failure
-	if err := c.device.check(C.xccl_comm_free(c.c, &f), &f); err != nil {
+	if err := c.Free(); err != nil {
 		c.device.log.Warn("an event was not destroyed cleanly", "backend", c.device.lib.vendor.Name, "error", err)
 	}
+	dl.Free(unsafe.SliceData(c.ops))
+	dl.Free(unsafe.SliceData(c.counts))
+	dl.Free(c.c)
 	c.c, c.ops, c.counts = nil, nil, nil
 }

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
 
 #include "xccl.h"
@@ -67,7 +66,7 @@ int xccl_finalize(struct xccl_comm *c, struct xccl_failure *f) {
   return CALL(CommFinalize, c->handle);
 }
 
-int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f) {
+static int async_state(struct xccl_comm *c, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
   int state = 0;
   if (CALL(CommGetAsyncError, c->handle, &state)) return XCCL_FAILED;
@@ -82,7 +81,7 @@ int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f) {
 // thread that called, which CommCount then clears (from 2.19), or an empty group (before).
 int xccl_settle(struct xccl_comm *c, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
-  int outcome = xccl_async_state(c, f), size;
+  int outcome = async_state(c, f), size;
   if (outcome) return outcome;
   if (c->thread_bound) {
     if (CALL(CommCount, c->handle, &size)) return XCCL_FAILED;
@@ -107,45 +106,33 @@ static int settle_spinning(struct xccl_comm *c, struct xccl_failure *f) {
   return outcome;
 }
 
-// The async error and an interrupt are read after the event, because a kernel that gives up also lets its event complete.
-static int poll_batch(struct xccl_comm *c, uint64_t batch, struct xccl_failure *f) {
+// The async error is read after the event, because a kernel that gives up also lets its event complete.
+static int poll_event(struct xccl_comm *c, uintptr_t event, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
-  if (batch <= c->retired) return XCCL_DONE;
-  int outcome = DEVICE_CALL(EventQuery, c->in_flight[batch % XCCL_MAX_IN_FLIGHT]);
-  if (outcome == XCCL_FAILED || xccl_async_state(c, f) == XCCL_FAILED) return XCCL_FAILED;
-  if (__atomic_load_n(&c->interrupted, __ATOMIC_SEQ_CST)) return XCCL_PENDING;
-  while (outcome == XCCL_DONE && c->retired < batch) c->spare[c->spares++] = c->in_flight[++c->retired % XCCL_MAX_IN_FLIGHT];
-  return outcome;
+  int outcome = DEVICE_CALL(EventQuery, (xccl_event_t)event);
+  return outcome == XCCL_FAILED || async_state(c, f) == XCCL_FAILED ? XCCL_FAILED : outcome;
 }
 
-int xccl_wait(uintptr_t comm, uint64_t batch) {
+int xccl_poll(uintptr_t comm, uintptr_t event) {
   struct xccl_comm *c = (struct xccl_comm *)comm;
-  return xccl_enter(c->device, &c->failure) ? XCCL_FAILED : poll_batch(c, batch, &c->failure);
+  struct xccl_failure *f = &c->poll_failure;
+  return !event ? async_state(c, f) : xccl_enter(c->device, f) ? XCCL_FAILED : poll_event(c, event, f);
 }
 
 // Finds the batch an event, and puts its stream behind the batch before it.
 static int begin(struct xccl_comm *c, struct xccl_failure *f) {
   const struct xccl_api *api = c->device->api;
-  if (c->spares == 0 && c->retired < c->submitted && poll_batch(c, c->retired + 1, f) == XCCL_FAILED) return XCCL_FAILED;
-  if (c->submitted - c->retired == XCCL_MAX_IN_FLIGHT) return XCCL_PENDING;
-  if (c->spares == 0) {
-    if (api->EventCreate ? DEVICE_CALL(EventCreate, c->spare) : DEVICE_CALL(EventCreateWithFlags, c->spare, XCCL_EVENT_NO_TIMING))
+  int oldest = c->oldest ? poll_event(c, c->oldest, f) : XCCL_PENDING;
+  if (oldest == XCCL_FAILED) return XCCL_FAILED;
+  c->oldest_done = oldest == XCCL_DONE;
+  if (!c->event) {
+    xccl_event_t event;
+    if (api->EventCreate ? DEVICE_CALL(EventCreate, &event) : DEVICE_CALL(EventCreateWithFlags, &event, XCCL_EVENT_NO_TIMING))
       return XCCL_FAILED;
-    c->spares = 1;
+    c->event = (uintptr_t)event;
   }
-  if (c->retired < c->submitted && c->stream != c->last_stream &&
-      DEVICE_CALL(StreamWaitEvent, (xccl_stream_t)c->stream, c->in_flight[c->submitted % XCCL_MAX_IN_FLIGHT], 0))
-    return XCCL_FAILED;
-  c->last_stream = c->stream;
-  c->event = c->spare[--c->spares];
-  return XCCL_DONE;
-}
-
-static int finish(struct xccl_comm *c, struct xccl_failure *f) {
-  const struct xccl_api *api = c->device->api;
-  if (DEVICE_CALL(EventRecord, c->event, (xccl_stream_t)c->stream)) return XCCL_FAILED;
-  c->in_flight[++c->submitted % XCCL_MAX_IN_FLIGHT] = c->event;
-  c->event = NULL;
+  if (c->after && DEVICE_CALL(StreamWaitEvent, (xccl_stream_t)c->stream, (xccl_event_t)c->after, 0)) return XCCL_FAILED;
+  c->begun = true;
   return XCCL_DONE;
 }
 
@@ -197,17 +184,17 @@ static int launch(struct xccl_comm *c, struct xccl_failure *f) {
   return outcome;
 }
 
-int xccl_begin(struct xccl_comm *c, struct xccl_failure *f) { return xccl_enter(c->device, f) ? XCCL_FAILED : begin(c, f); }
-int xccl_launch(struct xccl_comm *c, struct xccl_failure *f) { return xccl_enter(c->device, f) ? XCCL_FAILED : launch(c, f); }
-
 // The event is recorded once the last call has settled: until then its kernel may not be on the stream.
 int xccl_issue(uintptr_t comm) {
   struct xccl_comm *c = (struct xccl_comm *)comm;
-  struct xccl_failure *f = &c->failure;
+  const struct xccl_api *api = c->device->api;
+  struct xccl_failure *f = &c->issue_failure;
   int outcome = xccl_enter(c->device, f);
-  if (!outcome && !c->event) outcome = begin(c, f);
+  if (!outcome && !c->begun) outcome = begin(c, f);
   if (!outcome) outcome = launch(c, f);
-  return outcome ? outcome : finish(c, f);
+  if (!outcome) outcome = DEVICE_CALL(EventRecord, (xccl_event_t)c->event, (xccl_stream_t)c->stream);
+  c->marked = !outcome;
+  return outcome;
 }
 
 // Makes the call that another thread is blocked in return. CommAbort alone would free the communicator under that
@@ -221,7 +208,6 @@ bool xccl_interrupt(struct xccl_comm *c, struct xccl_failure *f) {
   if (!handle) return false;
   xccl_enter_to_release(c->device, f);
   if (CALL(GroupStart)) return false;
-  __atomic_store_n(&c->interrupted, true, __ATOMIC_SEQ_CST);
   CALL(CommAbort, handle);
   return true;
 }
@@ -232,23 +218,4 @@ int xccl_end(const struct xccl_device *d, xccl_comm_t handle, enum xccl_ending h
   if (!handle) return XCCL_DONE;
   xccl_enter_to_release(d, f);
   return how == XCCL_ABORT ? CALL(CommAbort, handle) : CALL(CommDestroy, handle);
-}
-
-int xccl_drain(struct xccl_comm *c, struct xccl_failure *f) {
-  const struct xccl_api *api = c->device->api;
-  if (!c->event && c->retired == c->submitted) return XCCL_DONE;
-  if (xccl_enter(c->device, f) || (c->event && finish(c, f))) return XCCL_FAILED;
-  return DEVICE_CALL(EventQuery, c->in_flight[c->submitted % XCCL_MAX_IN_FLIGHT]);
-}
-
-int xccl_comm_free(struct xccl_comm *c, struct xccl_failure *f) {
-  const struct xccl_api *api = c->device->api;
-  if (c->event) c->spare[c->spares++] = c->event;
-  while (c->retired < c->submitted) c->spare[c->spares++] = c->in_flight[++c->retired % XCCL_MAX_IN_FLIGHT];
-  if (c->spares) xccl_enter_to_release(c->device, f);
-  while (c->spares) DEVICE_CALL(EventDestroy, c->spare[--c->spares]);
-  free(c->ops);
-  free(c->counts);
-  free(c);
-  return f->slot ? XCCL_FAILED : XCCL_DONE;
 }

@@ -9,19 +9,27 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
+	"github.com/ccl/ccl/backends/internal/accel"
+	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/backends/internal/poll"
 	"github.com/ccl/ccl/hal"
 )
 
-// conn implements hal.Conn, hal.Aborter and hal.Splitter.
+// maxPending bounds a communicator's unfinished batches, and so its events.
+const maxPending = 1024
+
+// frees covers all devices, since ranks of one process wait for each other's.
+var frees accel.Frees
+
+// conn implements hal.Conn, hal.Aborter and hal.Splitter. It is the accel.Comm of its own Conn.
 type conn struct {
+	*accel.Conn
 	device    *device
 	rank      int
 	features  hal.Features
@@ -32,24 +40,14 @@ type conn struct {
 	inProcess bool          // the communicator, or the one that it was split from, has several ranks and all in this process
 	blocking  atomic.Bool   // see readMode
 
-	// calling is held by whoever issues, joins, splits or ends, for as long as the library is at it.
-	calling sync.Mutex
-
-	// mu guards the events of c. A non-blocking communicator allows one thread at a time, even for reading the async
-	// error, so there it is also held in every call of the library.
+	// mu is held in the calls of a non-blocking communicator, which allows one thread at a time, even for reading the
+	// async error.
 	mu     sync.Mutex
 	c      *C.struct_xccl_comm
 	ops    []C.struct_xccl_op
 	counts []C.size_t
+	shapes shapes
 
-	shapes  shapes
-	inline  atomic.Bool     // Submit is in the library on its caller's thread
-	watched <-chan struct{} // the Done of the context that can interrupt it
-	unwatch func() bool
-
-	broken atomic.Pointer[error] // the first failure
-
-	closed   bool
 	ending   sync.Once
 	untilEnd context.Context // done once the abort or destroy has been asked for
 	askEnd   context.CancelFunc
@@ -59,8 +57,8 @@ type conn struct {
 
 func newConn(d *device, cfg hal.Config, rank, size int) *conn {
 	c := &conn{
-		device: d, rank: rank, timeout: cfg.Timeout, breakComm: cfg.Break, c: newC[C.struct_xccl_comm](1),
-		shapes: shapes{}, unwatch: func() bool { return false }, ended: make(chan struct{}),
+		device: d, rank: rank, timeout: cfg.Timeout, breakComm: cfg.Break, c: &dl.Make[C.struct_xccl_comm](1)[0],
+		shapes: shapes{}, ended: make(chan struct{}),
 	}
 	if c.breakComm == nil { // a rank that joins no child has no Config
 		c.breakComm = func(error) {}
@@ -68,121 +66,84 @@ func newConn(d *device, cfg hal.Config, rank, size int) *conn {
 	c.untilEnd, c.askEnd = context.WithCancel(context.Background())
 	c.c.device, c.c.size = d.c, C.int(size)
 	c.readMode()
+	c.Conn = accel.NewConn(c, accel.Options{
+		MaxPending: maxPending, DrainTimeout: drainTimeout, LostAfter: lostAfter, Frees: &frees, PeerLost: d.lib.peerLost,
+	})
 	return c
+}
+
+func (l *library) peerLost(err error) bool {
+	e, ok := errors.AsType[*hal.VendorError](err)
+	return ok && e.Code == C.XCCL_REMOTE_ERROR && e.Call == l.symbols["CommGetAsyncError"]
 }
 
 func (c *conn) Features() hal.Features { return c.features }
 
 func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool { return c.abilities.has(k, t, r) }
 
-func (c *conn) Submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal.Ticket, error) {
-	if err := c.failure(); err != nil {
-		return 0, err
+func (c *conn) Prepare(ops []hal.Op) (accel.Call, int, error) {
+	if err := c.translate(ops); err != nil || c.shapes.add(ops) {
+		return accel.Linking, 0, err
 	}
-	if err := c.translate(stream, ops); err != nil {
-		return 0, c.fail(ctx, err)
-	}
-	var err error
-	process.launching.RLock()
-	if c.shapes.add(ops) {
-		err = c.detach(ctx, c.issueFirst)
-	} else {
-		err = c.issueInline(ctx)
-	}
-	if err != nil {
-		c.breakWith(err) // before the lock goes, since a detached call may still launch
-	}
-	process.launching.RUnlock()
-	if err != nil {
-		return 0, c.fail(ctx, err)
-	}
-	return hal.Ticket(c.c.submitted), nil
+	return accel.Queuing, 0, nil
 }
 
 func (c *conn) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(c.c))) }
 
-// issue hands the translated batch to the library. That takes one cgo call, unless it has to wait for a free event,
-// or the library stays "in progress" for long.
-func (c *conn) issue(ctx context.Context) error {
-	var w poll.Waiter
-	for {
-		c.mu.Lock()
-		outcome := C.xccl_issue(c.address())
-		err := c.device.check(outcome, &c.c.failure)
-		c.mu.Unlock()
-		if outcome != pending {
-			return err
-		}
-		if err := w.Pause(ctx); err != nil {
-			return err
-		}
+func (c *conn) Issue(ctx context.Context, b *accel.Batch) error {
+	if b.Call == accel.Linking {
+		return c.untilAbort(func() error { return c.issue(c.untilEnd, b) })
 	}
-}
-
-// issueFirst issues a batch that may wait for peers to connect. Earlier batches can be waited for meanwhile.
-func (c *conn) issueFirst() error {
-	if err := c.repeat(c.untilEnd, func(f *failure) C.int { return C.xccl_begin(c.c, f) }); err != nil {
-		return err
-	}
-	if c.blocking.Load() {
-		var f failure
-		if err := c.device.check(C.xccl_launch(c.c, &f), &f); err != nil {
-			return err
-		}
-	}
-	return c.issue(c.untilEnd)
-}
-
-// issueInline issues a batch on the caller's thread. The library can still block there, when its queue is full or a
-// new size takes a new algorithm, so the end of ctx aborts a call that is under way.
-func (c *conn) issueInline(ctx context.Context) error {
-	if done := ctx.Done(); done != c.watched { // the context is the communicator's, so this happens once
-		c.unwatch()
-		c.watched, c.unwatch = done, c.interruptAfter(ctx)
-	}
-	c.calling.Lock()
-	defer c.calling.Unlock()
 	if c.c.thread_bound {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 	}
-	c.inline.Store(true)
-	err := ctx.Err()
-	if err == nil {
-		err = c.issue(ctx)
-	}
-	c.inline.Store(false)
+	err := c.issue(ctx, b)
 	if err == nil {
 		return nil
 	}
 	err = cmp.Or(ctx.Err(), err)
 	if c.holdsThread() {
-		c.breakWith(err)
+		c.Fail(err)
 		c.breakComm(err)
 		c.endHere(C.XCCL_ABORT)
 	}
 	return err
 }
 
-func (c *conn) interruptAfter(ctx context.Context) (stop func() bool) {
-	return context.AfterFunc(ctx, func() {
-		if c.inline.Load() {
-			c.breakComm(ctx.Err())
-			c.startAbort()
-		}
-	})
+// issue hands the translated batch to the library. That takes one cgo call, unless it stays "in progress" for long.
+func (c *conn) issue(ctx context.Context, b *accel.Batch) error {
+	in := c.c
+	in.stream, in.after, in.oldest, in.event = C.uintptr_t(b.Stream), C.uintptr_t(b.After), C.uintptr_t(b.Oldest), C.uintptr_t(b.Event)
+	in.begun, in.marked, in.oldest_done = false, false, false
+	err := c.repeat(ctx, &in.issue_failure, func(*failure) C.int { return C.xccl_issue(c.address()) })
+	b.Event, b.Begun, b.Marked, b.OldestDone = accel.Event(in.event), bool(in.begun), bool(in.marked), bool(in.oldest_done)
+	return err
 }
 
-// repeat takes a step, with mu held, until it is no longer pending.
-func (c *conn) repeat(ctx context.Context, step func(*failure) C.int) error {
+// Interrupt aborts a direct call. The library can block even there, when its queue is full or a new size takes a new
+// algorithm.
+func (c *conn) Interrupt(cause error, direct bool) {
+	if direct {
+		c.breakComm(cause)
+		c.startAbort()
+	}
+}
+
+// repeat takes a step until it is no longer pending.
+func (c *conn) repeat(ctx context.Context, f *failure, step func(*failure) C.int) error {
 	var w poll.Waiter
-	var f failure
 	for {
-		c.mu.Lock()
-		outcome := step(&f)
-		c.mu.Unlock()
+		exclusive := !c.blocking.Load()
+		if exclusive {
+			c.mu.Lock()
+		}
+		outcome := step(f)
+		if exclusive {
+			c.mu.Unlock()
+		}
 		if outcome != pending {
-			return c.device.check(outcome, &f)
+			return c.device.check(outcome, f)
 		}
 		if err := w.Pause(ctx); err != nil {
 			return err
@@ -190,77 +151,29 @@ func (c *conn) repeat(ctx context.Context, step func(*failure) C.int) error {
 	}
 }
 
-func (c *conn) Wait(ctx context.Context, t hal.Ticket) error {
-	var w poll.Waiter
-	for {
-		finished, err := c.poll(t)
-		if finished {
-			return nil
-		}
-		if err == nil {
-			err = w.Pause(ctx)
-		}
-		if err != nil {
-			return c.fail(ctx, err)
-		}
-	}
-}
-
-// poll asks once whether a batch has completed. It does not wait for mu, whose holder may be blocked in the library.
-func (c *conn) poll(t hal.Ticket) (bool, error) {
+// Poll does not wait for mu, whose holder may be blocked in the library.
+func (c *conn) Poll(e accel.Event) (bool, error) {
 	if !c.mu.TryLock() {
-		return false, c.failure()
+		return false, nil
 	}
 	defer c.mu.Unlock()
-	if t <= hal.Ticket(c.c.retired) {
-		return true, nil
-	}
-	if err := c.failure(); err != nil { // an abort completes events, but not their work
-		return false, err
-	}
-	if t > hal.Ticket(c.c.submitted) {
-		return false, fmt.Errorf("%w: ticket %d was never issued", hal.ErrInvalid, t)
-	}
-	outcome := C.xccl_wait(c.address(), C.uint64_t(t))
-	return outcome == done, c.device.check(outcome, &c.c.failure)
+	outcome := C.xccl_poll(c.address(), C.uintptr_t(e))
+	return outcome == done, c.device.check(outcome, &c.c.poll_failure)
 }
 
-// busy reports whether the device may still have work of this conn. No Submit is running.
-func (c *conn) busy() bool {
-	select {
-	case <-c.ended:
-	default:
-		if c.failure() != nil {
-			return true
+// Drained marks a batch that failed only once the abort has returned, as until then the library may launch more of it.
+func (c *conn) Drained(b *accel.Batch) (bool, error) {
+	d, f := c.device, new(failure)
+	if !b.Marked {
+		if !c.hasEnded() {
+			return false, nil
+		}
+		if b.Marked = C.xccl_event_record(d.c, C.uintptr_t(b.Event), C.uintptr_t(b.Stream), f) == done; !b.Marked {
+			return d.pollStream(b.Stream) // a record that fails does not show that the work has stopped
 		}
 	}
-	var f failure
-	return c.drain(&f) != done
+	outcome := C.xccl_event_poll(d.c, C.uintptr_t(b.Event), f)
+	return outcome == done, d.check(outcome, f)
 }
 
-func (c *conn) drain(f *failure) C.int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return C.xccl_drain(c.c, f)
-}
-
-func (c *conn) failure() error {
-	if err := c.broken.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
-func (c *conn) breakWith(err error) { c.broken.CompareAndSwap(nil, &err) }
-
-// fail breaks the conn and returns err. The library's report of a lost peer names no rank, so it gives way to ccl's own.
-func (c *conn) fail(ctx context.Context, err error) error {
-	c.breakWith(err)
-	lostPeer := func(e *hal.VendorError) bool {
-		return e.Code == C.XCCL_REMOTE_ERROR && e.Call == c.device.lib.symbols["CommGetAsyncError"]
-	}
-	if vendor, ok := errors.AsType[*hal.VendorError](err); ok && lostPeer(vendor) {
-		return hal.Lost(ctx, -1, err)
-	}
-	return err
-}
+func (c *conn) FreeEvent(e accel.Event) error { return c.device.release(C.XCCL_EVENT, uintptr(e)) }

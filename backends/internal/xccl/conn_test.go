@@ -85,7 +85,7 @@ func TestEventsAreBoundedWhenNothingWaits(t *testing.T) {
 		}
 		last <- ticket
 	}()
-	require.Eventually(t, func() bool { return m.Live()["event"] == 1024 }, standin.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return m.Live()["event"] == 1024 }, standin.Timeout, time.Millisecond)
 	m.Release()
 	assert.Equal(t, first+3000, <-last)
 	assert.NoError(t, conn.Wait(t.Context(), first+3000))
@@ -106,7 +106,7 @@ func TestWaitDoesNotWaitForLaterBatches(t *testing.T) {
 		_, err := conn.Submit(ctx, 0, ops)
 		submitted <- err
 	}()
-	require.Eventually(t, func() bool { return m.Calls()["ncclAllReduce"] == 1 }, standin.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return m.Calls()["ncclAllReduce"] == 1 }, standin.Timeout, time.Millisecond)
 	assert.NoError(t, conn.Wait(t.Context(), first))
 	cancel()
 	assert.ErrorIs(t, <-submitted, context.Canceled)
@@ -164,7 +164,7 @@ func TestBlockedLibraryDoesNotBlockTheCaller(t *testing.T) {
 		_, err := nccl27.New().Open(briefly(t), hal.Config{Group: standin.Alone{}, Device: nccl27.OpenDevice(t, 0)})
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		m.Release()
-		assert.Eventually(t, func() bool { return m.Calls()["ncclCommAbort"] == 1 }, standin.Patience, time.Millisecond)
+		assert.Eventually(t, func() bool { return m.Calls()["ncclCommAbort"] == 1 }, standin.Timeout, time.Millisecond)
 	})
 	t.Run("submitting", func(t *testing.T) {
 		m := standin.Open(t, "nccl")
@@ -270,7 +270,7 @@ func TestStagingOverlapsCommunication(t *testing.T) {
 		b.AllReduce(values, values, ccl.Sum)
 		m.Stall(standin.Work)
 		work := c.Start(ctx, &b)
-		assert.Eventually(t, func() bool { return m.Calls()["ncclAllReduce"] >= 2 }, standin.Patience, time.Millisecond,
+		assert.Eventually(t, func() bool { return m.Calls()["ncclAllReduce"] >= 2 }, standin.Timeout, time.Millisecond,
 			"the second chunk must be on its way while the first is not done")
 		m.Release()
 		return work.Wait()

@@ -75,6 +75,7 @@ int xccl_release(const struct xccl_device *d, enum xccl_resource kind, uintptr_t
   const struct xccl_api *api = d->api;
   xccl_enter_to_release(d, f);
   if (kind == XCCL_STREAM) return CALL(StreamDestroy, (xccl_stream_t)handle);
+  if (kind == XCCL_EVENT) return CALL(EventDestroy, (xccl_event_t)handle);
   if (kind == XCCL_PINNED) return CALL(HostFree, (void *)handle);
   return api->Free ? CALL(Free, (void *)handle) : CALL(DriverFree, handle);
 }
@@ -96,6 +97,16 @@ int xccl_zero(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, size
 int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f) {
   const struct xccl_api *api = d->api;
   return xccl_enter(d, f) ? XCCL_FAILED : CALL(StreamQuery, (xccl_stream_t)stream);
+}
+
+int xccl_event_record(const struct xccl_device *d, uintptr_t event, uintptr_t stream, struct xccl_failure *f) {
+  const struct xccl_api *api = d->api;
+  return xccl_enter(d, f) ? XCCL_FAILED : CALL(EventRecord, (xccl_event_t)event, (xccl_stream_t)stream);
+}
+
+int xccl_event_poll(const struct xccl_device *d, uintptr_t event, struct xccl_failure *f) {
+  const struct xccl_api *api = d->api;
+  return xccl_enter(d, f) ? XCCL_FAILED : CALL(EventQuery, (xccl_event_t)event);
 }
 
 int xccl_stream_capturing(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f) {

@@ -20,9 +20,10 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"time"
 	"unsafe"
 
-	"github.com/ccl/ccl/backends/internal/poll"
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -49,9 +50,8 @@ func (b *Backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if ordinal < 0 || ordinal >= count {
-		return nil, fmt.Errorf("%w: there is no device %d, as %s sees %d; run one rank per device, or set GOCCL_DEVICE=0 "+
-			"if each rank sees only its own", hal.ErrUnavailable, ordinal, b.Name(), count)
+	if err := accel.CheckOrdinal(ordinal, count, "device", "set GOCCL_DEVICE=0 if each rank sees only its own"); err != nil {
+		return nil, err
 	}
 	for name, value := range b.vendor.Environment {
 		if os.Getenv(name) == "" {
@@ -64,7 +64,7 @@ func (b *Backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 	if d.deviceInfo, err = l.describe(ordinal); err != nil {
 		return nil, err
 	}
-	if d.c, err = l.device(ordinal); err != nil {
+	if d.c, err = l.devices.Get(ordinal, l.retain); err != nil {
 		return nil, err
 	}
 	if d.zeroing, err = d.NewStream(); err != nil {
@@ -99,7 +99,7 @@ func (d *device) acquire(kind C.enum_xccl_resource, size int) (C.struct_xccl_han
 	var f failure
 	outcome := C.xccl_acquire(d.c, kind, C.size_t(size), &out, &f)
 	if outcome == failed && f.code == C.XCCL_NO_MEMORY {
-		if err := process.reclaim(); err != nil {
+		if err := frees.Reclaim(); err != nil {
 			return out, err
 		}
 		f = failure{}
@@ -138,12 +138,12 @@ func (d *device) AllocPinned(size int) ([]byte, error) {
 }
 
 func (d *device) Free(addr uintptr) error {
-	return process.free(func() error { return d.release(C.XCCL_MEMORY, addr) })
+	return frees.Free(func() error { return d.release(C.XCCL_MEMORY, addr) })
 }
 
 func (d *device) FreePinned(b []byte) error {
 	addr := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
-	return process.free(func() error { return d.release(C.XCCL_PINNED, addr) })
+	return frees.Free(func() error { return d.release(C.XCCL_PINNED, addr) })
 }
 
 func (d *device) NewStream() (hal.Stream, error) {
@@ -186,23 +186,28 @@ func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 }
 
 func (d *device) Sync(ctx context.Context, s hal.Stream) error {
-	var w poll.Waiter
+	return accel.Sync(ctx, func() (bool, error) { return d.pollStream(s) })
+}
+
+func (d *device) pollStream(s hal.Stream) (idle bool, err error) {
 	var f failure
-	for {
-		if outcome := C.xccl_stream_poll(d.c, C.uintptr_t(s), &f); outcome != pending {
-			return d.check(outcome, &f)
-		}
-		if err := w.Pause(ctx); err != nil {
-			return err
-		}
-	}
+	outcome := C.xccl_stream_poll(d.c, C.uintptr_t(s), &f)
+	return outcome == done, d.check(outcome, &f)
 }
 
 // Close waits a while for the library to let go of the conns, since the process may exit next, and with it would go
 // what the library has yet to send.
 func (d *device) Close() error {
-	waitAtMost(endTimeout, d.ending.Wait)
-	err := errors.Join(process.free(), d.FreeStream(d.zeroing))
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		d.ending.Wait()
+	}()
+	select {
+	case <-ended:
+	case <-time.After(endTimeout):
+	}
+	err := errors.Join(frees.Free(), d.FreeStream(d.zeroing))
 	if d.stopWatch != nil {
 		d.stopWatch()
 	}

@@ -5,7 +5,6 @@ package xccl
 import (
 	"context"
 	"time"
-	"unsafe"
 
 	"github.com/ccl/ccl/hal"
 )
@@ -44,11 +43,7 @@ func (b *Backend) UniqueID(ctx context.Context, g hal.Group) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := shareID(ctx, &device{lib: l}, g)
-	if err != nil {
-		return nil, err
-	}
-	return unsafe.Slice((*byte)(unsafe.Pointer(id)), unsafe.Sizeof(*id)), nil
+	return shareID(ctx, &device{lib: l}, g)
 }
 
 // WithDeviceOf returns a backend with b's collective library and the device library at path, as other binds it.

@@ -90,6 +90,28 @@ func TestLogReachesAPipeAndNamesTheCommunicator(t *testing.T) {
 	}
 }
 
+// A plugin's handler would end the process at the nil dereference.
+func TestGoKeepsItsSignals(t *testing.T) {
+	t.Setenv("STANDIN_PLUGIN", "1")
+	eachMode(t, func(t *testing.T, v standin.Vendor, _ *standin.Model) {
+		_, conn := openAlone(t, v)
+		_, _ = conn.(hal.Splitter).Split(t.Context(), nil, hal.Config{}) // MCCL has none
+		var missing *hal.Info
+		assert.Panics(t, func() { t.Log(missing.Library) })
+	})
+}
+
+func TestCloseWaitsForWorkWhoseEventCannotBeRecorded(t *testing.T) {
+	m := standin.Open(t, "nccl")
+	d, conn := openAlone(t, nvidia)
+	m.Fail("cuEventRecord", standin.Always)
+	_, err := conn.Submit(t.Context(), 0, allReduce(t, d))
+	require.ErrorContains(t, err, "cuEventRecord")
+	before := m.Calls()["cuStreamQuery"]
+	require.NoError(t, conn.Close())
+	assert.Greater(t, m.Calls()["cuStreamQuery"], before, "nothing else shows that the stream has finished")
+}
+
 func TestNoContextOnTheFirstGPU(t *testing.T) {
 	t.Setenv("STANDIN_EXCLUSIVE", "1")
 	standin.Open(t, "nccl")

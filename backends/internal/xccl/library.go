@@ -11,10 +11,10 @@ import "C"
 import (
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
@@ -30,17 +30,7 @@ type library struct {
 	// oldWarning was the library's latest warning when a call last succeeded, so it explains no later failure.
 	oldWarning atomic.Pointer[string]
 
-	mu      sync.Mutex
-	devices map[int]*C.struct_xccl_device
-}
-
-// newC returns n zeroed elements of C memory.
-func newC[T any](n int) *T {
-	var element T
-	size := n * int(unsafe.Sizeof(element))
-	p := C.malloc(C.size_t(size)) // cgo's never returns nil
-	clear(unsafe.Slice((*byte)(p), size))
-	return (*T)(p)
+	devices accel.Cache[int, *C.struct_xccl_device]
 }
 
 // load opens the vendor's libraries. If only the device library fails, the result still has its path and version.
@@ -53,8 +43,8 @@ func load(v *Vendor, path string) (*library, error) {
 	}
 	C.xccl_buffer_stdout_by_line()
 	l := &library{
-		vendor: v, path: collective.Path, api: newC[C.struct_xccl_api](1),
-		symbols: map[string]string{}, devices: map[int]*C.struct_xccl_device{},
+		vendor: v, path: collective.Path, api: &dl.Make[C.struct_xccl_api](1)[0],
+		symbols: map[string]string{},
 	}
 	if err := l.bindAll(collective); err != nil {
 		C.free(unsafe.Pointer(l.api))
@@ -148,22 +138,16 @@ func (l *library) describe(ordinal int) (deviceInfo, error) {
 	}, nil
 }
 
-// device returns the handle of a device. CUDA's primary context is retained once and for good, as the CUDA runtime
+// retain returns the handle of a device. CUDA's primary context is retained once and for good, as the CUDA runtime
 // does: NCCL frees what a rank has there only when the last rank of the process closes.
-func (l *library) device(ordinal int) (*C.struct_xccl_device, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if d := l.devices[ordinal]; d != nil {
-		return d, nil
-	}
-	d := newC[C.struct_xccl_device](1)
+func (l *library) retain(ordinal int) (*C.struct_xccl_device, error) {
+	d := &dl.Make[C.struct_xccl_device](1)[0]
 	d.api, d.ordinal = l.api, C.int(ordinal)
 	var f failure
 	if C.xccl_device_retain(d, &f) != done {
 		C.free(unsafe.Pointer(d))
 		return nil, l.noDevice(l.vendorError(&f).Error())
 	}
-	l.devices[ordinal] = d
 	return d, nil
 }
 

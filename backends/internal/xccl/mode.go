@@ -9,6 +9,7 @@ package xccl
 import "C"
 
 import (
+	"context"
 	"strconv"
 	"strings"
 	"time"
@@ -54,31 +55,41 @@ func (c *conn) readMode() {
 // thread then makes it fit for other goroutines.
 func (c *conn) holdsThread() bool { return bool(c.c.thread_bound && c.c.unsettled) }
 
-// call makes a call that is not part of a batch, and waits until the library has finished with it.
-func (c *conn) call(start func(*failure) C.int) error {
-	var err error
-	if c.blocking.Load() {
-		var f failure
-		err = c.device.check(start(&f), &f)
-	} else {
-		err = c.repeat(c.untilEnd, start)
+// untilAbort does work on the conn's thread, which only the abort stops: that must wait until the peers have been told.
+func (c *conn) untilAbort(work func() error) error {
+	err := c.untilEnd.Err()
+	if err == nil {
+		err = work()
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		c.device.lib.dismissWarning()
 	}
-	return c.repeat(c.untilEnd, func(f *failure) C.int { return C.xccl_settle(c.c, f) })
+	return err
 }
 
-// lockToAbort takes calling, for which it interrupts a blocked call if it can, and returns what is left of the abort.
-// It needs a thread of its own.
-func (c *conn) lockToAbort() C.enum_xccl_ending {
-	for !c.calling.TryLock() {
-		var f failure
-		if c.blocking.Load() && c.device.lib.interruptible() && bool(C.xccl_interrupt(c.c, &f)) {
-			c.calling.Lock()
-			return C.XCCL_AFTER_INTERRUPT
-		}
-		time.Sleep(5 * time.Millisecond)
+// detach runs work, which may wait for peers, on the conn's thread. The conn must be aborted after an error.
+func (c *conn) detach(ctx context.Context, work func() error) error {
+	return c.Run(ctx, func() error { return c.untilAbort(work) })
+}
+
+// call makes a call that is not part of a batch, and waits until the library has finished with it.
+func (c *conn) call(start func(*failure) C.int) error {
+	if err := c.repeat(c.untilEnd, new(failure), start); err != nil {
+		return err
 	}
-	return C.XCCL_ABORT
+	return c.settle(c.untilEnd)
+}
+
+func (c *conn) settle(ctx context.Context) error {
+	return c.repeat(ctx, new(failure), func(f *failure) C.int { return C.xccl_settle(c.c, f) })
+}
+
+// endCall returns once no call is in progress, and reports whether it has interrupted one. It needs a thread of its own.
+func (c *conn) endCall() (interrupted bool) {
+	for ; c.Calling(); time.Sleep(5 * time.Millisecond) {
+		if !interrupted && c.blocking.Load() && c.device.lib.interruptible() {
+			interrupted = bool(C.xccl_interrupt(c.c, new(failure)))
+		}
+	}
+	return interrupted
 }

@@ -11,10 +11,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 	"unsafe"
 
+	"github.com/ccl/ccl/backends/internal/accel"
+	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -24,6 +27,9 @@ import (
 const shareTimeout = time.Second
 
 var joinTimeout = 5 * time.Second
+
+// processID tells this process from the others of a job.
+var processID = rand.Uint32()
 
 // Open implements hal.Backend.
 func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
@@ -40,12 +46,13 @@ func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	if err := c.join(ctx, cfg); err != nil {
 		c.discard(func() {
 			if ctx.Err() != nil {
-				waitAtMost(joinTimeout, c.awaitCall)
+				joining, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
+				defer cancel()
+				c.AwaitCall(joining)
 			}
 		})
 		return nil, err
 	}
-	process.add(c)
 	return c, nil
 }
 
@@ -66,12 +73,12 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) (err error) {
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	err = c.detach(ctx, func() error {
+	err = c.detach(ctx, keepingSignals(func() error {
 		return c.call(func(f *failure) C.int {
 			defer c.readMode() // the library has now put its configuration files into the environment
-			return C.xccl_init(c.c, id, C.int(c.rank), d.lib.configure(cfg.Name), f)
+			return C.xccl_init(c.c, (*C.struct_xccl_id)(unsafe.Pointer(&id[0])), C.int(c.rank), d.lib.configure(cfg.Name), f)
 		})
-	})
+	}))
 	if err != nil {
 		return err
 	}
@@ -109,32 +116,20 @@ func compareVersions(ctx context.Context, l *library, g hal.Group) error {
 	return err
 }
 
-// shareID gives every rank the id that rank 0 makes. An id holds a thread and a socket until it is used, so it is made
-// last. Rank 0 sends a 1 and the id, or a 0 and its error.
-func shareID(ctx context.Context, d *device, g hal.Group) (*C.struct_xccl_id, error) {
-	id := new(C.struct_xccl_id)
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(id)), unsafe.Sizeof(*id))
-	var mine []byte
-	var idErr error
-	if g.Rank() == 0 {
-		var f failure
-		idErr = d.check(C.xccl_unique_id(d.lib.api, id, &f), &f)
-		mine = append([]byte{1}, bytes...)
-		if idErr != nil {
-			mine = append([]byte{0}, idErr.Error()...)
-		}
+func shareID(ctx context.Context, d *device, g hal.Group) ([]byte, error) {
+	return accel.ShareID(ctx, g, C.sizeof_struct_xccl_id, func() ([]byte, error) {
+		id, f := new(C.struct_xccl_id), new(failure)
+		err := keepingSignals(func() error { return d.check(C.xccl_unique_id(d.lib.api, id, f), f) })()
+		return C.GoBytes(unsafe.Pointer(id), C.sizeof_struct_xccl_id), err
+	})
+}
+
+// keepingSignals is for the calls in which the library loads its network plugins, which may take signals.
+func keepingSignals(call func() error) func() error {
+	return func() (err error) {
+		dl.KeepSignals(func() { err = call() })
+		return err
 	}
-	all, err := g.Exchange(ctx, mine)
-	switch {
-	case idErr != nil:
-		return nil, idErr
-	case err != nil:
-		return nil, err
-	case len(all[0]) != 1+len(bytes) || all[0][0] != 1:
-		return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{0}, Text: fmt.Sprintf("rank 0 made no id: %s", all[0][min(1, len(all[0])):])}
-	}
-	copy(bytes, all[0][1:])
-	return id, nil
 }
 
 // Split implements hal.Splitter.
@@ -142,7 +137,7 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 	if c.abilities&canSplit == 0 {
 		return nil, errors.ErrUnsupported
 	}
-	if err := c.failure(); err != nil {
+	if err := c.Failure(); err != nil {
 		return nil, err
 	}
 	// If a split fails, the library crashes the rank that gave no color. So that rank makes a communicator of its own.
@@ -157,16 +152,15 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 		child.host, err = connectHost(ctx, c.device.lib, cfg.Group)
 	}
 	if err == nil {
-		err = c.detach(ctx, func() error { return c.split(child, color, c.device.lib.configure(cfg.Name)) })
+		err = c.detach(ctx, keepingSignals(func() error { return c.split(child, color, c.device.lib.configure(cfg.Name)) }))
 	}
 	if err != nil {
 		child.discard(func() { <-c.ended }) // until the parent is aborted, the library may write to the child
-		return nil, c.fail(ctx, err)
+		return nil, c.Report(ctx, err)
 	}
 	if len(members) == 0 {
 		return nil, child.Close()
 	}
-	process.add(child)
 	return child, nil
 }
 
@@ -178,5 +172,5 @@ func (c *conn) split(child *conn, color int, config C.struct_xccl_config) error 
 	if child.c.handle == nil {
 		return &hal.VendorError{Call: c.device.lib.symbols["CommSplit"], Text: "it made no communicator"}
 	}
-	return child.repeat(c.untilEnd, func(f *failure) C.int { return C.xccl_settle(child.c, f) })
+	return child.settle(c.untilEnd)
 }

@@ -2,16 +2,14 @@
 
 package xccl
 
-/*
-#include <stdlib.h>
-#include "xccl.h"
-*/
+// #include "xccl.h"
 import "C"
 
 import (
 	"fmt"
 	"unsafe"
 
+	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
 
@@ -102,25 +100,16 @@ func (a abilities) has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 	return a&needed == needed
 }
 
-// reserve makes a slice of C memory at least n long. It does not keep the contents.
-func reserve[T any](s []T, n int) []T {
-	if n <= len(s) {
-		return s
-	}
-	C.free(unsafe.Pointer(unsafe.SliceData(s)))
-	return unsafe.Slice(newC[T](2*n), 2*n)
-}
-
 // translate writes a batch into C memory, where the library may read it after a call has returned.
 // Empty operations are left out, at both ends of a message alike.
-func (c *conn) translate(stream hal.Stream, ops []hal.Op) error {
+func (c *conn) translate(ops []hal.Op) error {
 	size, counts := int(c.c.size), 0
 	for i := range ops {
 		if ops[i].Kind == hal.AllToAllV {
 			counts += 4 * size
 		}
 	}
-	c.ops, c.counts = reserve(c.ops, len(ops)), reserve(c.counts, counts)
+	c.ops, c.counts = dl.Grow(c.ops, len(ops)), dl.Grow(c.counts, counts)
 	c.c.ops, c.c.counts = unsafe.SliceData(c.ops), unsafe.SliceData(c.counts)
 
 	length := 0
@@ -152,7 +141,7 @@ func (c *conn) translate(stream hal.Stream, ops []hal.Op) error {
 		c.ops[length] = out
 		length++
 	}
-	c.c.stream, c.c.length, c.c.next = C.uintptr_t(stream), C.int(length), 0
+	c.c.length, c.c.next = C.int(length), 0
 	return nil
 }
 

@@ -38,7 +38,7 @@ int xccl_device_count(const struct xccl_api *api, int *count, struct xccl_failur
 int xccl_device_describe(const struct xccl_api *api, int ordinal, struct xccl_device_info *info, struct xccl_failure *f);
 int xccl_device_retain(struct xccl_device *d, struct xccl_failure *f);
 
-enum xccl_resource { XCCL_MEMORY, XCCL_PINNED, XCCL_STREAM };
+enum xccl_resource { XCCL_MEMORY, XCCL_PINNED, XCCL_STREAM, XCCL_EVENT }; // xccl_issue makes the events;
 struct xccl_handle {
   uintptr_t address; // of memory or a stream
   void *pinned;
@@ -48,6 +48,8 @@ int xccl_release(const struct xccl_device *d, enum xccl_resource kind, uintptr_t
 int xccl_copy(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, uintptr_t src, size_t size, struct xccl_failure *f);
 int xccl_zero(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, size_t size, struct xccl_failure *f);
 int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f);
+int xccl_event_record(const struct xccl_device *d, uintptr_t event, uintptr_t stream, struct xccl_failure *f);
+int xccl_event_poll(const struct xccl_device *d, uintptr_t event, struct xccl_failure *f);
 int xccl_stream_capturing(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f); // XCCL_PENDING if it is
 
 // For comm.c.
@@ -70,29 +72,21 @@ struct xccl_op {
   size_t count; // for XCCL_ALL_TO_ALL_V, where its four arrays start in xccl_comm.counts
 };
 
-enum { XCCL_MAX_IN_FLIGHT = 1024 };
-
 struct xccl_comm {
   const struct xccl_device *device;
   xccl_comm_t handle; // NULL once it is given up; the library writes it while it is still joining
   int size;
   bool thread_bound; // see xccl_settle
   bool unsettled;    // the library may still be at work on the latest call
-  bool interrupted;  // see xccl_interrupt
 
   // The batch being issued.
   struct xccl_op *ops;
   size_t *counts;
   int length, next;
-  uintptr_t stream, last_stream;
-  xccl_event_t event; // NULL until the batch has begun
+  uintptr_t stream, after, oldest, event; // these and the next three are those of accel.Batch
+  bool begun, marked, oldest_done;
 
-  // Batches are numbered from 1. Those in (retired, submitted] have their event in in_flight.
-  uint64_t submitted, retired;
-  xccl_event_t in_flight[XCCL_MAX_IN_FLIGHT], spare[XCCL_MAX_IN_FLIGHT];
-  int spares;
-
-  struct xccl_failure failure; // of xccl_issue or xccl_wait
+  struct xccl_failure issue_failure, poll_failure;
 };
 
 int xccl_version(const struct xccl_api *api, int *version, struct xccl_failure *f);
@@ -105,19 +99,12 @@ struct xccl_config xccl_configure(bool blocking, const char *name);
 int xccl_init(struct xccl_comm *c, const struct xccl_id *id, int rank, struct xccl_config config, struct xccl_failure *f);
 int xccl_split(struct xccl_comm *parent, int color, int key, struct xccl_comm *child, struct xccl_config config, struct xccl_failure *f);
 int xccl_finalize(struct xccl_comm *c, struct xccl_failure *f);
-int xccl_async_state(struct xccl_comm *c, struct xccl_failure *f);
 int xccl_settle(struct xccl_comm *c, struct xccl_failure *f);
-// The first two steps of xccl_issue, which takes those that are left. The second touches no event.
-int xccl_begin(struct xccl_comm *c, struct xccl_failure *f);
-int xccl_launch(struct xccl_comm *c, struct xccl_failure *f);
 // These two run for every batch, so they take the comm as an integer, which spares cgo's checks of a pointer.
 int xccl_issue(uintptr_t comm);
-int xccl_wait(uintptr_t comm, uint64_t batch); // polls once
+int xccl_poll(uintptr_t comm, uintptr_t event); // without an event, whether the communicator is sound and at rest
 bool xccl_interrupt(struct xccl_comm *c, struct xccl_failure *f);
 enum xccl_ending { XCCL_DESTROY, XCCL_ABORT, XCCL_AFTER_INTERRUPT };
 int xccl_end(const struct xccl_device *d, xccl_comm_t handle, enum xccl_ending how, struct xccl_failure *f);
-// Polls whether all work has left the device, be it complete or aborted, including a batch that was only begun.
-int xccl_drain(struct xccl_comm *c, struct xccl_failure *f);
-int xccl_comm_free(struct xccl_comm *c, struct xccl_failure *f);
 
 #endif

@@ -197,6 +197,9 @@ static enum step step(sim_comm *c, struct transfer *t) {
     if (size) memcpy(box->chunk, t->bytes + t->moved, size);
   } else {
     if (box->tag != t->tag || box->total != t->size) {
+      // A collective that an abort has released leaves its messages behind, which is no fault of the next call's.
+      for (int r = 0; r < c->size; r++)
+        if (c->shared->ranks[r].unawaited) return BLOCKED;
       sim_violation("rank %d expects %zu bytes of call %#lx, but rank %d sends %lu bytes of call %#lx", c->rank, t->size,
                     t->tag, t->peer, box->total, box->tag);
       return MISMATCH;

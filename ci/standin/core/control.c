@@ -79,7 +79,7 @@ bool sim_enter(const char *call) {
   if (sim_no_work) return false;
   pthread_mutex_lock(&lock);
   add(&calls, call, 1);
-  bool fail = countdown > 0 && strcmp(failing, call) == 0 && --countdown == 0;
+  bool fail = countdown && strcmp(failing, call) == 0 && (countdown < 0 || --countdown == 0);
   failures += fail;
   pthread_mutex_unlock(&lock);
   hold_if_stalled(call, NULL);

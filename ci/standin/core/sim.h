@@ -37,7 +37,7 @@ extern bool sim_no_work;
 
 // These are for tests, which find them by symbol.
 void sim_reset(void);                       // forgets faults, stalls, call counts and violations
-void sim_fail(const char *call, long nth);  // fails the nth next call of that name, from 1; also STANDIN_FAIL=call
+void sim_fail(const char *call, long nth);  // fails the nth next call of that name, from 1, or with -1 all; also STANDIN_FAIL=call
 long sim_failures(void);                    // how many calls were made to fail
 void sim_stall(const char *call);           // blocks that call, or with "work" all communication on streams; "" releases
 long sim_stalled(void);                     // how many threads are held by the stall

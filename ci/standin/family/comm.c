@@ -1,6 +1,7 @@
 // Communicators, and the jobs that they run in the background.
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,7 +104,15 @@ static int create(struct comm **out, const char *name, int size, int rank, bool 
   return SUCCESS;
 }
 
+static void die(int number) { _exit(128 + number); }
+
+// A network plugin is loaded for the id or for joining, and may bring signal handlers.
+static void load_plugin(void) {
+  if (sim_option("STANDIN_PLUGIN", 0)) signal(SIGSEGV, die);
+}
+
 static int joined(struct comm *c) {
+  load_plugin();
   if (sim_comm_await(c->sim, 0) != SIM_OK) return IN_PROGRESS;
   for (int a = 0; a < sim_comm_size(c->sim); a++)
     for (int b = 0; b < a; b++)
@@ -182,6 +191,7 @@ int API(GetVersion)(int *version) {
 
 int API(GetUniqueId)(unique_id *id) {
   if (sim_enter(__func__)) return injected(__func__);
+  load_plugin();
   memset(id, 0x7f, sizeof *id);
   sim_unique_name(id->internal + sizeof *id - SIM_NAME_SIZE); // at the end, so that a short copy is noticed
   return SUCCESS;

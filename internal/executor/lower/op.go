@@ -16,9 +16,6 @@ func empty(op *hal.Op) bool {
 // contiguous reports whether any run of a collective's elements is a call of the same kind.
 func contiguous(k hal.Kind) bool { return k == hal.AllReduce || k == hal.Reduce || k == hal.Broadcast }
 
-// InPlace is call.InPlace.
-func InPlace(op *hal.Op) bool { return call.InPlace(op) }
-
 // vectorBytes is the size by which op is judged: its whole vector, where all ranks know that.
 func vectorBytes(op *hal.Op, ranks int) int {
 	switch op.Kind {

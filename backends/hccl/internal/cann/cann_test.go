@@ -131,10 +131,3 @@ func TestInstalledVersion(t *testing.T) {
 		assert.Equal(t, c.want, InstalledVersion(filepath.Join(root, c.library, "libhccl.so")))
 	}
 }
-
-func TestCandidatesLeaveOutUnsetVariables(t *testing.T) {
-	assert.Equal(t, []string{
-		"/cann/lib64/libhccl.so", "/usr/local/Ascend/cann/lib64/libhccl.so",
-		"/usr/local/Ascend/ascend-toolkit/latest/lib64/libhccl.so",
-	}, Candidates("", func(name string) string { return map[string]string{"ASCEND_HOME_PATH": "/cann"}[name] }))
-}

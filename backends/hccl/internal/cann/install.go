@@ -17,20 +17,6 @@ var Folders = []string{
 	"$HOME/Ascend/ascend-toolkit/latest/lib64",
 }
 
-// Candidates lists the paths that libhccl.so may have, given the user's choice of file or folder, if any.
-func Candidates(choice string, getenv func(string) string) []string {
-	if choice != "" {
-		return []string{choice, filepath.Join(choice, "libhccl.so")}
-	}
-	var paths []string
-	for _, folder := range Folders {
-		if name, _, _ := strings.Cut(folder, "/"); name == "" || os.Expand(name, getenv) != "" {
-			paths = append(paths, os.Expand(folder, getenv)+"/libhccl.so")
-		}
-	}
-	return paths
-}
-
 // InstalledVersion reads the version of the installation that holds the given library, or returns "".
 // It works where the library cannot be loaded, as on a machine without the driver.
 func InstalledVersion(library string) string {
