@@ -199,16 +199,27 @@ func (g *Group) onPoll(l *link, m *pollMsg) {
 	g.wg.Go(func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
+		began := time.Now()
 		g.awaitOrSilence(g.ctx, func() bool {
+			awaited := false
 			for rank, asked := range p.open {
 				if g.isAbsent(rank) {
 					delete(p.open, rank)
-				} else if !asked {
+					continue
+				}
+				if !asked {
 					p.open[rank] = g.sendTo(rank, &askMsg{id, l.peer, questions[rank]})
 				}
+				// One that has been silent since an earlier poll has had its time, and gets only a tick.
+				awaited = awaited || g.routes[rank] == nil || !g.routes[rank].silent || time.Since(began) < SilenceLimit/silenceTicks
 			}
-			return len(p.open) == 0
+			return !awaited
 		}, &p.answered)
+		for rank, asked := range p.open {
+			if to := g.routes[rank]; asked && to != nil && !g.InProcess() {
+				to.silent = true
+			}
+		}
 		if delete(g.polls, id); everyone {
 			delete(g.sharedPolls, key)
 		}
