@@ -6,6 +6,8 @@ import (
 	"github.com/ccl/ccl/internal/config/registry"
 )
 
+//go:generate go run ./internal/tool/taggen
+
 func init() { Register(fake.New()) }
 
 // Register adds a backend that is kept outside this module, in place of any of the same name.

@@ -86,6 +86,11 @@ go_test() (
   if ! $skips && grep -- '--- SKIP' "$log"; then die "a test was skipped"; fi
 )
 
+# standin_vendors lists the vendors that have a stand-in, which are those whose libraries are loaded at run time.
+standin_vendors() {
+  dirname ci/standin/*/vendor.sh | xargs -n1 basename
+}
+
 # refuses_without_cgo TAG fails unless a build with that tag and no cgo stops, and says why.
 refuses_without_cgo() {
   local output

@@ -28,7 +28,7 @@ type identity struct{ Backend, Product string }
 // ControlConfig returns how rank joins the control plane of a job.
 func (p *Setup) ControlConfig(rank int, job string) control.Config {
 	s := p.Settings
-	info, _ := json.Marshal(identity{p.Backend.Name(), p.product}) // text always encodes
+	info, _ := json.Marshal(identity{p.Backend.Name(), p.Info.Product}) // text always encodes
 	cfg := control.Config{
 		Token: s.Token, Encrypt: s.Encrypt, Ifname: s.SocketIfname, Heartbeat: s.Heartbeat, Logger: s.Logger,
 		Job: job, Info: info,

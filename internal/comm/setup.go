@@ -20,7 +20,7 @@ const fakeName = "fake"
 type Setup struct {
 	Settings *config.Settings
 	Backend  hal.Backend
-	product  string // whose rules apply, as far as that is known before connecting
+	Info     hal.Info // its Product is the one whose rules apply, as far as that is known before connecting
 }
 
 // Prepare chooses and probes the backend, and checks the settings that depend on it. It talks to no other rank.
@@ -40,7 +40,7 @@ func Prepare(s *config.Settings) (*Setup, error) {
 	for _, backend := range candidates {
 		info, err := backend.Probe(s.Settings)
 		if err == nil {
-			return &Setup{s, backend, info.Product}, applyProduct(s, backend.Name(), info)
+			return &Setup{s, backend, info}, applyProduct(s, backend.Name(), info)
 		}
 		if !errors.Is(err, hal.ErrUnavailable) && !errors.Is(err, hal.ErrInvalid) {
 			err = fmt.Errorf("%w: %w", hal.ErrUnavailable, err)
@@ -64,19 +64,19 @@ func candidates(s *config.Settings) ([]hal.Backend, error) {
 		if b.Name() == s.Backend {
 			return []hal.Backend{b}, nil
 		}
-		if names = append(names, b.Name()); slices.Contains(registry.Tags, b.Name()) {
+		if names = append(names, b.Name()); slices.Contains(registry.Tags(), b.Name()) {
 			tagged = append(tagged, b)
 		}
 	}
 	have := strings.Join(names, ", ")
 	switch {
-	case slices.Contains(registry.Tags, s.Backend):
+	case slices.Contains(registry.Tags(), s.Backend):
 		return nil, fmt.Errorf("%w: this program was built without %s; rebuild it with -tags %[2]s, or set GOCCL_BACKEND to one of %s",
 			hal.ErrUnavailable, s.Backend, have)
 	case s.Backend != "":
 		// It is both a bad value and a backend that this build lacks.
 		return nil, fmt.Errorf("%w (%w): GOCCL_BACKEND is %q; it accepts %s, and with their build tags %s",
-			hal.ErrInvalid, hal.ErrUnavailable, s.Backend, have, strings.Join(registry.Tags, ", "))
+			hal.ErrInvalid, hal.ErrUnavailable, s.Backend, have, strings.Join(registry.Tags(), ", "))
 	case tagged != nil:
 		return tagged, nil
 	}
@@ -89,14 +89,11 @@ func applyProduct(s *config.Settings, backend string, info hal.Info) error {
 	if target.Product == "" {
 		return nil
 	}
-	product, err := matrix.FindProduct(target.Product)
+	profile, err := matrix.Resolve(target)
 	if err != nil {
-		return err
-	}
-	if _, err := matrix.Resolve(target); err != nil {
 		return fmt.Errorf("GOCCL_PRODUCT, GOCCL_RELEASE or GOCCL_SCOPE: %w", err)
 	}
-	if product.Library == "hccl" {
+	if profile.Modes() != nil {
 		if err := s.LoadAscend(envcheck.Modes()); err != nil {
 			return err
 		}
@@ -105,6 +102,6 @@ func applyProduct(s *config.Settings, backend string, info hal.Info) error {
 			return fmt.Errorf("HCCL_OP_EXPANSION_MODE or HCCL_DETERMINISTIC: %w", err)
 		}
 	}
-	envcheck.Log(s.Logger, backend, product.Name, os.Environ())
+	envcheck.Log(s.Logger, backend, profile.Target.Product, os.Environ())
 	return nil
 }

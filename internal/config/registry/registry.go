@@ -7,10 +7,16 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
-// Tags are the build tags of the vendor backends, in order of preference.
-var Tags = []string{"nccl", "rccl", "mccl", "hccl", "gloo"}
+// Tags lists the build tags of the vendor backends, in order of preference.
+func Tags() (tags []string) {
+	for _, v := range matrix.Vendors() {
+		tags = append(tags, v.Backend)
+	}
+	return tags
+}
 
 var (
 	mu       sync.Mutex
@@ -46,8 +52,8 @@ func All() []hal.Backend {
 }
 
 func preference(b hal.Backend) int {
-	if i := slices.Index(Tags, b.Name()); i >= 0 {
+	if i := slices.Index(Tags(), b.Name()); i >= 0 {
 		return i
 	}
-	return len(Tags)
+	return len(Tags())
 }

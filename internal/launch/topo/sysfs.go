@@ -8,24 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-)
 
-// PCI classes, as sysfs starts them.
-const (
-	display     = "0x03"
-	coprocessor = "0x0b40"
-	accelerator = "0x12"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
-
-var vendors = map[string]struct {
-	name, backend string
-	classes       []string
-}{
-	"0x10de": {"NVIDIA", "nccl", []string{display}},
-	"0x1002": {"AMD", "rccl", []string{display, accelerator}},
-	"0x9999": {"MetaX", "mccl", []string{display, coprocessor, accelerator}},
-	"0x19e5": {"Huawei", "hccl", []string{accelerator}}, // its display devices are management controllers
-}
 
 // Sysfs reads the PCI tree from the sysfs mounted at root. A machine without PCI has no devices.
 func Sysfs(root string) (*Topology, error) {
@@ -42,16 +27,20 @@ func Sysfs(root string) (*Topology, error) {
 			text, _ := os.ReadFile(filepath.Join(dir, name)) // what a kernel or container leaves out is unknown
 			return strings.TrimSpace(string(text))
 		}
-		vendor, class := vendors[read("vendor")], read("class")
-		if !slices.ContainsFunc(vendor.classes, func(c string) bool { return strings.HasPrefix(class, c) }) {
+		id, class := read("vendor"), read("class")
+		i := slices.IndexFunc(matrix.Vendors(), func(v matrix.Vendor) bool {
+			return v.PCI.ID == id && slices.ContainsFunc(v.PCI.Classes, func(c string) bool { return strings.HasPrefix(class, c) })
+		})
+		if i < 0 {
 			continue
 		}
+		vendor := matrix.Vendors()[i]
 		node, err := strconv.Atoi(read("numa_node"))
 		if err != nil {
 			node = -1
 		}
 		t.Devices = append(t.Devices, Device{
-			Name: vendor.name + " device " + read("device"), Backend: vendor.backend, BusID: entry.Name(),
+			Name: vendor.PCI.Vendor + " device " + read("device"), Backend: vendor.Backend, BusID: entry.Name(),
 			NUMA: node, CPUs: read("local_cpulist"),
 		})
 		paths = append(paths, pciPath(dir))

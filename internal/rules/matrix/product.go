@@ -4,30 +4,28 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/ccl/ccl/configs"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/rules/data"
 )
 
-// Product is one entry of configs/products.yaml.
+// Product is a device, or a family of them, that has rules.
 type Product struct {
 	Name    string `yaml:"name"`
 	Title   string `yaml:"title"`
-	Rules   string `yaml:"rules"`   // its file in configs/rules
-	Library string `yaml:"library"` // its backend
+	Rules   string `yaml:"rules"` // its file in configs/rules
+	Library string `yaml:"-"`     // its backend
 }
 
-var loadProducts = sync.OnceValues(func() (*[]Product, error) { return data.Read[[]Product](configs.FS, "products.yaml") })
-
-// Products lists the products. If their file is broken it lists none, and FindProduct says why.
-func Products() []Product {
-	products, err := loadProducts()
-	if err != nil {
-		return nil
+// Products lists the products of all vendors.
+func Products() (products []Product) {
+	for _, v := range Vendors() {
+		for _, p := range v.Products {
+			p.Library = v.Backend
+			products = append(products, p)
+		}
 	}
-	return slices.Clone(*products)
+	return products
 }
 
 // String returns the product's name.
@@ -35,16 +33,12 @@ func (p Product) String() string { return p.Name }
 
 // FindProduct looks a product up by its name, in any letter case.
 func FindProduct(name string) (Product, error) {
-	products, err := loadProducts()
-	if err != nil {
-		return Product{}, err
-	}
-	for _, p := range *products {
+	for _, p := range Products() {
 		if data.SameName(p.Name, name) {
 			return p, nil
 		}
 	}
-	return Product{}, unknown("product", name, Names(*products))
+	return Product{}, unknown("product", name, Names(Products()))
 }
 
 // Releases lists the releases that have rules of their own for p, oldest first.

@@ -93,7 +93,7 @@ func Examine(s System) *Report {
 		}
 		e.Report.Backends = append(e.Report.Backends, probe(b, own, s.ProbeTimeout))
 	}
-	for _, tag := range registry.Tags {
+	for _, tag := range registry.Tags() {
 		if e.backend(tag) == nil {
 			e.NotBuilt = append(e.NotBuilt, tag)
 		}
@@ -154,7 +154,7 @@ func (e *exam) choose(name string) {
 	var names []string
 	for i, b := range e.Report.Backends {
 		names = append(names, b.Name)
-		if b.Name == name || name == "" && slices.Contains(registry.Tags, b.Name) {
+		if b.Name == name || name == "" && slices.Contains(registry.Tags(), b.Name) {
 			candidates = append(candidates, &e.Report.Backends[i])
 		}
 	}
@@ -175,7 +175,7 @@ func (e *exam) choose(name string) {
 	}
 	if candidates == nil {
 		fix := "set it to one of " + strings.Join(names, ", ")
-		if slices.Contains(registry.Tags, name) {
+		if slices.Contains(registry.Tags(), name) {
 			fix = "build with -tags " + name + ", or " + fix
 		}
 		e.add(Error, "GOCCL_BACKEND", fmt.Sprintf("this build has no backend %q", name), fix)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ccl/ccl/internal/config"
@@ -68,7 +69,8 @@ func (e *exam) checkJob(s *config.Settings) {
 				"start one rank per device, or set GOCCL_DEVICE if each rank sees only its own")
 		}
 	}
-	if path := e.getenv("RANK_TABLE_FILE"); path != "" && e.backend("hccl") != nil {
+	readsTable := func(b Backend) bool { return matrix.VendorOf(b.Name).RankTable }
+	if path := e.getenv("RANK_TABLE_FILE"); path != "" && slices.ContainsFunc(e.Report.Backends, readsTable) {
 		const fix = "correct the table, or unset the variable to join without one"
 		switch table, err := ranktable.Load(path); {
 		case errors.Is(err, ranktable.ErrVersion):
@@ -91,21 +93,20 @@ func (e *exam) checkVendorVariables() {
 	}
 }
 
-// checkRules asks whether the product, its release and HCCL's mode go together.
+// checkRules asks whether the product, its release and its mode go together.
 func (e *exam) checkRules(s *config.Settings) {
 	target := matrix.Target{Product: s.Product, Release: s.Release}
 	if b := e.backend(e.Selected); b != nil {
 		target.Product, target.Release = cmp.Or(b.Product, s.Product), cmp.Or(b.Release, s.Release)
-		if b.Name == "hccl" && target.Product == "" && len(b.Devices) > 0 {
-			e.add(Warning, b.Name, fmt.Sprintf("no rules are known for the chip %q, so only HCCL's basic types are used", b.Devices[0].Name),
+		if matrix.VendorOf(b.Name).Products != nil && target.Product == "" && len(b.Devices) > 0 {
+			e.add(Warning, b.Name, fmt.Sprintf("no rules are known for the chip %q, so only the library's basic types are used", b.Devices[0].Name),
 				"set GOCCL_PRODUCT if it behaves like a known product")
 		}
 	}
 	if target.Product == "" {
 		return
 	}
-	product, err := matrix.FindProduct(target.Product)
-	if err != nil {
+	if _, err := matrix.FindProduct(target.Product); err != nil {
 		e.add(Error, "GOCCL_PRODUCT", plain(err), "correct it, or unset it to use the detected product")
 		return
 	}
@@ -114,7 +115,7 @@ func (e *exam) checkRules(s *config.Settings) {
 		e.add(Error, "GOCCL_RELEASE", plain(err), "name a release that has rules, or install a newer library")
 		return
 	}
-	if mode := e.getenv("HCCL_OP_EXPANSION_MODE"); mode != "" && product.Library == "hccl" {
+	if mode := e.getenv("HCCL_OP_EXPANSION_MODE"); mode != "" && profile.Modes() != nil {
 		target.Mode = mode
 		if _, err := matrix.Resolve(target); err != nil {
 			e.add(Error, "HCCL_OP_EXPANSION_MODE", plain(err), "unset it, or use one of "+strings.Join(profile.Modes(), ", "))
