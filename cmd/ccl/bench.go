@@ -65,8 +65,9 @@ Collectives: ` + strings.Join(collectives[:7], ", ") + ",\n" + strings.Join(coll
 			if err := checkMemory(o.job, o.config.Alloc, o.config.Sizes...); err != nil {
 				return err
 			}
-			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) (bool, error) {
-				return o.rank(ctx, c, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) error {
+				wrong, err := o.rank(ctx, c, cmd.OutOrStdout(), cmd.ErrOrStderr())
+				return leaveJob(ctx, c, wrong, err)
 			})
 		},
 	}
@@ -83,7 +84,7 @@ Collectives: ` + strings.Join(collectives[:7], ", ") + ",\n" + strings.Join(coll
 	flags.StringVarP(&o.dtype, "datatype", "d", "float32", "element type, or all")
 	flags.StringVarP(&o.op, "op", "o", "sum", "reduction, or all")
 	flags.IntVarP(&o.config.Root, "root", "r", 0, "root, where the collective has one")
-	o.job.addFlag(cmd)
+	o.job.addFlags(cmd)
 	flags.BoolVar(&o.config.Alloc, "alloc", false, "use device memory from Alloc in place of Go slices")
 	flags.BoolVar(&o.json, "json", false, "print an array with one object for each result")
 	flags.StringVar(&o.plot, "plot", "", "also draw the results in this SVG `file`")

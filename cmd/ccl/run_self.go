@@ -23,24 +23,34 @@ import (
 type selfJob struct {
 	ranks    int
 	launched bool
+	settings *config.Settings
+	hardware hardware // unless launched
+	sharing  string   // in a rank that this command started, the backend whose only device all ranks use
 }
 
-func (j *selfJob) addFlag(cmd *cobra.Command) {
+const sharingFlag = "sharing"
+
+func (j *selfJob) addFlags(cmd *cobra.Command) {
 	cmd.Flags().IntVar(&j.ranks, "ranks", 2, "number of processes to start, when no launcher started this one")
 	suggest(cmd, "ranks", "1", "2", "4", "8")
+	cmd.Flags().StringVar(&j.sharing, sharingFlag, "", "")
+	cmd.Flags().Lookup(sharingFlag).Hidden = true
 }
 
 // detect settles how many ranks there are.
-func (j *selfJob) detect(cmd *cobra.Command) error {
+func (j *selfJob) detect(cmd *cobra.Command) (err error) {
 	if err := checkRankCount(j.ranks); err != nil {
 		return err
 	}
-	if _, err := config.Load[ccl.Option](os.Getenv); err != nil {
+	if j.settings, err = config.Load[ccl.Option](os.Getenv); err != nil {
 		return err // once, and not from every rank
 	}
 	job, found, err := launch.Detect(os.Getenv)
 	switch {
-	case err != nil || !found:
+	case err != nil:
+		return err
+	case !found:
+		j.hardware, err = findHardware()
 		return err
 	case cmd.Flags().Changed("ranks") && j.ranks != job.Size:
 		return usageError(fmt.Errorf("--ranks is %d, but a launcher (%s) started this as one of %d; "+
@@ -50,25 +60,40 @@ func (j *selfJob) detect(cmd *cobra.Command) error {
 	return nil
 }
 
-// run calls rank in every process of the job. If that reports a finding, the job's status is 1.
-func (j *selfJob) run(cmd *cobra.Command, args []string, rank func(context.Context, *ccl.Comm) (finding bool, err error)) error {
+// run calls rank in every process of the job.
+func (j *selfJob) run(cmd *cobra.Command, args []string, rank func(context.Context, *ccl.Comm) error) error {
 	if !j.launched {
-		self, err := os.Executable()
-		if err != nil {
+		return j.spawn(cmd, args)
+	}
+	if j.sharing != "" {
+		if err := shareDevice(j.sharing); err != nil {
 			return err
 		}
-		line := []string{self, cmd.Name()}
-		cmd.Flags().Visit(func(f *pflag.Flag) { line = append(line, "--"+f.Name+"="+f.Value.String()) })
-		line = append(append(line, "--"), args...)
-		return spawnRanks(cmd, spawn.Job{Ranks: j.ranks, Args: line, Quiet: true, Grace: defaultGrace})
 	}
-
-	ctx := cmd.Context()
-	c, err := ccl.Init(ctx)
+	c, err := ccl.Init(cmd.Context())
 	if err != nil {
 		return err
 	}
-	finding, err := rank(ctx, c)
+	return rank(cmd.Context(), c)
+}
+
+func (j *selfJob) spawn(cmd *cobra.Command, args []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	line := []string{self, cmd.Name()}
+	cmd.Flags().Visit(func(f *pflag.Flag) { line = append(line, "--"+f.Name+"="+f.Value.String()) })
+	if j.ranks > 1 && j.hardware.shareable() {
+		line = append(line, "--"+sharingFlag+"="+j.hardware.backend.Name())
+		fmt.Fprintln(cmd.ErrOrStderr(), "ccl: the ranks share this host's only device and talk over loopback TCP, so no interconnect is tested or timed")
+	}
+	line = append(append(line, "--"), args...)
+	return spawnRanks(cmd, spawn.Job{Ranks: j.ranks, Args: line, Quiet: true, Grace: defaultGrace})
+}
+
+// leaveJob closes c, and returns the rank's result. A finding is status 1.
+func leaveJob(ctx context.Context, c *ccl.Comm, finding bool, err error) error {
 	if err == nil {
 		// A launcher stops the others as soon as one rank fails, so none leaves before all have had their say.
 		if err = c.Barrier(ctx); errors.Is(err, ccl.ErrUnsupported) {

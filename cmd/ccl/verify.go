@@ -2,13 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/hal/haltest"
 	"github.com/ccl/ccl/internal/tool/verify"
 )
 
@@ -18,9 +21,9 @@ func init() { commands = append(commands, newVerifyCommand) }
 const verifyFailuresShown = 20
 
 type verifyOptions struct {
-	job   selfJob
-	large sizeFlag
-	json  bool
+	job                  selfJob
+	large                sizeFlag
+	failures, full, json bool
 }
 
 func newVerifyCommand() *cobra.Command {
@@ -28,11 +31,13 @@ func newVerifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check every operation, type and reduction on the live backend",
-		Long: `Check the results of every operation, type and reduction against plain loops.
+		Long: `Check the results of every operation, type and reduction against plain loops,
+and that the job recovers from a timeout and from a mismatch.
 
 Under a launcher it checks that job's ranks; otherwise it starts its own. A call that the product's
 rules refuse is counted, and is no failure. The exit status is 1 if any rank saw a wrong value.`,
 		Example: `  ccl verify --ranks 8
+  ccl verify --full
   srun -N 4 --ntasks-per-node 8 ccl verify --maxbytes 1G
   GOCCL_PRODUCT=atlas-a2 ccl verify --json`,
 		Args:              cobra.NoArgs,
@@ -41,20 +46,59 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 			if err := o.job.detect(cmd); err != nil {
 				return err
 			}
+			if n := len(o.job.hardware.Devices); o.full && n > 0 && !o.job.hardware.shareable() && !cmd.Flags().Changed("ranks") {
+				o.job.ranks = n
+			}
 			if err := checkMemory(o.job, true, int(o.large)); err != nil {
 				return err
 			}
-			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) (bool, error) {
+			if o.full && !o.job.launched {
+				return o.runFull(cmd)
+			}
+			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) error {
 				return o.rank(ctx, c, cmd.OutOrStdout(), cmd.ErrOrStderr())
 			})
 		},
 	}
 	cmd.Flags().SortFlags = false
-	o.job.addFlag(cmd)
+	o.job.addFlags(cmd)
 	cmd.Flags().VarP(&o.large, "maxbytes", "e", "size of each operation's large case; 0 leaves those out")
+	cmd.Flags().BoolVar(&o.failures, "failures", true, "check a timeout and a mismatch, and Shrink after each")
+	cmd.Flags().BoolVar(&o.full, "full", false, "also abort work on the device; without a launcher, use every device and run the backend suite too")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print the counts as a JSON object")
 	suggest(cmd, "maxbytes", "0", "64M", "1G")
 	return cmd
+}
+
+// runFull checks this host with ranks as processes, and then as goroutines. The second part runs even if the first
+// fails, so that one visit to the machine shows all that is wrong.
+func (o *verifyOptions) runFull(cmd *cobra.Command) error {
+	out, found := cmd.OutOrStdout(), o.job.hardware
+	if o.json {
+		out = cmd.ErrOrStderr()
+	}
+	if found.Library != "" {
+		fmt.Fprintf(out, "library %s, version %s, product %s\n", found.Library, found.Version, found.Product)
+	}
+	for ordinal, d := range found.Devices {
+		fmt.Fprintf(out, "device %d: %s %s\n", ordinal, d.Name, d.BusID)
+	}
+	fmt.Fprintln(out, "== ranks as processes")
+	err := o.job.spawn(cmd, nil)
+	if status := exitStatus(0); errors.As(err, &status) && status > 128 {
+		return err // a signal asked the job to end
+	}
+	fmt.Fprintln(out, "\n== ranks as goroutines, without the parts that need more devices than there are")
+	if suite := haltest.Check(cmd.Context(), found.backend); suite != nil {
+		printError(cmd.ErrOrStderr(), suite)
+		err = exitStatus(1)
+	}
+	if err != nil {
+		fmt.Fprintln(out, "FAIL")
+		return err
+	}
+	fmt.Fprintln(out, "PASS")
+	return nil
 }
 
 // verifySummary is rank 0's counts, with the failures of all ranks.
@@ -65,9 +109,12 @@ type verifySummary struct {
 	Checks  []verify.Row `json:"checks"`
 }
 
-func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.Writer) (failed bool, err error) {
+func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.Writer) error {
 	progress := newProgressLine(c, stderr)
-	report, err := verify.Run(ctx, c, verify.Options{Large: int(o.large), Progress: progress.show})
+	report, err := verify.Run(ctx, c, verify.Options{
+		Large: int(o.large), Failures: o.failures && o.job.settings.Check, Abort: o.full, Progress: progress.show,
+		Provoking: func() { slog.SetLogLoggerLevel(slog.LevelError) }, // the slow calls are meant
+	})
 	progress.clear()
 	for i, failure := range report.Failures {
 		if i == verifyFailuresShown {
@@ -76,10 +123,16 @@ func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io
 		}
 		fmt.Fprintln(stderr, failure)
 	}
-	if err != nil {
-		return true, err
+	failed := true
+	if err == nil {
+		failed, err = o.summarize(ctx, report, stdout, stderr)
 	}
+	return leaveJob(ctx, report.Comm, failed, err)
+}
 
+// summarize adds up the ranks' reports, and has rank 0 print the result.
+func (o *verifyOptions) summarize(ctx context.Context, report verify.Report, stdout, stderr io.Writer) (failed bool, err error) {
+	c := report.Comm
 	counts := make([]int, len(report.Rows))
 	for i, row := range report.Rows {
 		counts[i] = row.Failed

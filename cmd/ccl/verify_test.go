@@ -16,8 +16,30 @@ func TestVerifyPassesBetweenProcesses(t *testing.T) {
 		got := finishProcess(t, cclProcess(t, []string{"GOCCL_TRANSPORT=" + transport}, "verify", "--ranks", "3", "-e", "1M"))
 		require.Zero(t, got.status, got.stderr)
 		assert.Regexp(t, `^backend fake, ranks 3\n(?s:.*)\nallreduce +\d{2,} +0 +0\n(?s:.*)\nOK, \d{3,} passed, 0 refused\n$`, got.stdout)
+		assert.Regexp(t, `\ntimeout +2 +0 +0\nmismatch +2 +0 +0\n\n`, got.stdout)
 		assert.Empty(t, got.stderr)
 	}
+}
+
+func TestVerifyLeavesOutFailures(t *testing.T) {
+	t.Parallel()
+	for variable, flag := range map[string]string{"GOCCL_CHECK=off": "--failures", "GOCCL_CHECK=on": "--failures=false"} {
+		got := finishProcess(t, cclProcess(t, []string{variable}, "verify", "-e", "0", flag))
+		require.Zero(t, got.status, got.stderr)
+		assert.NotRegexp(t, `timeout|mismatch`, got.stdout)
+	}
+}
+
+func TestVerifyFullRunsProcessesAndGoroutines(t *testing.T) {
+	t.Parallel()
+	got := finishProcess(t, cclProcess(t, nil, "verify", "--full", "-e", "0"))
+	assert.Zero(t, got.status, got.stderr)
+	assert.Regexp(t, `\nabort +2 +0 +0\n\nOK(?s:.*)\nPASS\n$`, got.stdout)
+
+	got = finishProcess(t, cclProcess(t, []string{"GOCCL_BACKEND=flaky"}, "verify", "--full", "-e", "0"))
+	assert.Equal(t, 1, got.status)
+	assert.Regexp(t, `\ntimeout +2 +0 +1\n(?s:.*)\nFAILED(?s:.*)\nFAIL\n$`, got.stdout, "the call after Shrink is wrong too")
+	assert.Contains(t, got.stderr, "haltest: ranks=2: ")
 }
 
 func verifyJSON(t *testing.T, variable string) (processResult, verifySummary, verify.Row) {

@@ -180,6 +180,7 @@ func (s *suite) splits(ctx context.Context) (err error) {
 	switch {
 	case errors.Is(err, ccl.ErrUnsupported): // a product may allow only one communicator
 		s.row.Refused++
+		s.splitRefused = true
 	case err != nil:
 		return err
 	case (child == nil) != (colorOf(rank) < 0):

@@ -14,6 +14,13 @@ import (
 type Options struct {
 	// Large is the size in bytes of the larger buffer in each operation's large case. Zero leaves those out.
 	Large int
+	// Failures adds, last, a call that times out and one on which ranks disagree, each followed by Shrink. They leave no
+	// work on a device, provided that GOCCL_CHECK is on.
+	Failures bool
+	// Abort adds a call that times out on the device, which the library must then abort, and Shrink.
+	Abort bool
+	// Provoking, if not nil, is called before each of those failures.
+	Provoking func()
 	// Progress, if not nil, is called as each row of the report begins.
 	Progress func(row string, done, total int)
 }
@@ -30,22 +37,27 @@ type Row struct {
 type Report struct {
 	Rows     []Row
 	Failures []error // wrong values and other violations that left the communicator usable
+	// Comm is the communicator to go on with, and to close: Run's own, or the one that replaced it after a failure.
+	Comm *ccl.Comm
 }
 
 // A suite is one rank's run. After a violation it carries on, to stay in step with the ranks that saw none.
 // Its methods return an error only where that cannot be done.
 type suite struct {
 	*Workspace
+	opts   Options
 	report Report
 	row    *Row
 	seed   int
+
+	splitRefused bool
 }
 
 // Run checks every operation, type and reduction on c, and then batches, Start, Enqueue, Copy, Split and the refusal of
 // bad arguments. All ranks call it. The error is that of a call that failed, after which the run cannot go on;
-// otherwise c is still usable.
+// otherwise the report's Comm is usable.
 func Run(ctx context.Context, c *ccl.Comm, opts Options) (_ Report, err error) {
-	s := &suite{Workspace: NewWorkspace(c)}
+	s := &suite{Workspace: NewWorkspace(c), opts: opts, report: Report{Comm: c}}
 	defer func() { err = errors.Join(err, s.Close()) }()
 
 	type section struct {
@@ -63,6 +75,13 @@ func Run(ctx context.Context, c *ccl.Comm, opts Options) (_ Report, err error) {
 		{"batch", s.batches}, {"start", s.starts}, {"enqueue", s.enqueues},
 		{"copy", s.copies}, {"split", s.splits}, {"invalid", s.invalid},
 	}...)
+	if opts.Failures && c.Size() > 1 {
+		timeout := func(ctx context.Context) error { return s.timeout(ctx, do) }
+		sections = append(sections, section{"timeout", timeout}, section{"mismatch", s.mismatch})
+	}
+	if opts.Abort && c.Size() > 1 {
+		sections = append(sections, section{"abort", func(ctx context.Context) error { return s.timeout(ctx, s.enqueue) }})
+	}
 
 	for i, sec := range sections {
 		if opts.Progress != nil {
