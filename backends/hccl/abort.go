@@ -84,12 +84,12 @@ func (c abortableConn) Abort() error { return c.Stop() }
 // unfinished work may be waiting for the lost rank, so it gets a moment to end or be given up.
 func abortLeftovers(ctx context.Context, cfg hal.Config) {
 	attempt := abortAttempt{force: cfg.AbortDevice}
-	var waiter poll.Waiter
-	for start := time.Now(); waiter.Pause(ctx) == nil && time.Since(start) < drainTimeout; {
-		if attempt.try() == nil && (cfg.World || !attempt.moreMayBreak || time.Since(start) > quietTime) {
-			return
-		}
-	}
+	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
+	defer cancel()
+	start := time.Now()
+	_ = poll.Until(ctx, func() bool { // the communicator is made regardless
+		return ctx.Err() != nil || attempt.try() == nil && (cfg.World || !attempt.moreMayBreak || time.Since(start) > quietTime)
+	})
 }
 
 // abortAttempt stops the leftovers of all broken communicators, as soon as it may.

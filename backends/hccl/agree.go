@@ -4,7 +4,6 @@ package hccl
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
@@ -22,14 +21,10 @@ type offer struct {
 
 // agree returns what all ranks can do. They must have the same buffer size, and a rank table or none.
 func agree(ctx context.Context, g hal.Group, mine offer, failure error) (offer, error) {
-	message, _ := binary.Append(nil, binary.LittleEndian, mine) // its size is fixed
-	all, err := accel.Exchange(ctx, g, message, failure)
-	for rank, message := range all {
-		var theirs offer
+	all, err := accel.Gather(ctx, g, mine, failure)
+	for rank, theirs := range all {
 		var differs string
-		switch _, err := binary.Decode(message, binary.LittleEndian, &theirs); {
-		case err != nil:
-			differs = "the version of ccl differs between"
+		switch {
 		case theirs.HasTable != mine.HasTable:
 			differs = "RANK_TABLE_FILE is set on only one of"
 		case theirs.Options.BufferMiB != mine.Options.BufferMiB:

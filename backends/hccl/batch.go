@@ -37,34 +37,3 @@ func fill[T any](room *[]T, src []T) *T {
 	copy(*room, src)
 	return unsafe.SliceData(*room)
 }
-
-// familiar is the set of calls that a communicator has made, in as much detail as may decide which peers HCCL
-// connects to.
-type familiar map[shape]struct{}
-
-type shape struct {
-	count           uint64
-	call, dtype, op int32
-	peer            uint32
-	inPlace         bool
-}
-
-const maxFamiliar = 4096
-
-func (f familiar) has(p *program) bool {
-	for _, s := range p.shapes {
-		if _, ok := f[s]; !ok {
-			return false
-		}
-	}
-	return !p.irregular
-}
-
-func (f familiar) add(p *program) {
-	if len(f) > maxFamiliar {
-		clear(f)
-	}
-	for _, s := range p.shapes {
-		f[s] = struct{}{}
-	}
-}

@@ -43,10 +43,6 @@ cann_symbol cann_symbol_at(int index) {
   return symbols[index];
 }
 
-void cann_bind(cann_api *api, int index, void *function) {
-  memcpy((char *)api + index * sizeof function, &function, sizeof function);
-}
-
 void cann_version(const cann_api *api, char version[128]) {
   cann_package_version v = {0};
   if (api->aclsysGetVersionStr) ignore(CALL(aclsysGetVersionStr, (char[]){"hccl"}, v.version));

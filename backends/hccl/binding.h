@@ -10,7 +10,7 @@
 
 #include "abi.h"
 
-// The functions of one installation, in the order of CANN_FUNCTIONS. Those that it lacks are NULL.
+// The functions of one installation. Those that it lacks are NULL.
 typedef struct {
 #define X(required, result, name, parameters) result(*name) parameters;
   CANN_FUNCTIONS(X)
@@ -36,7 +36,6 @@ typedef struct {
 } cann_device;
 
 cann_symbol cann_symbol_at(int index);
-void cann_bind(cann_api *api, int index, void *function);
 
 void cann_version(const cann_api *api, char version[128]);
 void cann_bus_id(const cann_api *api, int32_t ordinal, char id[64]);

@@ -48,17 +48,16 @@ type conn struct {
 	holds atomic.Int32
 
 	// These belong to Submit.
-	program  program
-	familiar familiar
-	lists    []lists // by accel.Batch.Slot
-	batch    *C.cann_batch
+	program program
+	lists   []lists // by accel.Batch.Slot
+	batch   *C.cann_batch
 }
 
 func newConn(d *device, cfg hal.Config) *conn {
 	d.holds.Add(1)
 	detected := cann.Product(d.chip)
 	c := &conn{
-		device: d, rank: cfg.Group.Rank(), size: cfg.Group.Size(), familiar: familiar{}, batch: &dl.Make[C.cann_batch](1)[0],
+		device: d, rank: cfg.Group.Rank(), size: cfg.Group.Size(), batch: &dl.Make[C.cann_batch](1)[0],
 		name: cfg.Name, breakComm: cfg.Break, forceAbort: cfg.AbortDevice, chip: detected, logger: cfg.Logger,
 		// HCCL forbids overlap in the V forms, and documents none in the other gathers and scatters.
 		features: hal.Features{Product: cmp.Or(cfg.Product, detected), Streams: true, SeparateBuffers: true},
@@ -67,7 +66,7 @@ func newConn(d *device, cfg hal.Config) *conn {
 	if c.features.Product != "" {
 		c.features.Release = cmp.Or(cfg.Release, cann.Rules(c.features.Product, d.lib.release))
 	}
-	c.program = program{device: d, rank: c.rank, sorts: !cann.Classic(detected)}
+	c.program = program{device: d, rank: c.rank, sorts: !cann.Classic(detected), familiar: map[shape]bool{}}
 	c.Conn = accel.NewConn(c, accel.Options{
 		MaxPending: maxPending, MaxDirectSteps: maxDirectSteps, DrainTimeout: drainTimeout,
 		ClaimThread: func() bool { return C.cann_claim_thread(d.c.ordinal) != 0 },
@@ -84,7 +83,7 @@ func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 // Prepare takes a batch for Queuing only if each of its calls has been made before.
 func (c *conn) Prepare(ops []hal.Op) (accel.Call, int, error) {
 	err := c.program.translate(ops)
-	if c.familiar.has(&c.program) {
+	if !c.program.links {
 		return accel.Queuing, len(c.program.steps), err
 	}
 	return accel.Linking, len(c.program.steps), err
@@ -103,9 +102,6 @@ func (c *conn) Issue(_ context.Context, b *accel.Batch) error {
 	out.begun, out.marked, out.oldest_done = false, false, false
 	err := check(C.cann_issue(out))
 	b.Event, b.Begun, b.Marked, b.OldestDone = accel.Event(out.event), bool(out.begun), bool(out.marked), bool(out.oldest_done)
-	if err == nil && b.Call == accel.Linking {
-		c.familiar.add(&c.program)
-	}
 	return err
 }
 

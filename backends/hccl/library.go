@@ -55,9 +55,9 @@ func load(choice string) (*library, error) {
 		return nil, err
 	}
 	find := finder(hccl)
-	l := &library{api: (*C.cann_api)(C.calloc(1, C.sizeof_cann_api)), has: map[string]bool{}, path: hccl.Path}
+	l := &library{api: &dl.Make[C.cann_api](1)[0], has: map[string]bool{}, path: hccl.Path}
 	if err := l.bind(find); err != nil {
-		C.free(unsafe.Pointer(l.api))
+		dl.Free(l.api)
 		return nil, err
 	}
 	// The library reads its version from $ASCEND_HOME_PATH, which may be unset or name another installation.
@@ -116,8 +116,7 @@ func (l *library) bind(find func(string) (unsafe.Pointer, error)) error {
 		if function == nil && symbol.required != 0 {
 			missing = append(missing, name)
 		}
-		l.has[name] = function != nil
-		C.cann_bind(l.api, i, function)
+		l.has[name] = dl.Bind(l.api, name, function)
 	}
 	if missing != nil {
 		return fmt.Errorf("%w: the CANN of %s lacks %s; install CANN 8.1 or later",

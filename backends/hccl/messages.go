@@ -67,7 +67,7 @@ func (p *program) addMessages(ops []hal.Op) error {
 		}
 		rounds = max(rounds, m.round+1)
 		p.messages = append(p.messages, m)
-		p.shapes = append(p.shapes, shape{call: C.CANN_MESSAGES, op: int32(m.item.kind), peer: uint32(op.Peer)})
+		p.note(shape{call: C.CANN_MESSAGES, op: m.item.kind, peer: m.item.peer})
 	}
 	for round := range rounds {
 		first := len(p.items)

@@ -3,7 +3,6 @@
 package hccl
 
 /*
-#include <stdlib.h>
 #include "binding.h"
 */
 import "C"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/ccl/ccl/backends/hccl/internal/cann"
 	"github.com/ccl/ccl/backends/internal/accel"
+	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/launch/ranktable"
 )
@@ -44,7 +44,7 @@ func open(ctx context.Context, cfg hal.Config, join func(*conn) error) (hal.Conn
 		return abortableConn{c}, nil
 	case err == nil:
 		return c, nil
-	case !c.Calling():
+	case c.AwaitCall(ctx):
 		c.Release()
 		return nil, err
 	}
@@ -78,19 +78,13 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) error {
 	}
 	c.divisible = all.Divisible
 	if all.HasTable && !all.TableInUse {
-		return c.create(ctx, options, func(j *C.cann_joining) unsafe.Pointer {
-			j.table = C.CString(table)
-			return unsafe.Pointer(j.table)
-		})
+		return c.create(ctx, options, C.cann_joining{table: C.CString(table)})
 	}
 	root, err := accel.ShareID(ctx, cfg.Group, C.sizeof_cann_root_info, func() ([]byte, error) { return c.newRootInfo(ctx) })
 	if err != nil {
 		return err
 	}
-	return c.create(ctx, options, func(j *C.cann_joining) unsafe.Pointer {
-		j.root = (*C.cann_root_info)(C.CBytes(root))
-		return unsafe.Pointer(j.root)
-	})
+	return c.create(ctx, options, C.cann_joining{root: (*C.cann_root_info)(C.CBytes(root))})
 }
 
 func (c *conn) options(s hal.Settings) (cann.Options, error) {
@@ -151,23 +145,19 @@ func (c *conn) newRootInfo(ctx context.Context) ([]byte, error) {
 	return C.GoBytes(unsafe.Pointer(info), C.sizeof_cann_root_info), nil
 }
 
-// create makes the communicator, which may block until all ranks do. way says how to join, and returns the C memory
-// that it used for that.
-func (c *conn) create(ctx context.Context, o cann.Options, way func(*C.cann_joining) unsafe.Pointer) error {
-	select {
-	case c.device.joining <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	j := C.cann_joining{
-		rank: C.uint32_t(c.rank), size: C.uint32_t(c.size),
-		mode: C.uint32_t(o.Mode), deterministic: C.uint32_t(o.Deterministic), buffer_size: C.uint32_t(o.BufferMiB),
-	}
+// create makes the communicator, which may block until all ranks do. j says how to join, in C memory that it frees.
+func (c *conn) create(ctx context.Context, o cann.Options, j C.cann_joining) error {
+	j.rank, j.size = C.uint32_t(c.rank), C.uint32_t(c.size)
+	j.mode, j.deterministic, j.buffer_size = C.uint32_t(o.Mode), C.uint32_t(o.Deterministic), C.uint32_t(o.BufferMiB)
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&j.name[0])), len(j.name)), c.name)
-	memory := way(&j)
 	return c.Run(ctx, func() error {
-		defer func() { <-c.device.joining }()
-		defer C.free(memory)
+		defer func() { dl.Free(j.table); dl.Free(j.root); dl.Free(j.members) }()
+		select {
+		case c.device.joining <- struct{}{}:
+			defer func() { <-c.device.joining }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 		c.enterProcess()
 		comm, err := initialize(func() C.cann_status { return C.cann_join(c.device.c, j) })
 		c.comm = C.cann_handle(comm)

@@ -31,9 +31,9 @@ type program struct {
 	words []C.uint64_t
 	items []C.cann_item
 
-	shapes []shape
-	// irregular is true if there is a call with lists of counts. HCCL may consult the peers in any such call.
-	irregular bool
+	// links is true if a call is not familiar, or has lists of counts: HCCL may consult the peers in any such call.
+	links    bool
+	familiar map[shape]bool // the calls that have been made
 
 	messages []message
 	latest   map[channel]message
@@ -43,7 +43,10 @@ type program struct {
 }
 
 func (p *program) translate(ops []hal.Op) error {
-	p.steps, p.words, p.items, p.shapes, p.irregular = p.steps[:0], p.words[:0], p.items[:0], p.shapes[:0], false
+	p.steps, p.words, p.items, p.links = p.steps[:0], p.words[:0], p.items[:0], false
+	if len(p.familiar) > maxFamiliar {
+		clear(p.familiar)
+	}
 	n := call.Messages(ops)
 	if n > 0 {
 		if err := p.addMessages(ops[:n]); err != nil {
@@ -141,15 +144,30 @@ func (p *program) addBarrier() error {
 
 func (p *program) add(s C.cann_step) {
 	p.steps = append(p.steps, s)
-	if !p.irregular {
-		p.shapes = append(p.shapes, shape{
-			uint64(s.count), int32(s.call), int32(s.dtype), int32(s.op), uint32(s.root), s.src == s.dst,
-		})
+	if int(s.first) == len(p.words) { // it has no lists
+		p.note(shape{s.count, s.call, s.dtype, s.op, s.root, s.src == s.dst})
+	}
+}
+
+// A shape is a call in as much detail as may decide which peers HCCL connects to.
+type shape struct {
+	count           C.uint64_t
+	call, dtype, op C.int32_t
+	peer            C.uint32_t
+	inPlace         bool
+}
+
+const maxFamiliar = 4096
+
+// note makes a call familiar before it is made, as a batch that fails is the communicator's last.
+func (p *program) note(s shape) {
+	if !p.familiar[s] {
+		p.familiar[s], p.links = true, true
 	}
 }
 
 func (p *program) addWords(values []int) {
-	p.irregular = true
+	p.links = true
 	for _, v := range values {
 		p.words = append(p.words, C.uint64_t(v))
 	}

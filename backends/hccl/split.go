@@ -10,7 +10,6 @@ import "C"
 import (
 	"context"
 	"errors"
-	"unsafe"
 
 	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
@@ -33,13 +32,10 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 		if _, err = agree(ctx, cfg.Group, offer{Options: options}, err); err != nil {
 			return err
 		}
-		return child.create(ctx, options, func(j *C.cann_joining) unsafe.Pointer {
-			ranks := dl.Make[C.uint32_t](len(members))
-			for i, rank := range members {
-				ranks[i] = C.uint32_t(rank)
-			}
-			j.parent, j.members, j.id = c.comm, &ranks[0], C.uint64_t(id)
-			return unsafe.Pointer(j.members)
-		})
+		ranks := dl.Make[C.uint32_t](len(members))
+		for i, rank := range members {
+			ranks[i] = C.uint32_t(rank)
+		}
+		return child.create(ctx, options, C.cann_joining{parent: c.comm, members: &ranks[0], id: C.uint64_t(id)})
 	})
 }

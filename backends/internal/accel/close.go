@@ -47,22 +47,20 @@ func (c *Conn) sound() bool {
 
 // Stop fails the Conn, and returns nil once the device has finished with it, or has been made to.
 // An abort only asks work to stop, and what was queued around that still runs.
-func (c *Conn) Stop() error {
+func (c *Conn) Stop() (err error) {
 	c.Fail(hal.ErrAborted)
-	abort := c.comm.StartAbort()
-	var waiter poll.Waiter
-	for start, failures := time.Now(), 0; ; {
+	abort, start, failures := c.comm.StartAbort(), time.Now(), 0
+	_ = poll.Until(context.Background(), func() bool { // which never ends
 		late, busy := time.Since(start) > c.options.DrainTimeout, c.Drain()
 		if _, failed := errors.AsType[*hal.VendorError](busy); !failed {
 			failures = 0
 		} else if failures++; c.options.LostAfter > 0 && failures >= c.options.LostAfter {
 			busy = nil
 		}
-		if err := abort(busy); err == nil || late {
-			return err
-		}
-		_ = waiter.Pause(context.Background()) // which never ends
-	}
+		err = abort(busy)
+		return err == nil || late
+	})
+	return err
 }
 
 // Drain asks once, and returns nil if no call is in progress and every batch has left the device.

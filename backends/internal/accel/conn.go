@@ -1,6 +1,7 @@
 package accel
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -39,6 +40,7 @@ type Conn struct {
 
 // NewConn starts a Conn's thread. Unless Close is called, the caller calls Free.
 func NewConn(comm Comm, o Options) *Conn {
+	o.Frees = cmp.Or(o.Frees, new(Frees))
 	c := &Conn{
 		comm: comm, options: o, jobs: make(chan job, 1), pending: make([]*Batch, o.MaxPending),
 		unwatch: func() bool { return false },
@@ -66,10 +68,8 @@ func (c *Conn) submit(ctx context.Context, stream hal.Stream, ops []hal.Op) (hal
 	if err != nil {
 		return 0, err
 	}
-	if frees := c.options.Frees; frees != nil {
-		frees.launching.RLock()
-		defer frees.launching.RUnlock()
-	}
+	c.options.Frees.launching.RLock()
+	defer c.options.Frees.launching.RUnlock()
 	b, t, err := c.take(ctx, call, steps, stream)
 	if err != nil {
 		return 0, err
@@ -99,22 +99,15 @@ func (c *Conn) take(ctx context.Context, call Call, steps int, stream hal.Stream
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.watch(ctx)
-	for waiter := (poll.Waiter{}); ; {
+	ready := func() bool {
 		if full() || crowded() {
 			c.reap()
 		}
-		if c.failure != nil {
-			return nil, 0, c.failure
-		}
-		if err := ctx.Err(); err != nil {
-			return nil, 0, err
-		}
-		if !full() && c.call == NoCall {
-			break
-		}
-		c.mu.Unlock()
-		_ = waiter.Pause(ctx) // the next round returns its error
-		c.mu.Lock()
+		return c.failure != nil || !full() && c.call == NoCall
+	}
+	c.await(ctx, ready)
+	if err := cmp.Or(c.failure, ctx.Err()); err != nil {
+		return nil, 0, err
 	}
 
 	if len(c.spare) == 0 {
@@ -133,6 +126,19 @@ func (c *Conn) take(ctx context.Context, call Call, steps int, stream hal.Stream
 	}
 	c.current, c.call, c.direct = b, call, call == Queuing && !crowded()
 	return b, c.last + 1, nil
+}
+
+// await returns when ready is true or ctx has ended. mu is held then and in ready, but not in between.
+func (c *Conn) await(ctx context.Context, ready func() bool) {
+	for !ready() && ctx.Err() == nil {
+		c.mu.Unlock()
+		_ = poll.Until(ctx, func() bool { // the loop looks at ctx
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return ready()
+		})
+		c.mu.Lock()
+	}
 }
 
 // watch lets the end of ctx interrupt a direct Issue. The context is the communicator's, so this is set up once.
@@ -179,21 +185,14 @@ func (c *Conn) batch(t hal.Ticket) *Batch { return c.pending[int(t)%len(c.pendin
 
 // Wait implements hal.Conn.
 func (c *Conn) Wait(ctx context.Context, t hal.Ticket) error {
-	var waiter poll.Waiter
-	for {
-		c.mu.Lock()
-		done, err := c.reached(t), c.failure
-		c.mu.Unlock()
-		if done {
-			return nil
-		}
-		if err == nil {
-			err = waiter.Pause(ctx)
-		}
-		if err != nil {
-			return c.Report(ctx, err)
-		}
+	c.mu.Lock()
+	c.await(ctx, func() bool { return c.reached(t) || c.failure != nil })
+	done, err := t <= c.succeeded, cmp.Or(c.failure, ctx.Err())
+	c.mu.Unlock()
+	if done {
+		return nil
 	}
+	return c.Report(ctx, err)
 }
 
 // reached reports whether batch t is known to have succeeded, asking the device once. mu is held.

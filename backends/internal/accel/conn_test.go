@@ -134,10 +134,10 @@ func TestRunComesAfterACallThatWasLeft(t *testing.T) {
 	l := open(t, Options{})
 	gate := make(chan struct{})
 	require.ErrorIs(t, l.Run(briefly(t), func() error { <-gate; return errLibrary }), context.DeadlineExceeded)
-	assert.True(t, l.Calling())
+	assert.False(t, l.AwaitCall(briefly(t)))
 	close(gate)
 	require.NoError(t, l.Run(t.Context(), func() error { return nil }))
-	assert.False(t, l.Calling())
+	assert.True(t, l.AwaitCall(briefly(t)))
 }
 
 func TestCloseAbortsOnlyWhatItMust(t *testing.T) {

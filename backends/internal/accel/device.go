@@ -46,16 +46,14 @@ func CheckOrdinal(ordinal, count int, noun, advice string) error {
 // Sync is hal.Device's, given a function that asks once whether the stream is idle. It reports a failure only when
 // the stream is idle or keeps failing, since its caller may then free what the stream used.
 func Sync(ctx context.Context, pollStream func() (idle bool, err error)) error {
-	var waiter poll.Waiter
 	var failure error
-	for {
+	if err := poll.Until(ctx, func() bool {
 		idle, err := pollStream()
-		if idle || err != nil && failure != nil {
-			return cmp.Or(failure, err)
-		}
+		again := err != nil && failure != nil
 		failure = cmp.Or(failure, err)
-		if err := waiter.Pause(ctx); err != nil {
-			return errors.Join(failure, err)
-		}
+		return idle || again
+	}); err != nil {
+		return errors.Join(failure, err)
 	}
+	return failure
 }

@@ -55,6 +55,19 @@ func (p pair) Exchange(_ context.Context, mine []byte) ([][]byte, error) {
 	return p.sent, nil
 }
 
+func TestGather(t *testing.T) {
+	gather := func(peer ...byte) ([]uint16, error) {
+		return Gather(t.Context(), pair{sent: [][]byte{nil, peer}}, uint16(7), nil)
+	}
+	all, err := gather(ready, 0, 1)
+	require.NoError(t, err)
+	assert.Equal(t, []uint16{7, 256}, all)
+	for _, other := range [][]byte{nil, {ready, 0}, {ready, 0, 0, 0}} {
+		_, err = gather(other...)
+		assert.ErrorIs(t, err, hal.ErrMismatch)
+	}
+}
+
 func TestShareID(t *testing.T) {
 	share := func(id string, failure error) (got []byte, errs [2]error) {
 		sent := [][]byte{nil, {ready}}

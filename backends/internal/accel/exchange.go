@@ -3,6 +3,7 @@ package accel
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
 
 	"github.com/ccl/ccl/hal"
@@ -14,9 +15,22 @@ const (
 	ready
 )
 
-// Exchange gives every rank's message. If any rank passes a failure, it fails on all of them, so that none is left in
-// an init that cannot be cancelled.
-func Exchange(ctx context.Context, g hal.Group, mine []byte, failure error) ([][]byte, error) {
+// Gather gives every rank's value, which has a fixed size. If any rank passes a failure, it fails on all of them, so
+// that none is left in an init that cannot be cancelled.
+func Gather[T any](ctx context.Context, g hal.Group, mine T, failure error) ([]T, error) {
+	message, err := binary.Append(nil, binary.LittleEndian, mine)
+	all, err := exchange(ctx, g, message, cmp.Or(failure, err))
+	values := make([]T, len(all))
+	for rank, theirs := range all {
+		if n, _ := binary.Decode(theirs, binary.LittleEndian, &values[rank]); n == 0 || n != len(theirs) {
+			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank},
+				Text: fmt.Sprintf("rank %d is opening another backend, or has another version of ccl", rank)}
+		}
+	}
+	return values, err
+}
+
+func exchange(ctx context.Context, g hal.Group, mine []byte, failure error) ([][]byte, error) {
 	mine = append([]byte{ready}, mine...)
 	if failure != nil {
 		mine = fmt.Appendf([]byte{cannot}, "%.1000s", failure)
@@ -28,7 +42,7 @@ func Exchange(ctx context.Context, g hal.Group, mine []byte, failure error) ([][
 	messages := make([][]byte, len(all))
 	for rank, theirs := range all {
 		messages[rank] = theirs[min(1, len(theirs)):]
-		if len(theirs) == 0 || theirs[0] != ready {
+		if len(theirs) > 0 && theirs[0] == cannot {
 			return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{rank}, Text: fmt.Sprintf("rank %d cannot join: %s", rank, messages[rank])}
 		}
 	}
@@ -43,7 +57,7 @@ func ShareID(ctx context.Context, g hal.Group, size int, newID func() ([]byte, e
 	if g.Rank() == 0 {
 		mine, err = newID()
 	}
-	all, err := Exchange(ctx, g, mine, err)
+	all, err := exchange(ctx, g, mine, err)
 	if err != nil {
 		return nil, err
 	}

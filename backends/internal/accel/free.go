@@ -25,18 +25,12 @@ type Frees struct {
 }
 
 func (p *Frees) add(c *Conn) {
-	if p == nil {
-		return
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.conns = append(p.conns, c)
 }
 
 func (p *Frees) remove(c *Conn) {
-	if p == nil {
-		return
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.conns = slices.DeleteFunc(p.conns, func(other *Conn) bool { return other == c })
@@ -65,15 +59,11 @@ func (p *Frees) ifIdle(free func()) bool {
 
 // WhenIdle waits until no Conn has work and then runs free, unless ctx ends first.
 func (p *Frees) WhenIdle(ctx context.Context, free func()) {
-	var w poll.Waiter
-	for {
+	_ = poll.Until(ctx, func() bool { // the caller sees whether free ran
 		p.mu.Lock()
-		freed := p.ifIdle(free)
-		p.mu.Unlock()
-		if freed || w.Pause(ctx) != nil {
-			return
-		}
-	}
+		defer p.mu.Unlock()
+		return p.ifIdle(free)
+	})
 }
 
 func (p *Frees) runPending() (err error) {

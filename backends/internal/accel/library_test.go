@@ -59,9 +59,9 @@ func (l *library) with(f func()) {
 
 func (l *library) finish() { l.with(func() { l.finished = len(l.issued) }) }
 
-func (l *library) start(t *testing.T, s hal.Stream, ops ...hal.Op) hal.Ticket {
+func (l *library) start(t *testing.T, s hal.Stream) hal.Ticket {
 	t.Helper()
-	ticket, err := l.Submit(t.Context(), s, ops)
+	ticket, err := l.Submit(t.Context(), s, nil)
 	require.NoError(t, err)
 	return ticket
 }

@@ -3,8 +3,6 @@ package accel
 import (
 	"context"
 	"runtime"
-
-	"github.com/ccl/ccl/backends/internal/poll"
 )
 
 // A job is a call for the Conn's thread. result has room for its error, which nobody may take.
@@ -51,26 +49,19 @@ func (c *Conn) hand(ctx context.Context, j job) error {
 // Run makes a Linking call on the Conn's thread, after the call in progress. If ctx ends first, do carries on.
 func (c *Conn) Run(ctx context.Context, do func() error) error {
 	c.mu.Lock()
-	for c.call != NoCall {
-		c.mu.Unlock()
-		c.AwaitCall(context.WithoutCancel(ctx))
-		c.mu.Lock()
-	}
+	c.await(context.WithoutCancel(ctx), c.atRest)
 	c.call = Linking
 	c.mu.Unlock()
 	return c.hand(ctx, job{do, make(chan error, 1)})
 }
 
-// Calling reports whether Issue or a call of Run is in progress. If not, what they wrote may be read.
-func (c *Conn) Calling() bool {
+func (c *Conn) atRest() bool { return c.call == NoCall }
+
+// AwaitCall waits until neither Issue nor a call of Run is in progress, so that what they wrote may be read.
+// It returns false if one still is when ctx has ended.
+func (c *Conn) AwaitCall(ctx context.Context) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.call != NoCall
-}
-
-// AwaitCall waits until no call is in progress, or ctx has ended.
-func (c *Conn) AwaitCall(ctx context.Context) {
-	for waiter := (poll.Waiter{}); c.Calling() && waiter.Pause(ctx) == nil; {
-		continue
-	}
+	c.await(ctx, c.atRest)
+	return c.atRest()
 }

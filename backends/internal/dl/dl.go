@@ -7,19 +7,12 @@ package dl
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-void ccl_save_signals(stack_t *stack);
-void ccl_restore_signals(const stack_t *stack);
-
 // dlerror belongs to the thread, so it is read in the call that failed.
 static void *ccl_dlopen(const char *file, char *why, size_t size) {
-	stack_t stack;
-	ccl_save_signals(&stack);
 	void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-	ccl_restore_signals(&stack);
 	if (!handle) snprintf(why, size, "%s", dlerror());
 	return handle;
 }
@@ -34,6 +27,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"unsafe"
 
@@ -55,7 +49,8 @@ func load(file string) (*Library, error) {
 	name := C.CString(file)
 	defer C.free(unsafe.Pointer(name))
 	var why [1024]C.char
-	handle := C.ccl_dlopen(name, &why[0], C.size_t(len(why)))
+	var handle unsafe.Pointer
+	KeepSignals(func() { handle = C.ccl_dlopen(name, &why[0], C.size_t(len(why))) })
 	if handle == nil {
 		return nil, errors.New(C.GoString(&why[0]))
 	}
@@ -73,6 +68,15 @@ func (l *Library) Symbol(names ...string) unsafe.Pointer {
 		}
 	}
 	return nil
+}
+
+// Bind puts function into the named field of a C struct of function pointers, and reports whether both exist.
+func Bind[T any](table *T, field string, function unsafe.Pointer) bool {
+	f, ok := reflect.TypeFor[T]().FieldByName(field)
+	if ok {
+		*(*unsafe.Pointer)(unsafe.Add(unsafe.Pointer(table), f.Offset)) = function
+	}
+	return ok && function != nil
 }
 
 // Require returns an error that wraps hal.ErrUnavailable and lists those of names that the library lacks, if any.

@@ -11,7 +11,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sigaction saved[NSIG];
 static int calls;
 
-void ccl_save_signals(stack_t *stack) {
+static void ccl_save_signals(stack_t *stack) {
 	sigaltstack(NULL, stack);
 	pthread_mutex_lock(&lock);
 	if (calls++ == 0)
@@ -19,7 +19,7 @@ void ccl_save_signals(stack_t *stack) {
 	pthread_mutex_unlock(&lock);
 }
 
-void ccl_restore_signals(const stack_t *stack) {
+static void ccl_restore_signals(const stack_t *stack) {
 	sigaltstack(stack, NULL);
 	pthread_mutex_lock(&lock);
 	for (int number = 1; number < NSIG; number++) {

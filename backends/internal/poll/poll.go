@@ -13,28 +13,26 @@ const (
 	longestSleep = 5 * time.Millisecond
 )
 
-// Waiter paces one wait. Its zero value is ready, and it does not allocate.
-//
-//	var w poll.Waiter
-//	for !done() {
-//		if err := w.Pause(ctx); err != nil {
-//			return err
-//		}
-//	}
-type Waiter struct{ start time.Time }
+// Until calls done until that returns true, or returns ctx's error once it has ended. Between the calls it yields at
+// first, and later sleeps for longer and longer. It does not allocate.
+func Until(ctx context.Context, done func() bool) error {
+	var start time.Time
+	for !done() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if start.IsZero() {
+			start = time.Now()
+		}
+		pause(time.Since(start))
+	}
+	return nil
+}
 
-// Pause returns ctx's error if it has ended. Otherwise it yields at first, and later sleeps for longer and longer.
-func (w *Waiter) Pause(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if w.start.IsZero() {
-		w.start = time.Now()
-	}
-	if waited := time.Since(w.start); waited < spin {
+func pause(waited time.Duration) {
+	if waited < spin {
 		runtime.Gosched()
 	} else {
 		sleep(min(waited/share, longestSleep))
 	}
-	return nil
 }

@@ -9,17 +9,17 @@ import (
 )
 
 func TestLongWaitsSleep(t *testing.T) {
-	w := Waiter{start: time.Now().Add(-time.Hour)}
 	start := time.Now()
-	assert.NoError(t, w.Pause(t.Context()))
+	pause(time.Hour)
 	assert.GreaterOrEqual(t, time.Since(start), longestSleep)
 	assert.Less(t, time.Since(start), time.Minute)
 }
 
-func TestPauseEndsWithTheContext(t *testing.T) {
+func TestUntilEndsWithTheContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	var w Waiter
-	assert.Zero(t, testing.AllocsPerRun(10, func() { _ = w.Pause(ctx) }))
+	calls := 0
+	assert.Zero(t, testing.AllocsPerRun(10, func() { _ = Until(ctx, func() bool { calls++; return calls%2 == 0 }) }))
 	cancel()
-	assert.ErrorIs(t, w.Pause(ctx), context.Canceled)
+	assert.NoError(t, Until(ctx, func() bool { return true }))
+	assert.ErrorIs(t, Until(ctx, func() bool { return false }), context.Canceled)
 }

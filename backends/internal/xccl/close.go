@@ -39,7 +39,6 @@ func (c *conn) endHere(how C.enum_xccl_ending) {
 // own and discards it after a failure, which can leave a group open there that would swallow all later calls.
 func (c *conn) startEnd(how C.enum_xccl_ending) {
 	c.ending.Do(func() {
-		c.askEnd()
 		c.host.close()
 		go func() {
 			defer close(c.ended)

@@ -48,11 +48,9 @@ type conn struct {
 	counts []C.size_t
 	shapes shapes
 
-	ending   sync.Once
-	untilEnd context.Context // done once the abort or destroy has been asked for
-	askEnd   context.CancelFunc
-	ended    chan struct{} // closed when that has returned endErr
-	endErr   error
+	ending sync.Once
+	ended  chan struct{} // closed when the abort or destroy has returned endErr
+	endErr error
 }
 
 func newConn(d *device, cfg hal.Config, rank, size int) *conn {
@@ -63,7 +61,6 @@ func newConn(d *device, cfg hal.Config, rank, size int) *conn {
 	if c.breakComm == nil { // a rank that joins no child has no Config
 		c.breakComm = func(error) {}
 	}
-	c.untilEnd, c.askEnd = context.WithCancel(context.Background())
 	c.c.device, c.c.size = d.c, C.int(size)
 	c.readMode()
 	c.Conn = accel.NewConn(c, accel.Options{
@@ -90,34 +87,29 @@ func (c *conn) Prepare(ops []hal.Op) (accel.Call, int, error) {
 
 func (c *conn) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(c.c))) }
 
+// Issue takes one cgo call, unless the library stays "in progress" for long.
 func (c *conn) Issue(ctx context.Context, b *accel.Batch) error {
-	if b.Call == accel.Linking {
-		return c.untilAbort(func() error { return c.issue(c.untilEnd, b) })
-	}
-	if c.c.thread_bound {
+	in := c.c
+	if in.thread_bound {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 	}
-	err := c.issue(ctx, b)
-	if err == nil {
-		return nil
-	}
-	err = cmp.Or(ctx.Err(), err)
-	if c.holdsThread() {
-		c.Fail(err)
-		c.breakComm(err)
-		c.endHere(C.XCCL_ABORT)
-	}
-	return err
-}
-
-// issue hands the translated batch to the library. That takes one cgo call, unless it stays "in progress" for long.
-func (c *conn) issue(ctx context.Context, b *accel.Batch) error {
-	in := c.c
 	in.stream, in.after, in.oldest, in.event = C.uintptr_t(b.Stream), C.uintptr_t(b.After), C.uintptr_t(b.Oldest), C.uintptr_t(b.Event)
 	in.begun, in.marked, in.oldest_done = false, false, false
 	err := c.repeat(ctx, &in.issue_failure, func(*failure) C.int { return C.xccl_issue(c.address()) })
 	b.Event, b.Begun, b.Marked, b.OldestDone = accel.Event(in.event), bool(in.begun), bool(in.marked), bool(in.oldest_done)
+	if err == nil {
+		if b.Call == accel.Linking {
+			c.device.lib.dismissWarning()
+		}
+		return nil
+	}
+	err = cmp.Or(ctx.Err(), err)
+	if b.Call == accel.Queuing && c.holdsThread() { // the caller's, which cannot be kept until the abort
+		c.Fail(err)
+		c.breakComm(err)
+		c.endHere(C.XCCL_ABORT)
+	}
 	return err
 }
 
@@ -132,23 +124,16 @@ func (c *conn) Interrupt(cause error, direct bool) {
 
 // repeat takes a step until it is no longer pending.
 func (c *conn) repeat(ctx context.Context, f *failure, step func(*failure) C.int) error {
-	var w poll.Waiter
-	for {
-		exclusive := !c.blocking.Load()
-		if exclusive {
+	var outcome C.int
+	err := poll.Until(ctx, func() bool {
+		if !c.blocking.Load() {
 			c.mu.Lock()
+			defer c.mu.Unlock()
 		}
-		outcome := step(f)
-		if exclusive {
-			c.mu.Unlock()
-		}
-		if outcome != pending {
-			return c.device.check(outcome, f)
-		}
-		if err := w.Pause(ctx); err != nil {
-			return err
-		}
-	}
+		outcome = step(f)
+		return outcome != pending
+	})
+	return cmp.Or(err, c.device.check(outcome, f))
 }
 
 // Poll does not wait for mu, whose holder may be blocked in the library.
@@ -163,17 +148,12 @@ func (c *conn) Poll(e accel.Event) (bool, error) {
 
 // Drained marks a batch that failed only once the abort has returned, as until then the library may launch more of it.
 func (c *conn) Drained(b *accel.Batch) (bool, error) {
-	d, f := c.device, new(failure)
-	if !b.Marked {
-		if !c.hasEnded() {
-			return false, nil
-		}
-		if b.Marked = C.xccl_event_record(d.c, C.uintptr_t(b.Event), C.uintptr_t(b.Stream), f) == done; !b.Marked {
-			return d.pollStream(b.Stream) // a record that fails does not show that the work has stopped
-		}
+	if !b.Marked && !c.hasEnded() {
+		return false, nil
 	}
-	outcome := C.xccl_event_poll(d.c, C.uintptr_t(b.Event), f)
-	return outcome == done, d.check(outcome, f)
+	var f failure
+	outcome := C.xccl_drain(c.device.c, C.uintptr_t(b.Event), C.uintptr_t(b.Stream), (*C.bool)(&b.Marked), &f)
+	return outcome == done, c.device.check(outcome, &f)
 }
 
 func (c *conn) FreeEvent(e accel.Event) error { return c.device.release(C.XCCL_EVENT, uintptr(e)) }

@@ -7,13 +7,6 @@
 
 #define CALL(slot, ...) XCCL_DEVICE_CALL(api, f, slot, __VA_ARGS__)
 
-bool xccl_bind(struct xccl_api *api, const char *name, void *function) {
-#define BIND(result, slot, ...) \
-  if (strcmp(name, #slot) == 0) return api->slot = function, true;
-  XCCL_FUNCTIONS(BIND)
-  return false;
-}
-
 int xccl_device_status(const struct xccl_api *api, const char *slot, int status, struct xccl_failure *f) {
   if (status == 0) return XCCL_DONE;
   // A runtime remembers even "not ready" for the thread, where the check after someone's kernel launch would find it.
@@ -99,14 +92,12 @@ int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_
   return xccl_enter(d, f) ? XCCL_FAILED : CALL(StreamQuery, (xccl_stream_t)stream);
 }
 
-int xccl_event_record(const struct xccl_device *d, uintptr_t event, uintptr_t stream, struct xccl_failure *f) {
+int xccl_drain(const struct xccl_device *d, uintptr_t event, uintptr_t stream, bool *marked, struct xccl_failure *f) {
   const struct xccl_api *api = d->api;
-  return xccl_enter(d, f) ? XCCL_FAILED : CALL(EventRecord, (xccl_event_t)event, (xccl_stream_t)stream);
-}
-
-int xccl_event_poll(const struct xccl_device *d, uintptr_t event, struct xccl_failure *f) {
-  const struct xccl_api *api = d->api;
-  return xccl_enter(d, f) ? XCCL_FAILED : CALL(EventQuery, (xccl_event_t)event);
+  if (xccl_enter(d, f)) return XCCL_FAILED;
+  if (!*marked) *marked = !CALL(EventRecord, (xccl_event_t)event, (xccl_stream_t)stream);
+  // A record that fails does not show that the work has stopped.
+  return *marked ? CALL(EventQuery, (xccl_event_t)event) : CALL(StreamQuery, (xccl_stream_t)stream);
 }
 
 int xccl_stream_capturing(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f) {

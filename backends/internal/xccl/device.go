@@ -20,7 +20,6 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-	"time"
 	"unsafe"
 
 	"github.com/ccl/ccl/backends/internal/accel"
@@ -186,27 +185,23 @@ func (d *device) Copy(s hal.Stream, dst, src hal.Mem) error {
 }
 
 func (d *device) Sync(ctx context.Context, s hal.Stream) error {
-	return accel.Sync(ctx, func() (bool, error) { return d.pollStream(s) })
-}
-
-func (d *device) pollStream(s hal.Stream) (idle bool, err error) {
-	var f failure
-	outcome := C.xccl_stream_poll(d.c, C.uintptr_t(s), &f)
-	return outcome == done, d.check(outcome, &f)
+	return accel.Sync(ctx, func() (bool, error) {
+		var f failure
+		outcome := C.xccl_stream_poll(d.c, C.uintptr_t(s), &f)
+		return outcome == done, d.check(outcome, &f)
+	})
 }
 
 // Close waits a while for the library to let go of the conns, since the process may exit next, and with it would go
 // what the library has yet to send.
 func (d *device) Close() error {
-	ended := make(chan struct{})
+	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
+	defer cancel()
 	go func() {
-		defer close(ended)
+		defer cancel()
 		d.ending.Wait()
 	}()
-	select {
-	case <-ended:
-	case <-time.After(endTimeout):
-	}
+	<-ctx.Done()
 	err := errors.Join(frees.Free(), d.FreeStream(d.zeroing))
 	if d.stopWatch != nil {
 		d.stopWatch()

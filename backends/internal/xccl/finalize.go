@@ -121,7 +121,7 @@ func (c *conn) finalize() error {
 			cancel()
 		}
 	}()
-	err := c.detach(ctx, func() error { return c.call(func(f *failure) C.int { return C.xccl_finalize(c.c, f) }) })
+	err := c.Run(ctx, func() error { return c.call(ctx, func(f *failure) C.int { return C.xccl_finalize(c.c, f) }) })
 	if err == nil {
 		h.send()
 	}

@@ -2,17 +2,13 @@
 
 package xccl
 
-/*
-#include <stdlib.h>
-#include "xccl.h"
-*/
+// #include "xccl.h"
 import "C"
 
 import (
 	"fmt"
 	"strings"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/backends/internal/dl"
@@ -47,7 +43,7 @@ func load(v *Vendor, path string) (*library, error) {
 		symbols: map[string]string{},
 	}
 	if err := l.bindAll(collective); err != nil {
-		C.free(unsafe.Pointer(l.api))
+		dl.Free(l.api)
 		return l, err
 	}
 	return l, nil
@@ -79,12 +75,8 @@ func (l *library) bind(from *dl.Library, symbols []Symbol) error {
 	var missing []string
 	for _, symbol := range symbols {
 		for _, name := range symbol.Names {
-			if function := from.Symbol(name); function != nil && !l.has(symbol.Slot) {
-				slot := C.CString(symbol.Slot)
-				if C.xccl_bind(l.api, slot, function) {
-					l.symbols[symbol.Slot] = name
-				}
-				C.free(unsafe.Pointer(slot))
+			if !l.has(symbol.Slot) && dl.Bind(l.api, symbol.Slot, from.Symbol(name)) {
+				l.symbols[symbol.Slot] = name
 			}
 		}
 		if !l.has(symbol.Slot) && !symbol.Optional {
@@ -145,7 +137,7 @@ func (l *library) retain(ordinal int) (*C.struct_xccl_device, error) {
 	d.api, d.ordinal = l.api, C.int(ordinal)
 	var f failure
 	if C.xccl_device_retain(d, &f) != done {
-		C.free(unsafe.Pointer(d))
+		dl.Free(d)
 		return nil, l.noDevice(l.vendorError(&f).Error())
 	}
 	return d, nil

@@ -215,9 +215,9 @@ func TestOpenNamesThePeerAtFault(t *testing.T) {
 		kind   error
 		answer func(mine []byte) []byte
 	}{
-		"2.28.8 on rank 0":              {hal.ErrMismatch, func(mine []byte) []byte { return append([]byte{mine[0] - 1}, mine[1:]...) }},
-		"rank 0 is not opening nccl":    {hal.ErrMismatch, func([]byte) []byte { return nil }},
-		"rank 0 cannot join: no socket": {hal.ErrPeer, func(mine []byte) []byte { return map[int][]byte{4: mine, 1: []byte("\x00no socket")}[len(mine)] }},
+		"2.28.8 on rank 0":              {hal.ErrMismatch, func(mine []byte) []byte { return append([]byte{mine[0], mine[1] - 1}, mine[2:]...) }},
+		"rank 0 is opening another":     {hal.ErrMismatch, func([]byte) []byte { return nil }},
+		"rank 0 cannot join: no socket": {hal.ErrPeer, func(mine []byte) []byte { return map[int][]byte{5: mine, 1: []byte("\x00no socket")}[len(mine)] }},
 	} {
 		_, err := nccl.New().Open(t.Context(), hal.Config{Group: withPeer{answer: tc.answer}, Device: d})
 		require.ErrorIs(t, err, tc.kind)

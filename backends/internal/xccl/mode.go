@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 	"unsafe"
+
+	"github.com/ccl/ccl/backends/internal/dl"
 )
 
 // A communicator is blocking wherever a blocked call can be interrupted (see xccl_interrupt), and non-blocking only in
@@ -55,29 +57,18 @@ func (c *conn) readMode() {
 // thread then makes it fit for other goroutines.
 func (c *conn) holdsThread() bool { return bool(c.c.thread_bound && c.c.unsettled) }
 
-// untilAbort does work on the conn's thread, which only the abort stops: that must wait until the peers have been told.
-func (c *conn) untilAbort(work func() error) error {
-	err := c.untilEnd.Err()
-	if err == nil {
-		err = work()
-	}
+// call makes a call that is not part of a batch, and waits until the library has finished with it. It is for the conn's
+// thread, and the conn must be aborted after an error. Joining loads network plugins, which may take signals.
+func (c *conn) call(ctx context.Context, start func(*failure) C.int) (err error) {
+	dl.KeepSignals(func() {
+		if err = c.repeat(ctx, new(failure), start); err == nil {
+			err = c.settle(ctx)
+		}
+	})
 	if err == nil {
 		c.device.lib.dismissWarning()
 	}
 	return err
-}
-
-// detach runs work, which may wait for peers, on the conn's thread. The conn must be aborted after an error.
-func (c *conn) detach(ctx context.Context, work func() error) error {
-	return c.Run(ctx, func() error { return c.untilAbort(work) })
-}
-
-// call makes a call that is not part of a batch, and waits until the library has finished with it.
-func (c *conn) call(start func(*failure) C.int) error {
-	if err := c.repeat(c.untilEnd, new(failure), start); err != nil {
-		return err
-	}
-	return c.settle(c.untilEnd)
 }
 
 func (c *conn) settle(ctx context.Context) error {
@@ -86,10 +77,12 @@ func (c *conn) settle(ctx context.Context) error {
 
 // endCall returns once no call is in progress, and reports whether it has interrupted one. It needs a thread of its own.
 func (c *conn) endCall() (interrupted bool) {
-	for ; c.Calling(); time.Sleep(5 * time.Millisecond) {
-		if !interrupted && c.blocking.Load() && c.device.lib.interruptible() {
-			interrupted = bool(C.xccl_interrupt(c.c, new(failure)))
+	for {
+		moment, cancel := context.WithTimeout(context.Background(), 5*time.Millisecond)
+		returned := c.AwaitCall(moment)
+		if cancel(); returned {
+			return interrupted
 		}
+		interrupted = interrupted || c.blocking.Load() && c.device.lib.interruptible() && bool(C.xccl_interrupt(c.c, new(failure)))
 	}
-	return interrupted
 }

@@ -8,7 +8,6 @@ import "C"
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -43,28 +42,32 @@ func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	c := newConn(d, cfg, cfg.Group.Rank(), cfg.Group.Size())
 	c.features.Streams = true
 	c.features.Product, c.features.Release = d.lib.rules(cfg.Settings)
-	if err := c.join(ctx, cfg); err != nil {
+	joining, stop := outlast(ctx, joinTimeout)
+	if err := c.join(ctx, joining, cfg); err != nil {
 		c.discard(func() {
-			if ctx.Err() != nil {
-				joining, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
-				defer cancel()
-				c.AwaitCall(joining)
-			}
+			defer stop()
+			c.AwaitCall(joining)
 		})
 		return nil, err
 	}
+	stop()
 	return c, nil
 }
 
-func (c *conn) join(ctx context.Context, cfg hal.Config) (err error) {
+// outlast returns a context that ends some time after ctx.
+func outlast(ctx context.Context, by time.Duration) (_ context.Context, stop func() bool) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	return longer, context.AfterFunc(ctx, func() { time.AfterFunc(by, cancel) })
+}
+
+func (c *conn) join(ctx, joining context.Context, cfg hal.Config) (err error) {
 	d := c.device
 	if c.host, err = connectHost(ctx, d.lib, cfg.Group); err != nil {
 		return err
 	}
-	sharing, stopSharing := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopSharing()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(shareTimeout, stopSharing) })()
-	processes, err := exchangeNumbers(sharing, d.lib, cfg.Group, processID) // no id is made until all ranks are here
+	sharing, stop := outlast(ctx, shareTimeout)
+	defer stop()
+	processes, err := accel.Gather(sharing, cfg.Group, processID, nil) // no id is made until all ranks are here
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
@@ -73,41 +76,26 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) (err error) {
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	err = c.detach(ctx, keepingSignals(func() error {
-		return c.call(func(f *failure) C.int {
+	err = c.Run(ctx, func() error {
+		return c.call(joining, func(f *failure) C.int {
 			defer c.readMode() // the library has now put its configuration files into the environment
 			return C.xccl_init(c.c, (*C.struct_xccl_id)(unsafe.Pointer(&id[0])), C.int(c.rank), d.lib.configure(cfg.Name), f)
 		})
-	}))
+	})
 	if err != nil {
 		return err
 	}
 	c.abilities = d.abilities()
-	all, err := exchangeNumbers(ctx, d.lib, cfg.Group, uint32(c.abilities))
+	all, err := accel.Gather(ctx, cfg.Group, c.abilities, nil)
 	for _, theirs := range all {
-		c.abilities &= abilities(theirs)
+		c.abilities &= theirs
 	}
 	return err
 }
 
-func exchangeNumbers(ctx context.Context, l *library, g hal.Group, mine uint32) ([]uint32, error) {
-	all, err := g.Exchange(ctx, binary.LittleEndian.AppendUint32(nil, mine))
-	if err != nil {
-		return nil, err
-	}
-	numbers := make([]uint32, len(all))
-	for rank, theirs := range all {
-		if len(theirs) != 4 {
-			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf("rank %d is not opening %s", rank, l.vendor.Name)}
-		}
-		numbers[rank] = binary.LittleEndian.Uint32(theirs)
-	}
-	return numbers, nil
-}
-
 // compareVersions checks that all ranks have one version, which the library would refuse less clearly.
 func compareVersions(ctx context.Context, l *library, g hal.Group) error {
-	versions, err := exchangeNumbers(ctx, l, g, uint32(l.version))
+	versions, err := accel.Gather(ctx, g, uint32(l.version), nil)
 	if rank := slices.IndexFunc(versions, func(v uint32) bool { return int(v) != l.version }); rank >= 0 {
 		return &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf(
 			"%s is %s here (%s) but %s on rank %d; install one version everywhere",
@@ -117,19 +105,11 @@ func compareVersions(ctx context.Context, l *library, g hal.Group) error {
 }
 
 func shareID(ctx context.Context, d *device, g hal.Group) ([]byte, error) {
-	return accel.ShareID(ctx, g, C.sizeof_struct_xccl_id, func() ([]byte, error) {
+	return accel.ShareID(ctx, g, C.sizeof_struct_xccl_id, func() (_ []byte, err error) {
 		id, f := new(C.struct_xccl_id), new(failure)
-		err := keepingSignals(func() error { return d.check(C.xccl_unique_id(d.lib.api, id, f), f) })()
+		dl.KeepSignals(func() { err = d.check(C.xccl_unique_id(d.lib.api, id, f), f) })
 		return C.GoBytes(unsafe.Pointer(id), C.sizeof_struct_xccl_id), err
 	})
-}
-
-// keepingSignals is for the calls in which the library loads its network plugins, which may take signals.
-func keepingSignals(call func() error) func() error {
-	return func() (err error) {
-		dl.KeepSignals(func() { err = call() })
-		return err
-	}
 }
 
 // Split implements hal.Splitter.
@@ -152,7 +132,7 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 		child.host, err = connectHost(ctx, c.device.lib, cfg.Group)
 	}
 	if err == nil {
-		err = c.detach(ctx, keepingSignals(func() error { return c.split(child, color, c.device.lib.configure(cfg.Name)) }))
+		err = c.Run(ctx, func() error { return c.split(ctx, child, color, c.device.lib.configure(cfg.Name)) })
 	}
 	if err != nil {
 		child.discard(func() { <-c.ended }) // until the parent is aborted, the library may write to the child
@@ -164,13 +144,13 @@ func (c *conn) Split(ctx context.Context, members []int, cfg hal.Config) (hal.Co
 	return child, nil
 }
 
-func (c *conn) split(child *conn, color int, config C.struct_xccl_config) error {
-	err := c.call(func(f *failure) C.int { return C.xccl_split(c.c, C.int(color), C.int(child.rank), child.c, config, f) })
+func (c *conn) split(ctx context.Context, child *conn, color int, config C.struct_xccl_config) error {
+	err := c.call(ctx, func(f *failure) C.int { return C.xccl_split(c.c, C.int(color), C.int(child.rank), child.c, config, f) })
 	if err != nil {
 		return err
 	}
 	if child.c.handle == nil {
 		return &hal.VendorError{Call: c.device.lib.symbols["CommSplit"], Text: "it made no communicator"}
 	}
-	return child.settle(c.untilEnd)
+	return child.settle(ctx)
 }

@@ -33,7 +33,6 @@ struct xccl_device_info {
 
 // ---- device.c ----
 
-bool xccl_bind(struct xccl_api *api, const char *slot, void *function);
 int xccl_device_count(const struct xccl_api *api, int *count, struct xccl_failure *f);
 int xccl_device_describe(const struct xccl_api *api, int ordinal, struct xccl_device_info *info, struct xccl_failure *f);
 int xccl_device_retain(struct xccl_device *d, struct xccl_failure *f);
@@ -48,8 +47,8 @@ int xccl_release(const struct xccl_device *d, enum xccl_resource kind, uintptr_t
 int xccl_copy(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, uintptr_t src, size_t size, struct xccl_failure *f);
 int xccl_zero(const struct xccl_device *d, uintptr_t stream, uintptr_t dst, size_t size, struct xccl_failure *f);
 int xccl_stream_poll(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f);
-int xccl_event_record(const struct xccl_device *d, uintptr_t event, uintptr_t stream, struct xccl_failure *f);
-int xccl_event_poll(const struct xccl_device *d, uintptr_t event, struct xccl_failure *f);
+// Polls whether a batch has left the device, and first records its event if that is not marked.
+int xccl_drain(const struct xccl_device *d, uintptr_t event, uintptr_t stream, bool *marked, struct xccl_failure *f);
 int xccl_stream_capturing(const struct xccl_device *d, uintptr_t stream, struct xccl_failure *f); // XCCL_PENDING if it is
 
 // For comm.c.
