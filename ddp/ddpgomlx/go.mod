@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gomlx/gomlx v0.27.2
-	github.com/ccl/ccl v0.0.0-20261230044502-4179b4fdd55b
+	github.com/ccl/ccl v0.0.0-20261230052255-f27cd1a7b3bd
 	github.com/stretchr/testify v1.12.1
 )
 
