@@ -6,11 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/ccl/ccl/backends/internal/standin"
-	"github.com/ccl/ccl/backends/internal/xccl"
-	"github.com/ccl/ccl/hal"
 )
 
 func TestMain(m *testing.M) {
@@ -18,11 +14,4 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	standin.Main(m, "nccl", "rccl", "mccl")
-}
-
-func backend(tb testing.TB, create func() hal.Backend) *xccl.Backend {
-	tb.Helper()
-	b, ok := create().(*xccl.Backend)
-	require.True(tb, ok)
-	return b
 }

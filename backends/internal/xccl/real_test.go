@@ -181,6 +181,13 @@ func TestRealAMDHeaders(t *testing.T) {
 	c.check(t, "-D__HIP_PLATFORM_AMD__ -DRCCL_BFLOAT16=1", xccl.Symbol{Slot: "Memcpy", Names: []string{"hipMemcpy"}})
 }
 
+func backend(tb testing.TB, create func() hal.Backend) *xccl.Backend {
+	tb.Helper()
+	b, ok := create().(*xccl.Backend)
+	require.True(tb, ok)
+	return b
+}
+
 func requireAllBound(t *testing.T, b *xccl.Backend) {
 	t.Helper()
 	bound, err := b.Bound("")
