@@ -127,6 +127,23 @@ func TestACycleThroughAChainOfBatchesIsAMismatch(t *testing.T) {
 	})
 }
 
+// A batch's messages come before its collectives, whatever the order of the list.
+func TestACycleThroughABatchsCollectiveIsAMismatch(t *testing.T) {
+	onEach(t, []path{goroutines, asProduct}, func(t *testing.T, p path) {
+		for _, err := range p.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				return errors.Join(c.Barrier(ctx), c.Send(ctx, floats(1), 0))
+			}
+			var b ccl.Batch
+			b.Barrier()
+			b.Recv(floats(1), 1)
+			return c.Do(ctx, &b)
+		}, ccl.WithTimeout(20*time.Second)) {
+			assert.ErrorIs(t, err, ccl.ErrMismatch)
+		}
+	})
+}
+
 func TestASlowChainIsNoCycle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		require.NoError(t, goroutines.run(4, func(ctx context.Context, c *ccl.Comm) error {

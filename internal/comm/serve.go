@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm/health"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
@@ -88,12 +89,25 @@ func (c *Comm) runLocked(j *job) (err error) {
 	return err
 }
 
-// perform takes a job to the executor. One that goes on a stream is only compared here.
+// perform takes a job to the executor, its messages first.
 func (c *Comm) perform(j *job, onStream bool) error {
-	if !onStream && j.then == nil {
-		return c.chain.Do(c.ctx, j.Ops, j.use)
+	ops := j.Ops
+	if j.Messages > 0 && j.Messages < len(ops) {
+		if err := c.execute(j, ops[:j.Messages], onStream); err != nil {
+			return err
+		}
+		c.update(c.health.EnterCollectives)
+		ops = ops[j.Messages:]
 	}
-	if err := c.chain.Compare(c.ctx, j.Ops); err != nil || onStream {
+	return c.execute(j, ops, onStream)
+}
+
+// execute runs some of j's operations. Those that go on a stream, and the opening of a Split, are only compared.
+func (c *Comm) execute(j *job, ops []hal.Op, onStream bool) error {
+	if !onStream && j.then == nil {
+		return c.chain.Do(c.ctx, ops, j.use)
+	}
+	if err := c.chain.Compare(c.ctx, ops); err != nil || onStream {
 		return err
 	}
 	return j.then(c.ctx)

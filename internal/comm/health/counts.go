@@ -42,7 +42,8 @@ func (n *counts) with(peer int) peerCounts {
 	return peerCounts{}
 }
 
-// enter counts and records c. Other ranks are not shown a collective that was not begun.
+// enter counts and records c. Other ranks are not shown a collective that was not begun, or that waits
+// behind messages.
 func (n *counts) enter(c *Call, r *recorder.Recorder, begun bool) {
 	for i := range c.Ops[:c.Messages] {
 		op := &c.Ops[i]
@@ -62,7 +63,7 @@ func (n *counts) enter(c *Call, r *recorder.Recorder, begun bool) {
 	}
 	for i := c.Messages; i < len(c.Ops); i++ {
 		r.Begin(&c.Ops[i], c.Last-uint64(len(c.Ops)-1-i), c.Start)
-		if begun {
+		if begun && c.Messages == 0 {
 			n.entered = c.Last
 		}
 	}

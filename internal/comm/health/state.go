@@ -130,6 +130,9 @@ func (s *State) Enter(c *Call) bool {
 	return true
 }
 
+// EnterCollectives says that the running call has got past its messages.
+func (s *State) EnterCollectives() { s.counts.entered = s.running.Last }
+
 // Complete ends the running call, for which the backend has returned nil, and reports whether its result stands.
 // It does whatever has happened to other ranks meanwhile, unless one of them may have aborted it, or its own time is up.
 // If it does not, Stop follows.
