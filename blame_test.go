@@ -212,6 +212,125 @@ func TestErrorsAfterSplitNameTheWorldRankThatFailed(t *testing.T) {
 	})
 }
 
+// Rank 0 is late. Each case has the others wait for it through each other.
+func TestATimeoutNamesTheEndOfAChainOfWaits(t *testing.T) {
+	for name, wait := range map[string]func(ctx context.Context, c, pair *ccl.Comm) error{
+		"pipeline": func(ctx context.Context, c, _ *ccl.Comm) error { return c.Recv(ctx, floats(1), c.Rank()-1) },
+		"child": func(ctx context.Context, c, pair *ccl.Comm) error {
+			return errors.Join(pair.Barrier(context.WithoutCancel(ctx)), c.Barrier(ctx))
+		},
+		"batch": func(ctx context.Context, c, _ *ccl.Comm) error {
+			if c.Rank() != 1 {
+				return c.Recv(ctx, floats(1), 1)
+			}
+			var b ccl.Batch
+			for _, peer := range []int{0, 2, 3} {
+				b.Send(floats(1), peer)
+			}
+			return c.Do(ctx, &b)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			errs := goroutines.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+				pair, err := c.Split(ctx, c.Rank()/2, 0)
+				if err != nil || c.Rank() == 0 {
+					return err
+				}
+				ctx, cancel := context.WithTimeout(ctx, time.Duration(20-c.Rank())*time.Second)
+				defer cancel()
+				return wait(ctx, c, pair)
+			})
+			for _, err := range errs[2:] {
+				assert.Equal(t, []int{0}, peersOf(t, err), "%s: %v", name, err)
+			}
+		})
+	}
+}
+
+// Ranks 1 and 2 wait for each other. Rank 1 also waits for rank 0, which waits for a rank that is only slow.
+func TestACycleBesideASlowChainIsFound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errs := goroutines.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+			switch c.Rank() {
+			case 0:
+				return c.Recv(ctx, floats(1), 3)
+			case 1:
+				var b ccl.Batch
+				b.Recv(floats(1), 0)
+				b.Recv(floats(1), 2)
+				return c.Do(ctx, &b)
+			case 2:
+				return c.Recv(ctx, floats(1), 1)
+			}
+			return nil
+		}, ccl.WithTimeout(10*time.Second))
+		assert.ErrorIs(t, errs[1], ccl.ErrMismatch)
+	})
+}
+
+// Rank 3 is late on a child, and rank 2 passes its error on to the world.
+func TestAnErrorThatIsPassedOnKeepsItsCulprit(t *testing.T) {
+	for name, passOn := range map[string]func(context.Context, *ccl.Comm, error) error{
+		"Abort": func(ctx context.Context, c *ccl.Comm, err error) error {
+			c.Abort(err)
+			return c.Barrier(ctx)
+		},
+		"context": func(ctx context.Context, c *ccl.Comm, err error) error {
+			ctx, cancel := context.WithCancelCause(ctx)
+			cancel(err)
+			return c.Barrier(ctx)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			errs := goroutines.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {
+				pair, err := c.Split(ctx, c.Rank()/2, 0)
+				switch {
+				case err != nil || c.Rank() == 3:
+					return err
+				case c.Rank() < 2:
+					return c.Barrier(ctx)
+				}
+				brief, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				return passOn(ctx, c, pair.Barrier(brief))
+			})
+			assert.Equal(t, []int{3}, peersOf(t, errs[0]), name)
+			assert.Empty(t, peersOf(t, errs[2]), name)
+		})
+	}
+}
+
+func TestAFailureThatARankGotOverIsNotBlamedLater(t *testing.T) {
+	errs := goroutines.outcomes(t, 3, func(ctx context.Context, c *ccl.Comm) error {
+		failing, err := c.Split(ctx, 0, 0)
+		sound, err2 := c.Split(ctx, 0, 0)
+		if c.Rank() == 2 {
+			failing.Abort(nil)
+		}
+		assert.Error(t, failing.Barrier(ctx))
+		if err = errors.Join(err, err2, sound.Barrier(ctx)); err != nil || c.Rank() == 1 {
+			return errors.Join(err, c.Close())
+		}
+		return c.Barrier(ctx)
+	})
+	assert.Equal(t, []int{1}, peersOf(t, errs[0]))
+}
+
+func TestADeadlineKeepsItsCause(t *testing.T) {
+	cause := errors.New("the step took too long")
+	for range 10 {
+		errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				return nil
+			}
+			ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Millisecond, cause)
+			defer cancel()
+			return c.Barrier(ctx)
+		})
+		require.ErrorIs(t, errs[0], cause)
+	}
+}
+
 func TestAFailureDuringSplitNamesItsCause(t *testing.T) {
 	const n = 6
 	for round := range 100 {

@@ -45,7 +45,8 @@ type Error struct {
 	Rank    int    // -1 if it was not known yet
 	// Peers holds the ranks that caused ErrPeer, not those that passed it on; the ranks that had not arrived when
 	// a context ended, here or on another rank; or those that disagree. They are numbered as in the communicator of
-	// the call. A rank that is not in it is named only in the text.
+	// the call. A rank that is not in it is named only in the text. A rank that was itself late gets the one that
+	// gave up on it, and a cycle of waits gives at most two of its ranks.
 	Peers []int
 	Code  int   // the vendor's result code, or 0
 	Err   error // the cause
@@ -75,7 +76,9 @@ func (e *Error) Unwrap() error { return e.Err }
 
 func newError(op, backend string, rank int, cause error) *Error {
 	e := &Error{Op: op, Backend: backend, Rank: rank, Err: cause}
-	if peers, ok := errors.AsType[*hal.PeerError](cause); ok {
+	// An Error inside the cause was given to Abort or to a context, and numbers the ranks of some other communicator.
+	inner, nested := errors.AsType[*Error](cause)
+	if peers, ok := errors.AsType[*hal.PeerError](cause); ok && (!nested || !errors.Is(inner, peers)) {
 		e.Peers = slices.Clone(peers.Peers)
 	}
 	if vendor, ok := errors.AsType[*hal.VendorError](cause); ok {

@@ -91,11 +91,18 @@ func (c *Comm) contextEnded(ctx context.Context) {
 // expired returns the error with which a job of this age has run out of time, or nil.
 func (c *Comm) expired(ctx context.Context, age time.Duration) error {
 	deadline, has := ctx.Deadline()
+	due := has && !time.Now().Before(deadline)
+	if due { // its own timer, which sets its cause, may be a moment behind
+		select {
+		case <-ctx.Done():
+		case <-time.After(health.GracePeriod):
+		}
+	}
 	switch {
 	case c.runAborted(ctx) != nil:
 	case ctx.Err() != nil:
 		return withCause(ctx, ctx.Err())
-	case has && !time.Now().Before(deadline):
+	case due:
 		return context.DeadlineExceeded
 	}
 	if limit := c.settings.Timeout; !has && limit > 0 && age >= limit {

@@ -20,6 +20,8 @@ type rank struct {
 	turn    *job    // the job that has the turn, or nil
 	waiting jobList // for it
 	blamed  []int
+	// failedSinceCall is true if a communicator has failed since a call last completed on any.
+	failedSinceCall bool
 
 	_ [128]byte // keeps another goroutine rank's mutex off these cache lines
 }
@@ -36,6 +38,14 @@ func (r *rank) Backend() string { return r.setup.Backend.Name() }
 
 // Device returns the ordinal of this rank's device.
 func (r *rank) Device() int { return r.ordinal }
+
+// recoverLocked notes that the rank has gone on after a failure, which so explains nothing that it does later.
+func (r *rank) recoverLocked() {
+	r.failedSinceCall = false
+	for _, c := range r.comms {
+		c.health.RelativeFailed(nil)
+	}
+}
 
 // requestTurnLocked gives j the turn now, or after all the jobs that asked before it.
 func (r *rank) requestTurnLocked(j *job) {

@@ -72,6 +72,8 @@ func (c *Comm) runLocked(j *job) (err error) {
 		c.actLocked()
 		c.awaitSettledLocked()
 		err = c.errLocked(&j.Call)
+	} else if c.failedSinceCall {
+		c.recoverLocked()
 	}
 	c.actLocked()
 
@@ -140,6 +142,7 @@ func (c *Comm) awaitSettledLocked() {
 // errLocked returns the error for a call, which may be nil, once the failure is settled.
 func (c *Comm) errLocked(call *health.Call) error {
 	err := c.health.Err(call)
+	c.shareOriginLocked(c.health.Origin()) // other calls may have completed since the report
 	if culprits := c.health.Culprits(); culprits != nil {
 		c.blamed = culprits
 	}

@@ -70,11 +70,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 	if err != nil {
 		return nil, nil, c.shrinkError(renumber(err, survivors))
 	}
-	c.update(func() {
-		for _, related := range c.comms {
-			related.health.RelativeFailed(nil)
-		}
-	})
+	c.update(c.recoverLocked)
 	return next, survivors, nil
 }
 

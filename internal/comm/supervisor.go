@@ -76,11 +76,17 @@ func (c *Comm) carryOutLocked(a health.Actions) {
 	}
 	if r := a.Report; r != nil {
 		c.background.Go(func() { c.report(r) })
-		for _, related := range c.comms {
-			if related != c && r.Origin != nil {
-				related.health.RelativeFailed(r.Origin)
-				related.actLocked()
-			}
+		c.shareOriginLocked(r.Origin)
+	}
+}
+
+// shareOriginLocked tells the related communicators of this one's failure.
+func (c *Comm) shareOriginLocked(o *health.Origin) {
+	for _, related := range c.comms {
+		if related != c && o != nil {
+			c.failedSinceCall = true
+			related.health.RelativeFailed(o)
+			related.actLocked()
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,11 +14,11 @@ import (
 // passes the probe along its own edge, on whichever communicator it is waiting. A probe that comes back to the call
 // that sent it has proved that none of those calls can end.
 
-// edge is a rank that the running call waits for.
+// edge is a blocked rank that the running call waits for.
 type edge struct {
 	peer int
 	need progress
-	held int // the peer's status.Holding; 0 if it has not entered
+	status
 }
 
 type probe struct {
@@ -38,31 +39,52 @@ func priority(worldRank int) uint32 { return uint32(worldRank) * 2654435761 }
 
 func (s *State) callID() string { return fmt.Sprint(s.ID, "/", s.Rank, "/", s.serial) }
 
+// maxHolding bounds a chain of batches, so that two which have only held each other since soon stop saying so.
+const maxHolding = 8
+
 // holding returns status.Holding for a peer that needs this much.
 func (s *State) holding(peer int, need progress) int {
-	e := s.current().edge
-	if !s.StrictBatches || s.running == nil || s.running.Messages < 2 || e == nil || e.need.Collectives > 0 ||
+	if !s.StrictBatches || s.running == nil || s.running.Messages < 2 ||
 		need.Collectives > 0 || !need.awaits(progress{traffic: s.counts.with(peer).completed}) {
 		return 0
 	}
-	return e.held + 1
+	return s.current().holding
 }
 
-// chooseEdge takes the answers to askBlocked, and sends a probe.
+// chooseEdge takes the answers of the ranks that the running call waits for, and sends a probe. It prefers a rank that
+// has not entered to one that holds the call back, and then the longer chain, as those through a cycle keep growing.
 func (s *State) chooseEdge(p *Poll) {
-	var chosen *edge
-	statuses := s.statuses(p.FromEach)
-	for _, peer := range p.FromEach.Ranks {
-		if chosen == nil || statuses[peer].Holding < chosen.held {
-			chosen = &edge{peer, progress{traffic: p.needs.messages[peer]}, statuses[peer].Holding}
+	w := &s.wait
+	w.edge, w.holding, w.awaits = nil, 0, nil
+	consider := func(e edge) {
+		w.awaits = append(w.awaits, s.endsOf(e.peer, e.status)...)
+		if e.Depth > 0 && (w.edge == nil || cmp.Or(e.Holding-w.edge.Holding, w.edge.Depth-e.Depth, e.peer-w.edge.peer) < 0) {
+			w.edge = &e
 		}
 	}
-	if blocked := s.others(p.FromAll.Ranks); chosen == nil && len(blocked) > 0 {
-		chosen = &edge{peer: blocked[0], need: progress{Collectives: p.needs.collective}}
+	for peer, st := range s.statuses(p.FromEach) {
+		consider(edge{peer, progress{traffic: p.needs.messages[peer]}, st})
+		if st.Holding < maxHolding && (w.holding == 0 || st.Holding < w.holding) {
+			w.holding = st.Holding + 1
+		}
 	}
-	if s.wait.edge = chosen; chosen != nil {
+	for peer, st := range s.statuses(p.FromAll) {
+		consider(edge{peer, progress{Collectives: p.needs.collective}, st})
+	}
+	slices.Sort(w.awaits)
+	w.awaits = slices.Compact(w.awaits)
+	if w.awaits = w.awaits[:min(len(w.awaits), shownWaits)]; w.edge != nil {
 		s.sendProbe(probe{Sender: s.WorldRank(s.Rank), Call: s.callID()})
 	}
+}
+
+// endsOf returns the world ranks that this one waits for in the end, when it waits for peer.
+func (s *State) endsOf(peer int, st status) []int {
+	ends := slices.DeleteFunc(slices.Clone(st.Awaits), func(rank int) bool { return rank == s.WorldRank(s.Rank) })
+	if len(ends) == 0 && st.Holding == 0 {
+		return []int{s.WorldRank(peer)}
+	}
+	return ends
 }
 
 func (s *State) sendProbe(p probe) {
@@ -90,7 +112,8 @@ func (s *State) noteProbe(id string) {
 
 // receiveProbe takes a probe whose last wait holds. busy is where this rank waits in turn.
 func (s *State) receiveProbe(p probe, busy *State, held bool) {
-	if busy == nil || busy.phase != usable || !busy.Synchronous || busy.current().edge == nil {
+	if busy == nil || busy.phase != usable || !busy.Synchronous || busy.current().edge == nil ||
+		held && busy.wait.edge.need.Collectives > 0 {
 		return
 	}
 	if p.Crosses = p.Crosses || busy != s; held {

@@ -141,9 +141,6 @@ func (s *State) Expired(done <-chan struct{}, err error) {
 func (s *State) Abort(why error) {
 	c := cause{err: fmt.Errorf("%w: %w", hal.ErrAborted, why), kind: ended, notice: tellOwn}
 	c.origin = s.originOf([]int{s.Rank}, fmt.Sprintf("rank %d aborted the communicator (%v)", s.Rank, why))
-	if s.origin != nil && errors.Is(why, hal.ErrPeer) {
-		c.origin.Culprits = s.origin.Culprits // this rank only passes it on
-	}
 	s.breakWith(c)
 }
 
@@ -201,10 +198,20 @@ func (s *State) report() {
 	if s.cause.notice != tellNothing {
 		// Faults with one key have one effect on every rank.
 		r.Fault = &control.Fault{Key: fmt.Sprint(f.Mismatch, f.Own, f.Entered, f.Completed), Data: encode(f)}
-		r.Origin = new(f.Origin)
-		r.Origin.Text += s.worldRanks(f.Peers)
 	}
+	r.Origin = s.Origin()
 	s.phase, s.act().Report = reporting, r
+}
+
+// Origin returns the failure as it concerns the rank's related communicators, or nil if it does not.
+func (s *State) Origin() *Origin {
+	if s.cause.notice == tellNothing {
+		return nil
+	}
+	f := s.fault()
+	f.Text += s.worldRanks(f.Peers)
+	f.err = s.cause.err
+	return &f.Origin
 }
 
 // Reported says that the Report has been carried out.
@@ -225,8 +232,6 @@ func (s *State) fault() fault {
 		if s.delay != nil && s.delay.Late != nil && errors.Is(c.err, context.DeadlineExceeded) {
 			f.Peers = cutList(s.delay.Late) // this rank was on time
 		}
-	case c.kind == ended && c.origin != nil:
-		f.Peers = s.ranksOf(c.origin)
 	case c.kind == mismatched && named:
 		f.Peers, text = append(me, cutList(blamed.Peers)...), blamed.Text
 	case c.kind == peerFailed && named:
@@ -237,6 +242,9 @@ func (s *State) fault() fault {
 		f.Origin = *c.origin
 	}
 	f.Own = c.kind == gaveUp || slices.Contains(f.Peers, s.Rank)
+	if s.origin != nil && c.notice == tellOwn && errors.Is(c.err, s.origin.err) {
+		f.Culprits, f.Peers = s.origin.Culprits, s.ranksOf(s.origin) // the caller has passed that error on
+	}
 	return f
 }
 

@@ -188,8 +188,8 @@ func TestFailures(t *testing.T) {
 		"a departure because of another communicator": {
 			steps: []step{barrier, peerLeaves(2, elsewhere), stops}, kind: hal.ErrPeer, peers: []int{3}, text: "lost 3", told: toldOwn},
 		"a departure long after that": {
-			steps:   []step{barrier, completes, barrier, peerLeaves(2, elsewhere, barrier, completes), stops},
-			results: []bool{true}, kind: hal.ErrPeer, peers: []int{2}, told: toldOwn},
+			steps: []step{barrier, peerLeaves(2, elsewhere, func(r *rank) { r.RelativeFailed(nil) }), stops},
+			kind:  hal.ErrPeer, peers: []int{2}, told: toldOwn},
 
 		"a timeout": {
 			steps: []step{barrier, timesOut, stops, answered([]int{3}, nil)},

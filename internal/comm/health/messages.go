@@ -33,6 +33,8 @@ type Origin struct {
 	Culprits []int // world ranks
 	Text     string
 	Cycle    string `json:",omitempty"` // the probe that found a cycle of waits
+
+	err error // on the rank where it happened, what calls return
 }
 
 // Delay names the ranks that had not entered a call.
@@ -53,12 +55,11 @@ type questionKind uint8
 
 // A rank answers with its status, or with nothing, as follows.
 const (
-	askCall    questionKind = iota // always
-	askLate                        // if it has not entered Need
-	askBlocked                     // if it cannot enter or complete Need until another rank acts
-	askSound                       // if it has completed Need, or has no reason to abort
-	tellProbe                      // never; it passes the probe on
-	tellAbort                      // never; it accepts no more results, but those of collectives up to Need
+	askCall   questionKind = iota // always
+	askLate                       // if it has not entered Need, or its batch holds that back
+	askSound                      // if it has completed Need, or has no reason to abort
+	tellProbe                     // never; it passes the probe on
+	tellAbort                     // never; it accepts no more results, but those of collectives up to Need
 )
 
 type question struct {
@@ -70,10 +71,11 @@ type question struct {
 
 // status is what a rank is doing.
 type status struct {
-	Call      string // the call that it is in, or else its last
-	Inside    bool
+	Call      string        // the call that it is in, or else its last
 	Elsewhere bool          // on another communicator
 	Holding   int           // if the asker's message is in its batch, through how many batches that waits for a rank to enter
+	Depth     int           // of the longest chain of blocked ranks that begins with it; 0 if it is not blocked
+	Awaits    []int         `json:",omitempty"` // the world ranks at the ends of those chains, as far as it knows
 	For       time.Duration // since it entered or left that call
 }
 

@@ -135,12 +135,9 @@ func (s *State) RunFailed(worldRank int) {
 	s.breakSoon(c)
 }
 
-// RelativeFailed takes the Origin of a Report on another communicator of this rank, or nil once Shrink has dealt with it.
+// RelativeFailed takes the Origin of a Report on another communicator of this rank, or nil once the rank has gone on.
 func (s *State) RelativeFailed(o *Origin) {
-	if o == nil || s.origin == nil {
-		s.origin = o
-	}
-	if o != nil && slices.Contains(s.current().probes, o.Cycle) {
+	if s.origin = o; o != nil && slices.Contains(s.current().probes, o.Cycle) {
 		s.breakWith(s.causeFrom(o, o.Text))
 	}
 }

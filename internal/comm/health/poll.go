@@ -105,7 +105,7 @@ func (s *State) Answer(asker int, data []byte, busy *State, now time.Duration) [
 		s.peerAborts(asker, &q)
 	case q.Kind == tellProbe && blocked && q.Probe != nil && s.phase == usable:
 		s.receiveProbe(*q.Probe, busy, holding > 0)
-	case q.Kind == askCall, q.Kind == askLate && late, q.Kind == askBlocked && blocked,
+	case q.Kind == askCall, q.Kind == askLate && (late || holding > 0),
 		q.Kind == askSound && (s.phase == usable || !q.Need.awaits(progress{s.counts.completed, s.counts.with(asker).completed})):
 		st := s.status(busy, now)
 		st.Call, st.Holding = cutText(st.Call, maxCallText), holding
@@ -116,7 +116,12 @@ func (s *State) Answer(asker int, data []byte, busy *State, now time.Duration) [
 
 func (s *State) status(busy *State, now time.Duration) status {
 	if busy != nil && busy.running != nil && len(busy.running.Ops) > 0 {
-		return status{Call: busy.running.describe(), Inside: true, Elsewhere: busy != s, For: now - busy.running.Start}
+		w := busy.current()
+		st := status{Call: busy.running.describe(), Elsewhere: busy != s, For: now - busy.running.Start, Depth: 1, Awaits: w.awaits}
+		if w.edge != nil {
+			st.Depth += w.edge.Depth
+		}
+		return st
 	}
 	last, called := s.Recorder.Last()
 	switch {
@@ -175,16 +180,18 @@ func (s *State) delayOf(p *Poll) *Delay {
 	if n.collective == 0 {
 		what = "its side of " + what
 	}
-	doing := map[int]string{}
-	for rank, st := range s.statuses(p.FromAll, p.FromEach) {
-		doing[rank] = st.String()
+	doing, statuses := map[int]string{}, s.statuses(p.FromAll, p.FromEach)
+	for rank, st := range statuses {
+		if st.Holding == 0 || len(s.endsOf(rank, st)) > 0 {
+			doing[rank] = st.String()
+		}
 	}
 	for rank, f := range s.departed {
 		if (progress{n.collective, n.messages[rank]}).awaits(progress{f.Entered, f.Messages[s.Rank]}) {
 			doing[rank] = "has closed the communicator"
 		}
 	}
-	late := s.others(slices.Concat(p.FromAll.Ranks, p.FromEach.Ranks, slices.Collect(maps.Keys(doing))))
+	late := s.others(slices.Concat(p.FromAll.Ranks, slices.Collect(maps.Keys(doing))))
 	if len(late) == 0 {
 		late = s.others(slices.Concat(p.FromAll.Silent, p.FromEach.Silent, s.deadRanks()))
 		for _, rank := range late {
@@ -198,12 +205,26 @@ func (s *State) delayOf(p *Poll) *Delay {
 		return &Delay{Text: "every rank had entered " + what}
 	}
 	var details []string
+	var blamed []int
 	for _, rank := range late {
+		detail := fmt.Sprintf("rank %d %s", rank, doing[rank])
+		var ends []int
+		if world := statuses[rank].Awaits; len(world) > 0 {
+			detail += ", waiting in the end for world " + call.Ranks(world)
+			ends = s.others(s.ranksOf(&Origin{Culprits: world}))
+		}
+		if blamed = append(blamed, ends...); len(ends) == 0 {
+			blamed = append(blamed, rank)
+		}
 		if doing[rank] != "" && len(details) < shown {
-			details = append(details, fmt.Sprintf("rank %d %s", rank, doing[rank]))
+			details = append(details, detail)
 		}
 	}
-	return &Delay{late, fmt.Sprintf("%s had not entered %s: %s", call.Ranks(late), what, strings.Join(details, "; "))}
+	verb := "had not entered"
+	if statuses[late[0]].Holding > 0 {
+		verb = "was holding back"
+	}
+	return &Delay{s.others(blamed), fmt.Sprintf("%s %s %s: %s", call.Ranks(late), verb, what, strings.Join(details, "; "))}
 }
 
 func (s *State) deadRanks() []int {
@@ -220,7 +241,7 @@ func (st status) String() string {
 		return "has made no call on this communicator"
 	case st.Elsewhere:
 		return fmt.Sprintf("has been in %s on another communicator for %v", st.Call, since)
-	case st.Inside:
+	case st.Depth > 0:
 		return fmt.Sprintf("has been in %s for %v", st.Call, since)
 	}
 	return fmt.Sprintf("last called %s, %v ago", st.Call, since)

@@ -79,7 +79,7 @@ type State struct {
 	running *Call
 	serial  uint64 // calls entered so far
 	counts  counts
-	origin  *Origin // a related communicator's failure, since which no call has completed here
+	origin  *Origin // a related communicator's failure, since which no call of this rank has completed
 	pending *pending
 	acting  bool
 	actions Actions
@@ -146,7 +146,7 @@ func (s *State) Complete(now time.Duration) bool {
 	}
 	s.Recorder.End(c.position, c.Ops, recorder.Done, c.Start, now)
 	s.counts.complete(c)
-	s.running, s.origin = nil, nil
+	s.running = nil
 	if s.pending != nil && s.pending.afterCall {
 		s.breakWith(s.pending.cause)
 	}

@@ -24,6 +24,8 @@ type wait struct {
 	confirming bool
 	nextCycle  time.Duration // the age at which to look again
 	edge       *edge
+	holding    int      // status.Holding, for a peer whose message is in the call
+	awaits     []int    // status.Awaits
 	probes     []string // those that have passed through this communicator
 }
 
@@ -50,7 +52,7 @@ func (s *State) Tick(age, limit time.Duration) time.Duration {
 		n := s.needsOf(s.running)
 		s.act().Link = slices.Collect(maps.Keys(n.messages))
 		if w.polling = s.Synchronous && s.pending == nil; w.polling {
-			s.pollPeers(forCycle, askBlocked, n)
+			s.pollPeers(forCycle, askLate, n)
 		}
 	}
 	next := max(cycleAfter, w.nextCycle)
