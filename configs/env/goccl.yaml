@@ -55,7 +55,7 @@ variables:
     about: The algorithm of ccl's own engine.
     type: choice
     case: any
-    values: {auto: "", ordered: "", ring: "", halving-doubling: "", tree: "", bcube: ""}
+    values: {auto: "", ordered: "", ring: "", halving-doubling: "", tree: "", bcube: "", halving_doubling: another spelling}
     default: auto
   - name: GOCCL_PRODUCT
     option: WithProduct

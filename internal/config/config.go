@@ -194,7 +194,7 @@ func choice(to *string, value string, allowed ...string) string {
 func algo(to *schedule.Algo, value string) string {
 	a, err := schedule.ParseAlgo(strings.TrimSpace(value))
 	if err != nil {
-		return strings.Join(schedule.AlgoNames(), ", ")
+		return strings.Join(schedule.AlgoNames(), ", ") + ", halving_doubling"
 	}
 	*to = a
 	return ""
