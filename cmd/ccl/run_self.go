@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -13,9 +14,11 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/comm"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/launch"
 	"github.com/ccl/ccl/internal/launch/spawn"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // A selfJob is a command that is itself the program of a job. It joins the job of a launcher that started it,
@@ -24,8 +27,8 @@ type selfJob struct {
 	ranks    int
 	launched bool
 	settings *config.Settings
-	hardware hardware // unless launched
-	sharing  string   // in a rank that this command started, the backend whose only device all ranks use
+	host     *comm.Setup // unless launched
+	sharing  string      // in a rank that this command started, the backend whose only device all ranks use
 }
 
 const sharingFlag = "sharing"
@@ -42,15 +45,15 @@ func (j *selfJob) detect(cmd *cobra.Command) (err error) {
 	if err := checkRankCount(j.ranks); err != nil {
 		return err
 	}
-	if j.settings, err = config.Load[ccl.Option](os.Getenv); err != nil {
-		return err // once, and not from every rank
+	if j.settings, err = config.Load(os.Getenv, ccl.WithLogger(slog.New(slog.DiscardHandler))); err != nil {
+		return err // once, and not from every rank; but the warnings are left to the ranks
 	}
 	job, found, err := launch.Detect(os.Getenv)
 	switch {
 	case err != nil:
 		return err
 	case !found:
-		j.hardware, err = findHardware()
+		j.host, err = comm.Prepare(j.settings)
 		return err
 	case cmd.Flags().Changed("ranks") && j.ranks != job.Size:
 		return usageError(fmt.Errorf("--ranks is %d, but a launcher (%s) started this as one of %d; "+
@@ -65,16 +68,25 @@ func (j *selfJob) run(cmd *cobra.Command, args []string, rank func(context.Conte
 	if !j.launched {
 		return j.spawn(cmd, args)
 	}
+	var opts []ccl.Option
 	if j.sharing != "" {
-		if err := shareDevice(j.sharing); err != nil {
+		opts = append(opts, ccl.WithDevice(0))
+	}
+	for name, value := range matrix.VendorOf(j.sharing).ShareDevice {
+		if err := os.Setenv(name, os.ExpandEnv(value)); err != nil {
 			return err
 		}
 	}
-	c, err := ccl.Init(cmd.Context())
+	c, err := ccl.Init(cmd.Context(), opts...)
 	if err != nil {
 		return err
 	}
 	return rank(cmd.Context(), c)
+}
+
+// shareable reports whether the host has only one device, and several ranks can use it.
+func (j *selfJob) shareable() bool {
+	return len(j.host.Info.Devices) == 1 && matrix.VendorOf(j.host.Backend.Name()).ShareDevice != nil
 }
 
 func (j *selfJob) spawn(cmd *cobra.Command, args []string) error {
@@ -84,8 +96,8 @@ func (j *selfJob) spawn(cmd *cobra.Command, args []string) error {
 	}
 	line := []string{self, cmd.Name()}
 	cmd.Flags().Visit(func(f *pflag.Flag) { line = append(line, "--"+f.Name+"="+f.Value.String()) })
-	if j.ranks > 1 && j.hardware.shareable() {
-		line = append(line, "--"+sharingFlag+"="+j.hardware.backend.Name())
+	if j.ranks > 1 && j.shareable() {
+		line = append(line, "--"+sharingFlag+"="+j.host.Backend.Name())
 		fmt.Fprintln(cmd.ErrOrStderr(), "ccl: the ranks share this host's only device and talk over loopback TCP, so no interconnect is tested or timed")
 	}
 	line = append(append(line, "--"), args...)

@@ -46,13 +46,14 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 			if err := o.job.detect(cmd); err != nil {
 				return err
 			}
-			if n := len(o.job.hardware.Devices); o.full && n > 0 && !o.job.hardware.shareable() && !cmd.Flags().Changed("ranks") {
-				o.job.ranks = n
+			whole := o.full && !o.job.launched
+			if whole && len(o.job.host.Info.Devices) > 0 && !o.job.shareable() && !cmd.Flags().Changed("ranks") {
+				o.job.ranks = len(o.job.host.Info.Devices)
 			}
 			if err := checkMemory(o.job, true, int(o.large)); err != nil {
 				return err
 			}
-			if o.full && !o.job.launched {
+			if whole {
 				return o.runFull(cmd)
 			}
 			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) error {
@@ -73,7 +74,7 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 // runFull checks this host with ranks as processes, and then as goroutines. The second part runs even if the first
 // fails, so that one visit to the machine shows all that is wrong.
 func (o *verifyOptions) runFull(cmd *cobra.Command) error {
-	out, found := cmd.OutOrStdout(), o.job.hardware
+	out, found := cmd.OutOrStdout(), o.job.host.Info
 	if o.json {
 		out = cmd.ErrOrStderr()
 	}
@@ -89,7 +90,7 @@ func (o *verifyOptions) runFull(cmd *cobra.Command) error {
 		return err // a signal asked the job to end
 	}
 	fmt.Fprintln(out, "\n== ranks as goroutines, without the parts that need more devices than there are")
-	if suite := haltest.Check(cmd.Context(), found.backend); suite != nil {
+	if suite := haltest.Check(cmd.Context(), o.job.host.Backend); suite != nil {
 		printError(cmd.ErrOrStderr(), suite)
 		err = exitStatus(1)
 	}
