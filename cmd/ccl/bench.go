@@ -67,7 +67,7 @@ Collectives: ` + strings.Join(collectives[:7], ", ") + ",\n" + strings.Join(coll
 			}
 			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) error {
 				wrong, err := o.rank(ctx, c, cmd.OutOrStdout(), cmd.ErrOrStderr())
-				return leaveJob(ctx, c, wrong, err)
+				return leaveJob(ctx, c, cmd.ErrOrStderr(), wrong, err)
 			})
 		},
 	}

@@ -105,17 +105,20 @@ func (j *selfJob) spawn(cmd *cobra.Command, args []string) error {
 }
 
 // leaveJob closes c, and returns the rank's result. A finding is status 1.
-func leaveJob(ctx context.Context, c *ccl.Comm, finding bool, err error) error {
+func leaveJob(ctx context.Context, c *ccl.Comm, stderr io.Writer, finding bool, err error) error {
 	if err == nil {
 		// A launcher stops the others as soon as one rank fails, so none leaves before all have had their say.
 		if err = c.Barrier(ctx); errors.Is(err, ccl.ErrUnsupported) {
 			err = nil
 		}
 	}
-	if err = errors.Join(err, c.Close()); err == nil && finding {
-		return exitStatus(1)
+	if err != nil && ctx.Err() == nil {
+		printError(stderr, err) // before Close, which fails the others and so has the launcher stop this rank
 	}
-	return err
+	if closing := c.Close(); closing != nil || err == nil && !finding {
+		return closing
+	}
+	return exitStatus(1)
 }
 
 // A progressLine is one line on a terminal that says how far a command has come. Its zero value shows nothing.

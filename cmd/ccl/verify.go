@@ -128,7 +128,7 @@ func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io
 	if err == nil {
 		failed, err = o.summarize(ctx, report, stdout, stderr)
 	}
-	return leaveJob(ctx, report.Comm, failed, err)
+	return leaveJob(ctx, report.Comm, stderr, failed, err)
 }
 
 // summarize adds up the ranks' reports, and has rank 0 print the result.
