@@ -41,7 +41,7 @@ type conn struct {
 	blocking  atomic.Bool   // see readMode
 
 	// mu is held in the calls of a non-blocking communicator, which allows one thread at a time, even for reading the
-	// async error.
+	// async error. It is held in every direct Issue too, because polls beside one slow it down by microseconds.
 	mu     sync.Mutex
 	c      *C.struct_xccl_comm
 	ops    []C.struct_xccl_op
@@ -96,7 +96,7 @@ func (c *conn) Issue(ctx context.Context, b *accel.Batch) error {
 	}
 	in.stream, in.after, in.oldest, in.event = C.uintptr_t(b.Stream), C.uintptr_t(b.After), C.uintptr_t(b.Oldest), C.uintptr_t(b.Event)
 	in.begun, in.marked, in.oldest_done = false, false, false
-	err := c.repeat(ctx, &in.issue_failure, func(*failure) C.int { return C.xccl_issue(c.address()) })
+	err := c.repeat(ctx, b.Call == accel.Queuing, &in.issue_failure, func(*failure) C.int { return C.xccl_issue(c.address()) })
 	b.Event, b.Begun, b.Marked, b.OldestDone = accel.Event(in.event), bool(in.begun), bool(in.marked), bool(in.oldest_done)
 	if err == nil {
 		if b.Call == accel.Linking {
@@ -123,10 +123,10 @@ func (c *conn) Interrupt(cause error, direct bool) {
 }
 
 // repeat takes a step until it is no longer pending.
-func (c *conn) repeat(ctx context.Context, f *failure, step func(*failure) C.int) error {
+func (c *conn) repeat(ctx context.Context, direct bool, f *failure, step func(*failure) C.int) error {
 	var outcome C.int
 	err := poll.Until(ctx, func() bool {
-		if !c.blocking.Load() {
+		if direct || !c.blocking.Load() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 		}

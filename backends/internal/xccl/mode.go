@@ -61,7 +61,7 @@ func (c *conn) holdsThread() bool { return bool(c.c.thread_bound && c.c.unsettle
 // thread, and the conn must be aborted after an error. Joining loads network plugins, which may take signals.
 func (c *conn) call(ctx context.Context, start func(*failure) C.int) (err error) {
 	dl.KeepSignals(func() {
-		if err = c.repeat(ctx, new(failure), start); err == nil {
+		if err = c.repeat(ctx, false, new(failure), start); err == nil {
 			err = c.settle(ctx)
 		}
 	})
@@ -72,7 +72,7 @@ func (c *conn) call(ctx context.Context, start func(*failure) C.int) (err error)
 }
 
 func (c *conn) settle(ctx context.Context) error {
-	return c.repeat(ctx, new(failure), func(f *failure) C.int { return C.xccl_settle(c.c, f) })
+	return c.repeat(ctx, false, new(failure), func(f *failure) C.int { return C.xccl_settle(c.c, f) })
 }
 
 // endCall returns once no call is in progress, and reports whether it has interrupted one. It needs a thread of its own.
