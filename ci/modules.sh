@@ -16,7 +16,7 @@ modules() {
 # all_tags prints, separated by commas, every build tag in the sources that switches code on: the vendors' and the
 # tests'. The toolchain's own tags, and purego, which switches code off, are left out.
 all_tags() {
-  repo_files '*.go' | xargs grep -h '^//go:build ' | cut -d' ' -f2- | grep -oE '[A-Za-z0-9_.]+' | sort -u |
+  repo_files '*.go' | xargs grep -h '^//go:build [^%]*$' | cut -d' ' -f2- | grep -oE '[A-Za-z0-9_.]+' | sort -u |
     grep -vxF -f <(go tool dist list | tr / '\n') |
     grep -vxE 'unix|cgo|race|asan|msan|gc|gccgo|ignore|purego|go1\..*|goexperiment\..*' | paste -sd, -
 }

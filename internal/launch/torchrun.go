@@ -49,8 +49,8 @@ type agent struct {
 const (
 	ticketPoll = 20 * time.Millisecond
 
-	// ticketPatience is how long a rank waits before it draws again, in case the store has vanished without a word.
-	ticketPatience = 30 * time.Second
+	// ticketTimeout is how long a rank waits before it draws again, in case the store has vanished without a word.
+	ticketTimeout = 30 * time.Second
 
 	// maxTickets bounds the tickets answered at once. Older ones are drawn again.
 	maxTickets = 1 << 16
@@ -119,7 +119,7 @@ func (a *agent) answer(ctx context.Context, s *store, address string) error {
 func (a *agent) key(ticket int64) string { return a.prefix + strconv.FormatInt(ticket, 10) }
 
 func (a *agent) Resolve(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, ticketPatience)
+	ctx, cancel := context.WithTimeout(ctx, ticketTimeout)
 	defer cancel()
 	s, err := dialStore(ctx, a.address)
 	if err != nil {

@@ -16,6 +16,10 @@ var (
 	ErrBusy    = fmt.Errorf("%w: the device is still running this communicator's work", hal.ErrBackend)
 )
 
+// linkingTimeout is the longest that Stop waits for a call that is connecting. One that outlasts an abort by this much
+// has no look at it, and goes on until the library gives up.
+const linkingTimeout = 1500 * time.Millisecond
+
 // Close implements hal.Conn. It aborts nothing if the Conn is sound and idle: an abort may drop what the library has
 // yet to send for a collective that has completed here.
 func (c *Conn) Close() error {
@@ -58,7 +62,7 @@ func (c *Conn) Stop() (err error) {
 			busy = nil
 		}
 		err = abort(busy)
-		return err == nil || late
+		return err == nil || late || errors.Is(busy, ErrLinking) && time.Since(start) > linkingTimeout
 	})
 	return err
 }

@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl) && cgo
+//go:build cgo && linux
 
 // Our declarations of the vendors' functions. ci/real-libraries compares them with the vendors' headers, by defining
 // XCCL_VENDOR_TYPES and the types below as the vendor's own.

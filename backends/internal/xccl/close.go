@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl) && cgo
+//go:build cgo && linux
 
 package xccl
 
@@ -13,6 +13,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/backends/internal/dl"
 	"github.com/ccl/ccl/hal"
 )
@@ -76,7 +77,7 @@ func (c *conn) StartAbort() func(busy error) error {
 	c.startAbort()
 	slow := fmt.Errorf("%w: %s has not let go of the communicator after %v", hal.ErrBackend, c.device.lib.path, drainTimeout)
 	return func(busy error) error {
-		if !c.hasEnded() {
+		if !c.hasEnded() && !errors.Is(busy, accel.ErrLinking) {
 			return slow
 		}
 		return busy

@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl) && cgo
+//go:build cgo && linux
 
 package xccl
 

@@ -1,4 +1,4 @@
-//go:build (nccl || rccl || mccl) && cgo
+//go:build cgo && linux
 
 // The C half of the binding. Addresses and streams cross to Go as integers.
 #ifndef XCCL_H

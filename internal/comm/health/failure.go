@@ -233,7 +233,7 @@ func (s *State) fault() fault {
 			f.Peers = cutList(s.delay.Late) // this rank was on time
 		}
 	case c.kind == mismatched && named:
-		f.Peers, text = append(me, cutList(blamed.Peers)...), blamed.Text
+		f.Peers, text = slices.Concat(me, cutList(blamed.Peers)), blamed.Text
 	case c.kind == peerFailed && named:
 		f.Peers, text = cutList(blamed.Peers), blamed.Text
 	}

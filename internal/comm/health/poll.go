@@ -42,7 +42,8 @@ const (
 
 func (s *State) poll(p *Poll) {
 	p.serial = s.serial
-	s.act().Polls = append(s.actions.Polls, p)
+	a := s.act()
+	a.Polls = append(a.Polls, p)
 }
 
 // pollPeers asks a question of the ranks that a call needs.

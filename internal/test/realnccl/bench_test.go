@@ -56,7 +56,7 @@ func BenchmarkEnqueue(b *testing.B) {
 	}
 }
 
-const callsInTurn = 1000
+const callsInTurn = 100
 
 // takeTurns returns the time of each turn. One more goes before them, in which NCCL connects.
 func takeTurns(ctx context.Context, c *ccl.Comm, plain *plainComm, turns int) (fromC, fromGo []time.Duration, err error) {

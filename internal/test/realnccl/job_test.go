@@ -120,7 +120,12 @@ func joined(t *testing.T, body func(context.Context, *ccl.Comm), opts ...ccl.Opt
 	return func(int) {
 		c, err := ccl.Init(t.Context(), opts...)
 		require.NoError(t, err)
-		defer func() { assert.NoError(t, c.Close()) }()
+		defer func() {
+			// Before 2.24, NCCL retries a connection to a dead peer without reading its abort flag.
+			if err := c.Close(); err != nil && assert.Less(t, ncclVersion(), 22400, "Close: %v", err) {
+				assert.ErrorContains(t, err, "waiting inside the library for a peer to connect")
+			}
+		}()
 		body(t.Context(), c)
 	}
 }
