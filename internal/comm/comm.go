@@ -13,6 +13,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
@@ -50,6 +51,8 @@ type Comm struct {
 	contexts   contexts
 	supervisor supervisor
 	health     health.State
+
+	awaited atomic.Bool // see lingerLocked
 
 	closing  sync.Mutex // held by Close, and guards what follows
 	departed bool

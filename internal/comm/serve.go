@@ -1,6 +1,8 @@
 package comm
 
 import (
+	"runtime"
+
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm/health"
 	"github.com/ccl/ccl/internal/trace/recorder"
@@ -21,13 +23,19 @@ func (c *Comm) pushLocked(j *job, work *Work) {
 func (c *Comm) serve() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.health.Usable() || !c.jobs.empty() {
+	for streaming := false; c.health.Usable() || !c.jobs.empty(); {
 		j := c.jobs.first()
+		if streaming && (j == nil || j.state == submitting) {
+			streaming = false
+			c.lingerLocked()
+			continue
+		}
 		if j == nil || !c.readyLocked(j) {
 			c.changed.Wait()
 			continue
 		}
 		work := j.work
+		streaming = j.state != notOnStream
 		err := c.runLocked(j)
 		c.jobs.remove(j)
 		if j != &c.own {
@@ -37,6 +45,20 @@ func (c *Comm) serve() {
 	}
 	c.serving = false
 	c.changed.Broadcast()
+}
+
+// lingerYields last some tens of microseconds.
+const lingerYields = 256
+
+// lingerLocked lets calls of Enqueue gather for a moment, unless somebody awaits a result. Waking this goroutine for each
+// would cost its caller as much as the library's own call. It releases the mutex meanwhile.
+func (c *Comm) lingerLocked() {
+	c.awaited.Store(false)
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	for i := 0; i < lingerYields && !c.awaited.Load(); i++ {
+		runtime.Gosched()
+	}
 }
 
 func (c *Comm) readyLocked(j *job) bool {

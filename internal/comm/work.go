@@ -28,6 +28,7 @@ func (w *Work) Wait() error {
 
 func (w *Work) awaitLocked() error {
 	for !w.finished {
+		w.comm.awaited.Store(true)
 		w.changed.Wait()
 	}
 	return w.err
