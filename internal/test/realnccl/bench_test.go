@@ -18,6 +18,8 @@ import (
 // BenchmarkEnqueue times a warm Enqueue of a small all-reduce beside ncclAllReduce from C on a blocking communicator,
 // with the device's work switched off. The two take turns, and the figures are medians of the turns, for one call.
 //
+// The figure with Wait adds what is left of the work that follows each Enqueue in the background.
+//
 // It needs two ranks, since NCCL launches no kernel for one. With the check both make the calls; without it only one does.
 func BenchmarkEnqueue(b *testing.B) {
 	setMock("no-work")
@@ -38,7 +40,7 @@ func BenchmarkEnqueue(b *testing.B) {
 				if !check && c.Rank() != 0 {
 					turns = 0
 				}
-				fromC, fromGo, err := takeTurns(ctx, c, plain, turns)
+				fromC, fromGo, withWait, err := takeTurns(ctx, c, plain, turns)
 				timing.Done()
 				if err != nil {
 					return err
@@ -48,6 +50,7 @@ func BenchmarkEnqueue(b *testing.B) {
 					b.ReportMetric(median(fromGo), "ns/op")
 					b.ReportMetric(median(fromC), "C-ns/op")
 					b.ReportMetric(median(fromGo)-median(fromC), "ns-over-C")
+					b.ReportMetric(median(withWait)-median(fromC), "ns-over-C-with-Wait")
 					b.ReportMetric(median(fromGo)/median(fromC), "times-C")
 				}
 				return plain.close()
@@ -59,10 +62,10 @@ func BenchmarkEnqueue(b *testing.B) {
 const callsInTurn = 100
 
 // takeTurns returns the time of each turn. One more goes before them, in which NCCL connects.
-func takeTurns(ctx context.Context, c *ccl.Comm, plain *plainComm, turns int) (fromC, fromGo []time.Duration, err error) {
+func takeTurns(ctx context.Context, c *ccl.Comm, plain *plainComm, turns int) (fromC, fromGo, withWait []time.Duration, err error) {
 	buffer, err := c.Alloc(256, ccl.Float32)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	stream := newStream(c.Device())
 	var batch ccl.Batch
@@ -70,21 +73,22 @@ func takeTurns(ctx context.Context, c *ccl.Comm, plain *plainComm, turns int) (f
 	for range 1 + turns {
 		start := time.Now()
 		if err := plain.allReduce(stream, buffer.Addr(), buffer.Len(), callsInTurn); err != nil {
-			return nil, nil, err
+			return nil, nil, nil, err
 		}
 		middle := time.Now()
 		var work *ccl.Work
 		for range callsInTurn {
 			if work, err = c.Enqueue(ctx, stream, &batch); err != nil {
-				return nil, nil, err
+				return nil, nil, nil, err
 			}
 		}
-		if err := work.Wait(); err != nil { // so that what follows each Enqueue in the background is timed too
-			return nil, nil, err
+		enqueued := time.Since(middle)
+		if err := work.Wait(); err != nil {
+			return nil, nil, nil, err
 		}
-		fromC, fromGo = append(fromC, middle.Sub(start)), append(fromGo, time.Since(middle))
+		fromC, fromGo, withWait = append(fromC, middle.Sub(start)), append(fromGo, enqueued), append(withWait, time.Since(middle))
 	}
-	return fromC[1:], fromGo[1:], nil
+	return fromC[1:], fromGo[1:], withWait[1:], nil
 }
 
 func median(turns []time.Duration) float64 {
