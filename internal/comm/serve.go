@@ -113,15 +113,17 @@ func (c *Comm) runLocked(j *job) (err error) {
 	return err
 }
 
-// perform takes a job to the executor, its messages first.
+// perform takes a job to the executor. Where calls are compared, its collectives are entered only after its messages.
 func (c *Comm) perform(j *job, onStream bool) error {
 	ops := j.Ops
 	if j.Messages > 0 && j.Messages < len(ops) {
-		if err := c.execute(j, ops[:j.Messages], onStream); err != nil {
-			return err
+		if c.chain.Compared {
+			if err := c.execute(j, ops[:j.Messages], onStream); err != nil {
+				return err
+			}
+			ops = ops[j.Messages:]
 		}
 		c.update(c.health.EnterCollectives)
-		ops = ops[j.Messages:]
 	}
 	return c.execute(j, ops, onStream)
 }
