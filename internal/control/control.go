@@ -68,7 +68,7 @@ type Fault struct {
 // Loss is how a rank died, froze or was cut off.
 type Loss struct {
 	Why     string
-	Reacted bool // it had already told of a failure, so it may only have exited because of that
+	Reacted bool // it may only have gone because of a failure: it had told of one, or had no coordinator left to tell
 }
 
 // Handler receives a group's events, one at a time, on a goroutine of this package. Its methods must not block, and

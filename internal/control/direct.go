@@ -77,7 +77,7 @@ func (g *Group) makeLink(peer int, w *linkAttempt) {
 	}
 	g.wake()
 	if w.needed {
-		g.loseUnlessLeft(peer, Loss{Why: w.failed})
+		g.loseUnlessLeft(peer, Loss{Why: w.failed, Reacted: w.absent && g.isGone(g.coordinator)})
 	}
 }
 

@@ -176,6 +176,10 @@ func TestFailures(t *testing.T) {
 		"two losses": {steps: []step{barrier, lost(3), lost(2), graceEnds, stops}, kind: hal.ErrPeer, peers: []int{2, 3}, told: "of 2"},
 		"a rank that exits in reaction": {
 			steps: []step{barrier, lost(3), reactorLost(2), graceEnds, stops}, kind: hal.ErrPeer, peers: []int{3}, told: "of 3"},
+		"a rank that has gone unseen since rank 0 closed": {
+			steps: []step{recv2, peerLeaves(0, barrier), reactorLost(2), graceEnds, stops}, kind: hal.ErrPeer, peers: []int{0}, told: toldOwn},
+		"a fault outweighs a rank that has gone unseen": {
+			steps: []step{recv2, reactorLost(2), peerFails(3, barrier, device), stops}, kind: hal.ErrPeer, peers: []int{3}, told: "of 3"},
 		"a loss after rank 0's": {steps: []step{lost(0), lost(2)}, kind: hal.ErrPeer, peers: []int{0}, told: "of 0"},
 		"a loss outweighs a departure": {
 			steps: []step{barrier, lost(3), peerLeaves(2), stops}, kind: hal.ErrPeer, peers: []int{3}, told: "of 3"},

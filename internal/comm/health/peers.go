@@ -3,6 +3,7 @@ package health
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -87,10 +88,17 @@ func (s *State) PeerLost(rank int, loss control.Loss) {
 	if s.origin != nil && !slices.Contains(s.origin.Culprits, s.WorldRank(rank)) {
 		dead.Text += "; before that, on another communicator: " + s.origin.Text
 	}
+	why := cause{err: dead, kind: peerFailed, notice: notice(rank)}
 	switch {
 	case s.departed[rank] != nil || s.returned:
 		return
-	case loss.Reacted && (s.pending != nil || s.phase != usable):
+	case loss.Reacted: // any other cause is better
+		for _, first := range slices.Backward(slices.Sorted(maps.Keys(s.departed))) {
+			if f := s.departed[first]; f.Entered > f.Completed {
+				text := fmt.Sprintf("rank %d closed the communicator without completing collective %d", first, f.Entered)
+				why = peerCause(hal.ErrPeer, []int{first}, text, tellOwn)
+			}
+		}
 	case s.dead == nil:
 		s.dead = dead
 	// Without rank 0, nobody says whether a later loss is a reaction.
@@ -102,7 +110,7 @@ func (s *State) PeerLost(rank int, loss control.Loss) {
 		}
 		s.dead = dead
 	}
-	if why := (cause{err: dead, kind: peerFailed, notice: notice(rank)}); s.running == nil {
+	if s.running == nil {
 		s.breakWith(why)
 	} else {
 		s.breakSoon(why)
