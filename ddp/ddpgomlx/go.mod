@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gomlx/gomlx v0.27.2
-	github.com/ccl/ccl v0.0.0-20261230055537-847a82a0ace6
+	github.com/ccl/ccl v0.0.0-20261230062741-0ddc443aa008
 	github.com/stretchr/testify v1.12.1
 )
 
