@@ -122,8 +122,9 @@ func (s *State) receiveProbe(p probe, busy *State, held bool) {
 	s.noteProbe(p.Call)
 	switch me := s.WorldRank(s.Rank); {
 	case p.Call == busy.callID() && p.Held < p.Length:
-		c := peerCause(hal.ErrMismatch, []int{busy.wait.edge.peer}, p.describe(), tellOwn)
-		c.origin = busy.originOf([]int{busy.Rank, busy.wait.edge.peer}, p.describe())
+		peer, text := busy.wait.edge.peer, p.describe()
+		c := peerCause(hal.ErrMismatch, []int{peer}, text, tellOwn)
+		c.origin = busy.originOf([]int{busy.Rank, peer}, text)
 		c.origin.Mismatch, c.origin.Cycle = true, p.Call
 		busy.breakWith(c)
 	case priority(p.Sender) < priority(me) && p.Length < s.WorldSize:

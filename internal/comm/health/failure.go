@@ -139,16 +139,18 @@ func (s *State) Expired(done <-chan struct{}, err error) {
 
 // Abort breaks the communicator at the caller's wish.
 func (s *State) Abort(why error) {
-	c := cause{err: fmt.Errorf("%w: %w", hal.ErrAborted, why), kind: ended, notice: tellOwn}
-	c.origin = s.originOf([]int{s.Rank}, fmt.Sprintf("rank %d aborted the communicator (%v)", s.Rank, why))
-	s.breakWith(c)
+	s.end(why, fmt.Sprintf("rank %d aborted the communicator (%v)", s.Rank, why))
 }
 
 // Abandon breaks the communicator, so that ranks in other calls follow this one into Shrink.
 func (s *State) Abandon() {
-	c := cause{err: fmt.Errorf("%w: Shrink was called", hal.ErrAborted), kind: ended, notice: tellOwn}
-	c.origin = s.originOf([]int{s.Rank}, fmt.Sprintf("rank %d has left for Shrink", s.Rank))
-	s.breakWith(c)
+	s.end(errors.New("Shrink was called"), fmt.Sprintf("rank %d has left for Shrink", s.Rank)) //nolint:staticcheck // a method's name
+}
+
+// end breaks the communicator for a reason of this rank's own, and tells the others text.
+func (s *State) end(why error, text string) {
+	err := fmt.Errorf("%w: %w", hal.ErrAborted, why)
+	s.breakWith(cause{err: err, kind: ended, notice: tellOwn, origin: s.originOf([]int{s.Rank}, text)})
 }
 
 // Close breaks the communicator with err, of which the others learn only from this rank's leaving.
@@ -243,23 +245,26 @@ func (s *State) fault() fault {
 	}
 	f.Own = c.kind == gaveUp || slices.Contains(f.Peers, s.Rank)
 	if s.origin != nil && c.notice == tellOwn && errors.Is(c.err, s.origin.err) {
-		f.Culprits, f.Peers = s.origin.Culprits, s.ranksOf(s.origin) // the caller has passed that error on
+		f.Culprits, f.Peers = s.origin.Culprits, s.fromWorld(s.origin.Culprits) // the caller has passed that error on
 	}
 	return f
 }
 
 func (s *State) originOf(ranks []int, text string) *Origin {
-	o := &Origin{Text: cutText(text, maxText)}
-	for _, rank := range ranks {
-		o.Culprits = append(o.Culprits, s.WorldRank(rank))
-	}
-	return o
+	return &Origin{Culprits: s.toWorld(ranks), Text: cutText(text, maxText)}
 }
 
-// ranksOf returns those of the culprits that are in this communicator.
-func (s *State) ranksOf(o *Origin) (ranks []int) {
+func (s *State) toWorld(ranks []int) (world []int) {
+	for _, rank := range ranks {
+		world = append(world, s.WorldRank(rank))
+	}
+	return world
+}
+
+// fromWorld returns the numbers here of those world ranks that are in this communicator.
+func (s *State) fromWorld(world []int) (ranks []int) {
 	for rank := range s.Size {
-		if slices.Contains(o.Culprits, s.WorldRank(rank)) {
+		if slices.Contains(world, s.WorldRank(rank)) {
 			ranks = append(ranks, rank)
 		}
 	}
@@ -272,14 +277,14 @@ func (s *State) causeFrom(o *Origin, text string) cause {
 	if o.Cycle != "" {
 		kind = hal.ErrMismatch
 	}
-	c := peerCause(kind, s.others(s.ranksOf(o)), text, tellOwn)
+	c := peerCause(kind, s.others(s.fromWorld(o.Culprits)), text, tellOwn)
 	c.origin = &Origin{Mismatch: o.Cycle != "", Culprits: o.Culprits, Text: cutText(text, maxText), Cycle: o.Cycle}
 	return c
 }
 
 // worldRanks returns a note on the world ranks of ranks, if they differ.
 func (s *State) worldRanks(ranks []int) string {
-	world := s.originOf(ranks, "").Culprits
+	world := s.toWorld(ranks)
 	switch {
 	case slices.Equal(ranks, world):
 		return ""

@@ -212,7 +212,7 @@ func (s *State) delayOf(p *Poll) *Delay {
 		var ends []int
 		if world := statuses[rank].Awaits; len(world) > 0 {
 			detail += ", waiting in the end for world " + call.Ranks(world)
-			ends = s.others(s.ranksOf(&Origin{Culprits: world}))
+			ends = s.others(s.fromWorld(world))
 		}
 		if blamed = append(blamed, ends...); len(ends) == 0 {
 			blamed = append(blamed, rank)
