@@ -30,7 +30,7 @@ var errOtherUser = errors.New("the other end of the local socket is another user
 // When there are too many the oldest is dropped, so silent ones cannot keep a rank out.
 type acceptor struct {
 	listener net.Listener
-	token    string
+	answer   func(net.Conn) (*wire.Caller, error)
 	capacity int
 	logger   *slog.Logger
 	serve    serveFunc
@@ -50,7 +50,8 @@ type acceptor struct {
 type serveFunc func(c *wire.Caller, request *requestMsg, admit func() bool) (kept bool)
 
 func newAcceptor(l net.Listener, cfg Config, size int, serve serveFunc, failing func(error)) *acceptor {
-	return &acceptor{listener: l, token: cfg.Token, capacity: size + sparePending, logger: cfg.Logger, serve: serve, failing: failing}
+	answer := func(conn net.Conn) (*wire.Caller, error) { return wire.Answer(conn, cfg.Token) }
+	return &acceptor{listener: l, answer: answer, capacity: size + sparePending, logger: cfg.Logger, serve: serve, failing: failing}
 }
 
 // open starts to accept, and returns a.
@@ -112,7 +113,7 @@ func (a *acceptor) authenticate(conn net.Conn, admit func() bool) (kept bool) {
 	var caller *wire.Caller
 	err := errors.Join(conn.SetDeadline(time.Now().Add(handshakeTimeout)), checkUser(conn))
 	if err == nil {
-		caller, err = wire.Answer(conn, a.token)
+		caller, err = a.answer(conn)
 	}
 	if err == nil {
 		m, _ := codec.Decode(caller.Request, MaxSize)

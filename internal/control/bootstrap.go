@@ -33,20 +33,28 @@ type bootstrap struct {
 	node    *node        // made once all are here
 	bound   int          // joiners that have reported their listeners
 	failure *hal.PeerError
+
+	// These serve a job that was given no token.
+	userSecret  func() (string, error)
+	endHandover func()
+	lockouts    lockouts
 }
 
 type joiner struct {
 	conn   net.Conn
 	hello  *helloMsg
+	asUser bool       // it has yet to learn the token
 	member *memberMsg // once it has bound its listeners
 }
 
 // A joinEvent is a joiner's one message after its hello, or the error in place of that. With neither it is the joiner's
-// arrival, and with no joiner it says that rank 0 cannot accept connections.
+// arrival, and with no joiner it says that a rank was locked out, or that rank 0 cannot accept connections.
 type joinEvent struct {
 	joiner *joiner
 	m      wire.Message
 	err    error
+
+	lockedOut int
 }
 
 // bootstrap joins as rank 0.
@@ -59,10 +67,13 @@ func (j *joinParams) bootstrap(ctx context.Context) (g *Group, err error) {
 		joinParams: j, events: make(chan joinEvent),
 		joiners: map[int]*joiner{}, gaveUp: map[int]bool{}, arrived: 1, largest: j.size,
 	}
+	b.endHandover = b.drawSecret(ctx, l.Addr())
 	b.acceptor = newAcceptor(l, j.cfg, j.size, b.serve, func(err error) { b.post(joinEvent{err: err}) })
+	b.acceptor.answer = b.answer
 	b.acceptor.open()
 	defer func() {
 		b.acceptor.close()
+		b.endHandover()
 		if err != nil {
 			for _, joiner := range b.joiners {
 				wire.Drop(joiner.conn)
@@ -93,7 +104,14 @@ func (b *bootstrap) serve(c *wire.Caller, request *requestMsg, admit func() bool
 			c.Conn.LocalAddr(), b.cfg.Job, hello.Job)))
 		return false
 	}
-	j := &joiner{conn: c.Conn, hello: hello}
+	if b.otherAllocation(request) {
+		b.acceptor.noteRejection(c.Conn, fmt.Errorf("rank %d of another job, %q, is using the same port", hello.Rank, request.Group))
+		sendLast(c.Conn, refusal(blame(hal.ErrMismatch, nil,
+			"two jobs are using one port: rank 0 at %s has %q, and this rank %q; give each job its own port, or if they are one job, set GOCCL_TOKEN",
+			c.Conn.LocalAddr(), b.cfg.Default.Allocation, request.Group)))
+		return false
+	}
+	j := &joiner{conn: c.Conn, hello: hello, asUser: c.AsUser}
 	if !admit() || !b.post(joinEvent{joiner: j}) {
 		return false
 	}
@@ -124,10 +142,16 @@ func (b *bootstrap) run(ctx context.Context) (*Group, error) {
 	for b.failure == nil && b.bound < b.size-1 {
 		select {
 		case e := <-b.events:
-			if e.joiner == nil {
+			switch {
+			case e.joiner != nil:
+				b.take(e)
+			case e.err != nil:
 				return nil, b.giveUp(e.err)
+			default:
+				b.lockouts.add(e.lockedOut)
 			}
-			b.take(e)
+		case <-b.lockouts.due:
+			b.checkLockouts()
 		case <-slow.C:
 			b.cfg.Logger.Warn("ccl: still waiting for ranks to join", "missing", call.Ranks(b.missing()))
 		case <-ctx.Done():
@@ -155,6 +179,7 @@ func (b *bootstrap) run(ctx context.Context) (*Group, error) {
 
 	// Before any rank can return and join again:
 	b.acceptor.close()
+	b.endHandover()
 	b.closeRendezvous()
 	welcome := &welcomeMsg{newID(), []memberMsg{*own}}
 	conns := map[int]net.Conn{}
@@ -241,9 +266,12 @@ func (b *bootstrap) askToBind(ctx context.Context) (*memberMsg, error) {
 	if err != nil {
 		return nil, err
 	}
-	frame := codec.Encode(&bindMsg{routed.String()})
 	for _, j := range b.joiners {
-		_, _ = j.conn.Write(frame) // its reader reports a broken connection
+		bind := &bindMsg{Addr: routed.String()}
+		if j.asUser {
+			bind.Token = b.cfg.Token
+		}
+		_, _ = j.conn.Write(codec.Encode(bind)) // its reader reports a broken connection
 	}
 	return own, nil
 }

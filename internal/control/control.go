@@ -46,9 +46,13 @@ type Setting struct{ Name, Value string }
 
 // Config is one rank's settings.
 type Config struct {
-	Token   string // the secret that every connection proves; may be empty
-	Encrypt bool   // TLS between hosts; needs a Token
-	Ifname  string // interfaces to choose from, in NCCL's list grammar; empty for the one that routes to rank 0
+	// Token is the secret that every connection proves. Where it is empty, Default gives the job one. With neither it is open.
+	Token   string
+	Default *DefaultSecret
+	// Encrypt turns on TLS between hosts, and EncryptLocal extends that to TCP within a host. An open job has neither.
+	Encrypt, EncryptLocal bool
+
+	Ifname string // interfaces to choose from, in NCCL's list grammar; empty for the one that routes to rank 0
 	// Heartbeat is the longest silence that is forgiven. A peer that is frozen or cut off for less loses nothing,
 	// and one that stays so is lost within 1.4 times this. It must be equal on all ranks.
 	Heartbeat time.Duration
@@ -100,6 +104,9 @@ func (c Config) complete() (Config, error) {
 	if c.Logger == nil {
 		c.Logger = slog.Default()
 	}
+	if c.Token != "" {
+		c.Default = nil
+	}
 	if c.Host == "" {
 		c.Host = hostID()
 	}
@@ -126,7 +133,13 @@ func (c Config) member(rank int) Member {
 
 // settings returns all that must be equal between ranks: each name, and then its value.
 func (c Config) settings() []string {
-	list := []string{"GOCCL_ENCRYPT", fmt.Sprint(c.Encrypt), "GOCCL_HEARTBEAT", c.Heartbeat.String()}
+	encrypt := "off"
+	if c.EncryptLocal {
+		encrypt = "on"
+	} else if c.Encrypt {
+		encrypt = "" // as it is by default
+	}
+	list := []string{"GOCCL_ENCRYPT", encrypt, "GOCCL_HEARTBEAT", c.Heartbeat.String()}
 	for _, s := range c.Agree {
 		list = append(list, s.Name, s.Value)
 	}

@@ -156,7 +156,7 @@ func (g *Group) connectOnce(ctx context.Context, peer int, why purpose, channel 
 		wire.Drop(conn)
 		return nil, err
 	}
-	return handshake(ctx, conn, g.node.cfg.Token, g.encrypts(peer), request)
+	return handshake(ctx, conn, g.node.cfg.Token, g.encrypts(peer, why), request)
 }
 
 func (g *Group) openSocket(ctx context.Context, to endpoint, why purpose) (net.Conn, error) {
@@ -177,6 +177,8 @@ func (g *Group) openSocket(ctx context.Context, to endpoint, why purpose) (net.C
 	return dialSocket(ctx, network, address)
 }
 
-func (g *Group) encrypts(peer int) bool {
-	return g.node.cfg.Encrypt && g.members[peer].Host != g.members[g.rank].Host
+// encrypts reports whether a connection with peer uses TLS. One over a local socket never does.
+func (g *Group) encrypts(peer int, why purpose) bool {
+	cfg := &g.node.cfg
+	return cfg.Encrypt && why != forLocal && (cfg.EncryptLocal || g.members[peer].Host != g.members[g.rank].Host)
 }

@@ -102,7 +102,7 @@ func joinAt(t *testing.T, rendezvous Rendezvous, cfgs []Config) []*Group {
 }
 
 func secured(rank int, c *Config) {
-	c.Token, c.Encrypt, c.Host = "secret", true, fmt.Sprint("host", rank)
+	c.Token, c.Encrypt, c.EncryptLocal, c.Host = "secret", true, true, fmt.Sprint("host", rank)
 }
 
 // everyWay runs test on n ranks made by Local, by Join, and by Join with TLS.

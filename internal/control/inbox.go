@@ -61,7 +61,7 @@ func (g *Group) receiveConn(request *requestMsg, conn net.Conn, encrypted bool, 
 	peer := request.Rank
 	_, isLocal := conn.(*net.UnixConn)
 	switch {
-	case !g.isPeer(peer), g.encrypts(peer) && !encrypted, isLocal != (request.Purpose == forLocal):
+	case !g.isPeer(peer), g.encrypts(peer, request.Purpose) && !encrypted, isLocal != (request.Purpose == forLocal):
 	case request.Purpose == forProbe && g.ctx.Err() == nil:
 		reply(okFrame)
 		return false

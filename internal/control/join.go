@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -45,8 +46,8 @@ func Join(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg Config
 		return nil, invalid("the number of ranks is %d; it must be from 1 to %d", size, MaxSize)
 	case rank < 0 || rank >= size:
 		return nil, invalid("rank %d is not in a job of %d ranks", rank, size)
-	case cfg.Encrypt && cfg.Token == "":
-		return nil, invalid("GOCCL_ENCRYPT needs GOCCL_TOKEN, by which the ends of an encrypted connection know each other")
+	case cfg.Encrypt && cfg.Token == "" && cfg.Default == nil:
+		return nil, invalid("GOCCL_ENCRYPT needs a secret, by which the ends of an encrypted connection know each other")
 	case rendezvous == nil && size > 1:
 		return nil, invalid("a job of %d ranks needs an address for rank 0", size)
 	}
@@ -126,8 +127,10 @@ func (j *joinParams) connect(ctx context.Context, waited time.Duration) (net.Con
 	if err != nil {
 		return nil, err
 	}
-	conn, err = handshake(ctx, conn, j.cfg.Token, j.cfg.Encrypt, &requestMsg{Purpose: forJoin})
+	conn, err = j.authenticate(ctx, conn)
 	switch {
+	case errors.Is(err, hal.ErrMismatch):
+		return nil, err
 	case errors.Is(err, wire.ErrToken):
 		return nil, blame(hal.ErrMismatch, []int{0}, "rank 0 at %s and this rank do not accept each other: %v; or another job is using that port", address, err)
 	case errors.Is(err, wire.ErrVersion):
@@ -154,6 +157,7 @@ func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err
 	if err != nil {
 		return nil, err
 	}
+	j.cfg.Token = cmp.Or(bind.Token, j.cfg.Token)
 	// A rank that reached rank 0 over loopback is on its host, and must be as reachable as rank 0 is.
 	routed := ipOf(conn.LocalAddr())
 	if first, err := netip.ParseAddr(bind.Addr); err == nil && (!routed.IsValid() || routed.IsLoopback()) {
@@ -221,7 +225,7 @@ func (j *joinParams) begin(n *node, welcome *welcomeMsg, conns map[int]net.Conn,
 	g.form(conns, first)
 	n.open()
 	if j.cfg.Token == "" && !n.addr.IsLoopback() && !warnedOpen.Swap(true) {
-		j.cfg.Logger.Warn("ccl: GOCCL_TOKEN is not set, so anyone who can reach this address may pose as a rank", "address", n.addr)
+		j.cfg.Logger.Warn("ccl: GOCCL_INSECURE is on, so anyone who can reach this address may pose as a rank", "address", n.addr)
 	}
 	return g, nil
 }

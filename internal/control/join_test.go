@@ -82,7 +82,7 @@ func TestJoinRefusesBadArguments(t *testing.T) {
 		`"localhost" is not`:       {"localhost", 1, 2, Config{}},
 		`"localhost:65536" is not`: {"localhost:65536", 0, 2, Config{}},
 		`"::1" is not`:             {"::1", 0, 2, Config{}},
-		"needs GOCCL_TOKEN":        {"localhost:1", 1, 2, Config{Encrypt: true}},
+		"needs a secret":           {"localhost:1", 1, 2, Config{Encrypt: true}},
 		"matches no interface":     {"localhost:1", 1, 2, Config{Ifname: "=nonesuch"}},
 		"limit is 1024":            {"localhost:1", 1, 2, Config{Info: make([]byte, MaxInfo+1)}},
 		"negative":                 {"localhost:1", 1, 2, Config{Heartbeat: -1}},
@@ -201,11 +201,11 @@ func TestEveryRankLearnsOfAMismatch(t *testing.T) {
 	}
 	algo := func(value string) Config { return Config{Agree: []Setting{{"GOCCL_ALGO", value}}} }
 	for want, job := range map[string][]process{
-		"world size is 3 on rank 0 and 2 on rank 1":               {{0, 3, Config{}}, {1, 2, Config{}}, {2, 3, Config{}}},
-		"both claim to be rank 1":                                 {{0, 3, Config{}}, {1, 3, Config{}}, {1, 3, Config{}}},
-		`GOCCL_ALGO is "ring" on rank 0 and "tree" on rank 1`:     {{0, 3, algo("ring")}, {1, 3, algo("tree")}, {2, 3, algo("ring")}},
-		`GOCCL_HEARTBEAT is "30s" on rank 0 and "1s" on rank 1`:   {{0, 2, Config{}}, {1, 2, Config{Heartbeat: time.Second}}},
-		`GOCCL_ENCRYPT is "true" on rank 0 and "false" on rank 1`: {{0, 2, Config{Token: "t", Encrypt: true}}, {1, 2, Config{Token: "t"}}},
+		"world size is 3 on rank 0 and 2 on rank 1":             {{0, 3, Config{}}, {1, 2, Config{}}, {2, 3, Config{}}},
+		"both claim to be rank 1":                               {{0, 3, Config{}}, {1, 3, Config{}}, {1, 3, Config{}}},
+		`GOCCL_ALGO is "ring" on rank 0 and "tree" on rank 1`:   {{0, 3, algo("ring")}, {1, 3, algo("tree")}, {2, 3, algo("ring")}},
+		`GOCCL_HEARTBEAT is "30s" on rank 0 and "1s" on rank 1`: {{0, 2, Config{}}, {1, 2, Config{Heartbeat: time.Second}}},
+		`GOCCL_ENCRYPT is "" on rank 0 and "off" on rank 1`:     {{0, 2, Config{Token: "t", Encrypt: true}}, {1, 2, Config{Token: "t"}}},
 	} {
 		rendezvous, ctx := hold(t), within(t, testTimeout)
 		_, errs := each(len(job), func(i int) (*Group, error) {
@@ -317,7 +317,7 @@ func TestTheWarningAboutNoTokenComesOnceAndOnlyOffLoopback(t *testing.T) {
 		g, err := j.begin(newNode(j.cfg, addr, 1), welcome, nil, nil) // it has no listener, so addr is only a label
 		require.NoError(t, err)
 		g.Leave(nil)
-		return strings.Count(out.String(), "GOCCL_TOKEN is not set")
+		return strings.Count(out.String(), "GOCCL_INSECURE is on")
 	}
 	outside := netip.MustParseAddr("192.0.2.1")
 	assert.Equal(t, 0, begin(loopback, ""))

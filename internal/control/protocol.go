@@ -7,7 +7,7 @@ import (
 )
 
 // protocol is the version of the messages below. It must rise with any change to them.
-const protocol = 3
+const protocol = 4
 
 var codec = wire.Codec{
 	1: &requestMsg{}, &giveUpMsg{}, &bindMsg{}, &memberMsg{}, &welcomeMsg{},
@@ -63,7 +63,10 @@ type (
 
 // The rest of a join, in this order. A rank may give up in place of describing itself.
 type (
-	bindMsg   struct{ Addr string } // at which other hosts reach rank 0's
+	bindMsg struct {
+		Addr  string // at which other hosts reach rank 0's
+		Token string // for a rank that proved the user's secret
+	}
 	memberMsg struct {
 		Host, Process, TCP, Local string
 		Info                      []byte

@@ -21,7 +21,7 @@ import (
 //
 // A proof is an HMAC-SHA-256, keyed by the token, of the sender's role, both greetings, keying material exported
 // from the TLS session, and the request and reply so far. The client goes first, so anyone else who connects gets
-// nothing to guess the token from.
+// nothing to guess the token from. A client that has no token yet may prove the user's own secret instead, under TLS.
 const (
 	magic        = "GOCCL\x00"
 	version      = 1
@@ -32,6 +32,7 @@ const (
 
 	flagToken   = 1 << 0
 	flagEncrypt = 1 << 1
+	flagUser    = 1 << 2 // the client proves the user's secret; the server accepts that
 
 	// MaxRequest is the limit on the frames of the handshake's request and reply.
 	MaxRequest = 512
@@ -42,7 +43,17 @@ var (
 	ErrNotCCL  = errors.New("the other end is not a ccl rank")
 	ErrVersion = errors.New("the other end runs another version of ccl")
 	ErrToken   = errors.New("GOCCL_TOKEN differs")
+	// ErrUserSecret is the ErrToken of two ends that were given no token.
+	ErrUserSecret = fmt.Errorf("%w: neither end has one, and they do not share a user and a home folder", ErrToken)
 )
+
+// RefusedUser is a server's ErrUserSecret.
+type RefusedUser struct {
+	Request []byte // which anyone may have sent
+}
+
+func (*RefusedUser) Error() string { return ErrUserSecret.Error() }
+func (*RefusedUser) Unwrap() error { return ErrUserSecret }
 
 type greeting [greetingSize]byte
 
@@ -82,10 +93,15 @@ func (g *greeting) checkVersion() error {
 }
 
 func tokenError(ours, theirs *greeting) error {
+	given := func(g *greeting) bool { return g.has(flagToken) && !g.has(flagUser) }
 	switch {
-	case !ours.has(flagToken) && theirs.has(flagToken):
+	case ours.has(flagUser) && theirs.has(flagUser):
+		return ErrUserSecret
+	case !given(ours) && !given(theirs):
+		return fmt.Errorf("%w: GOCCL_INSECURE is on at only one end", ErrToken)
+	case !given(ours):
 		return fmt.Errorf("%w: it is set at the other end and not here", ErrToken)
-	case ours.has(flagToken) && !theirs.has(flagToken):
+	case !given(theirs):
 		return fmt.Errorf("%w: it is set here and not at the other end", ErrToken)
 	}
 	return fmt.Errorf("%w: the two ends have different values", ErrToken)
@@ -136,16 +152,36 @@ func (t *transcript) receive(r io.Reader, role string) (frame []byte, proven boo
 // Connect runs the client's side of the handshake. The request and the reply are frames. It returns the connection
 // to use from then on, which is conn itself unless encrypt is set. The caller sets deadlines, and closes conn after an error.
 func Connect(conn net.Conn, token string, encrypt bool, request []byte) (net.Conn, []byte, error) {
-	ours := newGreeting(token, encrypt)
+	return connect(conn, newGreeting(token, encrypt), token, request)
+}
+
+// ConnectAsUser is Connect with the user's own secret in place of a token. It always encrypts.
+func ConnectAsUser(conn net.Conn, secret string, request []byte) (net.Conn, []byte, error) {
+	ours := newGreeting(secret, true)
+	ours[flagsAt] |= flagUser
+	return connect(conn, ours, secret, request)
+}
+
+// Greet returns once the server has begun to answer. conn is of no further use.
+func Greet(conn net.Conn) error {
+	_, err := greet(conn, newGreeting("", false))
+	return err
+}
+
+func greet(conn net.Conn, ours *greeting) (theirs *greeting, err error) {
 	if _, err := conn.Write(ours[:]); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	theirs, err := readGreeting(conn)
-	if err == nil {
-		err = theirs.checkVersion()
+	if theirs, err = readGreeting(conn); err != nil {
+		return nil, err
 	}
+	return theirs, theirs.checkVersion()
+}
+
+func connect(conn net.Conn, ours *greeting, token string, request []byte) (net.Conn, []byte, error) {
+	theirs, err := greet(conn, ours)
 	var binding []byte
-	if err == nil && encrypt {
+	if err == nil && ours.has(flagEncrypt) {
 		conn, binding, err = secureClient(conn)
 	}
 	if err != nil {
@@ -170,19 +206,26 @@ type Caller struct {
 	Conn      net.Conn // to be used after Reply
 	Request   []byte
 	Encrypted bool
+	AsUser    bool // it proved the user's secret, and does not know the token
 
 	transcript *transcript
 }
 
 // Answer runs the server's side of the handshake up to the reply. The caller sets deadlines, and closes conn after
 // an error.
-func Answer(conn net.Conn, token string) (*Caller, error) {
+func Answer(conn net.Conn, token string) (*Caller, error) { return AnswerUsers(conn, token, nil) }
+
+// AnswerUsers is Answer that also accepts ConnectAsUser, and only then calls userSecret.
+func AnswerUsers(conn net.Conn, token string, userSecret func() (string, error)) (*Caller, error) {
 	theirs, err := readGreeting(conn)
 	if err != nil {
 		return nil, err
 	}
 	encrypt := theirs.has(flagEncrypt)
 	ours := newGreeting(token, encrypt)
+	if userSecret != nil {
+		ours[flagsAt] |= flagUser
+	}
 	if _, err = conn.Write(ours[:]); err == nil {
 		err = theirs.checkVersion()
 	}
@@ -193,6 +236,12 @@ func Answer(conn net.Conn, token string) (*Caller, error) {
 	if err != nil {
 		return nil, err
 	}
+	asUser := encrypt && ours.has(flagUser) && theirs.has(flagUser)
+	if asUser {
+		if token, err = userSecret(); err != nil {
+			token = rand.Text() // which nobody can prove
+		}
+	}
 	t := newTranscript(token, theirs, ours, binding)
 	request, proven, err := t.receive(conn, roleClient)
 	if err != nil {
@@ -201,9 +250,12 @@ func Answer(conn net.Conn, token string) (*Caller, error) {
 	if !proven {
 		// Its own request with a blank proof tells a misconfigured rank why it is dropped, and says nothing about the token.
 		_, _ = conn.Write(append(request, make([]byte, sha256.Size)...))
+		if asUser {
+			return nil, &RefusedUser{request}
+		}
 		return nil, tokenError(ours, theirs)
 	}
-	return &Caller{Conn: conn, Request: request, Encrypted: encrypt, transcript: t}, nil
+	return &Caller{Conn: conn, Request: request, Encrypted: encrypt, AsUser: asUser, transcript: t}, nil
 }
 
 // Reply ends the handshake.

@@ -31,7 +31,7 @@ func TestNetworkEveryAlgorithmOnUnevenHosts(t *testing.T) {
 		j.must(order{Do: "steps", N: 30})
 		assert.Positive(t, j[:1].must(order{Do: "usage"})[0].Usage.Mappings, "shared memory within a host")
 		j.finish()
-		assert.Equal(t, 1, strings.Count(j[1].log(), "GOCCL_TOKEN is not set"))
+		assert.Equal(t, 1, strings.Count(j[1].log(), "GOCCL_INSECURE is on"))
 	}
 }
 
