@@ -25,10 +25,11 @@
 //
 // # Numbers
 //
-// Where ccl computes, integers wrap, and their Avg is the wrapped sum divided by the number of ranks, truncated
-// toward zero. Every rank gets the same bits, and a NaN on any rank gives NaN, also in Min and Max. The "ordered"
-// algorithm, which is the default on one host, folds in rank order, carries 8- and 16-bit floats in float32,
-// and rounds once to nearest even. Float8 saturates. Vendors keep their own order, rounding and NaN rules.
+// An Avg of integers is their true mean, truncated toward zero, on every backend. It takes the host, so [Comm.Enqueue]
+// refuses it. Where ccl computes, which is on the fake, on Gloo and between the groups of a mixed job, sums and
+// products of integers wrap, and 8- and 16-bit floats are carried in float32 and rounded once, to nearest even.
+// Every rank gets the same bits, and a NaN on any rank gives NaN, also in Min and Max. Float8 saturates. The "ordered"
+// algorithm, which is the default on one host, folds in rank order. Vendors keep their own order, rounding and NaN rules.
 //
 // # Failure
 //

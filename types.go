@@ -30,7 +30,7 @@ const (
 // ReduceOp is the way a reduction combines the ranks' elements.
 type ReduceOp = hal.ReduceOp
 
-// The reductions. Avg is the sum divided by the number of ranks.
+// The reductions. Avg is the sum divided by the number of ranks; for integers it is the true mean, truncated toward zero.
 const (
 	Sum  = hal.Sum
 	Prod = hal.Prod

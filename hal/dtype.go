@@ -60,7 +60,8 @@ func (t DType) IsFloat() bool { return t >= Float16 && t <= Float8E5M2 }
 // ReduceOp is the way a reduction combines the ranks' elements. Its zero value is no reduction.
 type ReduceOp uint8
 
-// The reductions. Avg is the sum divided by the number of ranks.
+// The reductions. Avg is the sum divided by the number of ranks. For integers that sum does not wrap, and the quotient
+// is truncated toward zero, so ccl asks only a Conn with [Features.Complete] for it, and otherwise composes it from Sum.
 const (
 	Sum ReduceOp = iota + 1
 	Prod

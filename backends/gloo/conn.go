@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call/scratch"
 )
 
 // What Gloo has. Its side counts from 1, so zero is what it lacks.
@@ -37,6 +38,7 @@ type conn struct {
 	features hal.Features
 	watch    watch
 	relays   []*relay
+	wide     scratch.Host // for runWidened
 
 	// The running batch.
 	ops     []C.cg_op
@@ -52,8 +54,26 @@ func (c *conn) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool {
 }
 
 func (c *conn) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Ticket, error) {
+	first := 0
+	for i := range ops {
+		if !widens(&ops[i]) {
+			continue
+		}
+		if err := c.runBatch(ctx, ops[first:i]); err != nil {
+			return 0, err
+		}
+		if err := c.runWidened(ctx, &ops[i]); err != nil {
+			return 0, err
+		}
+		first = i + 1
+	}
+	return 0, c.runBatch(ctx, ops[first:])
+}
+
+// runBatch runs ops as they are, in one call of Gloo.
+func (c *conn) runBatch(ctx context.Context, ops []hal.Op) error {
 	if len(ops) == 0 {
-		return 0, ctx.Err()
+		return ctx.Err()
 	}
 	defer c.pinner.Unpin()
 	c.ops, c.parts = c.ops[:0], c.parts[:0]
@@ -68,7 +88,7 @@ func (c *conn) Submit(ctx context.Context, _ hal.Stream, ops []hal.Op) (hal.Tick
 	for i := 0; err == nil && i < len(c.relays); i++ {
 		err = c.relays[i].flush(ctx)
 	}
-	return 0, err
+	return err
 }
 
 // lend pins m for the running batch, and lists the bytes in each of its parts.

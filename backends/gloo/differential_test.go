@@ -23,7 +23,7 @@ import (
 
 var seed = flag.Uint64("seed", 1, "of the calls in TestDifferential")
 
-// epsilon is the gap above 1 in the types that Gloo reduces, in its own order and rounding at each step.
+// epsilon is the gap above 1 in the types that Gloo reduces, in its own order.
 var epsilon = map[hal.DType]float64{hal.Float16: 0x1p-10, hal.Float32: 0x1p-23, hal.Float64: 0x1p-52}
 
 // TestDifferential makes the same random calls on Gloo and on the fake. On n ranks, a floating-point sum may differ by
@@ -217,6 +217,9 @@ func (cl call) bound(i int) float64 {
 	for _, in := range cl.inputs {
 		v := math.Abs(decode(in[i*width:][:width]))
 		total, product = total+v, product*v
+	}
+	if cl.dtype == hal.Float16 {
+		n = 1 // it is rounded once
 	}
 	return epsilon[cl.dtype] * map[hal.ReduceOp]float64{hal.Sum: n * total, hal.Avg: total, hal.Prod: n * product}[cl.op]
 }

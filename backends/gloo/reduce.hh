@@ -22,7 +22,8 @@ template <cg_reduction R, class T> T combine(T a, T b) {
     gloo::float16 x, y;
     x.x = a.bits;
     y.x = b.bits;
-    return {gloo::cpu_float2half_rn(combine<R>(gloo::cpu_half2float(x), gloo::cpu_half2float(y))).x};
+    const float p = gloo::cpu_half2float(x), q = gloo::cpu_half2float(y);
+    return (R == CG_MAX ? p > q : p < q) || p != p ? a : b;
   } else if constexpr (R == CG_MAX) {
     return a > b || a != a ? a : b;
   } else if constexpr (R == CG_MIN) {
@@ -66,7 +67,10 @@ inline Reducer reducerOf(cg_type type, cg_reduction reduction) {
   case CG_UINT16: return reducerOf<uint16_t>(reduction);
   case CG_UINT32: return reducerOf<uint32_t>(reduction);
   case CG_UINT64: return reducerOf<uint64_t>(reduction);
-  case CG_FLOAT16: return reducerOf<Half>(reduction);
+  case CG_FLOAT16: // its sums and products come as float32
+    if (reduction == CG_MAX) return {fold<CG_MAX, Half>, sizeof(Half)};
+    if (reduction == CG_MIN) return {fold<CG_MIN, Half>, sizeof(Half)};
+    break;
   case CG_FLOAT32: return reducerOf<float>(reduction);
   case CG_FLOAT64: return reducerOf<double>(reduction);
   }

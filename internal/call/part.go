@@ -76,12 +76,3 @@ func LongestPart(op *hal.Op) (longest int) {
 	}
 	return longest
 }
-
-// PartialType returns the type in which partial results of a reduction of t travel. For 8- and 16-bit floats that is
-// float32, since their sum may overflow or lose digits where the final result does not.
-func PartialType(t hal.DType) hal.DType {
-	if t.IsFloat() && t.Size() < 4 {
-		return hal.Float32
-	}
-	return t
-}

@@ -22,7 +22,7 @@ type planKey struct {
 
 // vector is the slab that a plan is working on.
 type vector struct {
-	dtype  hal.DType // as it travels
+	wire   call.Partial // how it travels
 	blocks []block
 	folded []int // the blocks that have contributions in this round
 	inputs [][]byte
@@ -44,7 +44,7 @@ type contribution struct {
 	data []byte
 }
 
-func (e *Engine) plan(op *hal.Op, kind hal.Kind) (*schedule.Plan, schedule.Choice) {
+func (e *Engine) plan(op *hal.Op, kind hal.Kind, widening int) (*schedule.Plan, schedule.Choice) {
 	nw := &e.network
 	if nw.layout == nil {
 		nw.layout = schedule.NewLayout(e.hosts())
@@ -53,7 +53,7 @@ func (e *Engine) plan(op *hal.Op, kind hal.Kind) (*schedule.Plan, schedule.Choic
 	if op.Kind == hal.AllGather || op.Kind == hal.ReduceScatter {
 		bytes *= e.size
 	}
-	key := planKey{nw.layout.Choose(e.cfg.Algo, kind, op.DType, bytes), kind, op.Peer}
+	key := planKey{nw.layout.Choose(e.cfg.Algo, kind, widening, bytes), kind, op.Peer}
 	plan := nw.plans[key]
 	if plan == nil {
 		if nw.plans == nil || len(nw.plans) >= maxPlans {
@@ -70,18 +70,17 @@ func (e *Engine) plan(op *hal.Op, kind hal.Kind) (*schedule.Plan, schedule.Choic
 // runSchedule does op, which e.parts describes, by a plan for kind.
 // The plan runs once per slab of the vector, which bounds the scratch memory.
 func (e *Engine) runSchedule(ctx context.Context, op *hal.Op, kind hal.Kind) error {
-	plan, choice := e.plan(op, kind)
 	v := &e.network.vector
-	v.dtype = op.DType
-	// Rounding at every hop would lose most of a narrow float's few bits, and could overflow on the way.
-	if schedule.Widening(kind, op.DType) > 1 && choice != (schedule.Choice{Algo: schedule.Ordered}) {
-		v.dtype = call.PartialType(op.DType)
+	v.wire = call.PartialOf(op.DType, op.Reduce)
+	plan, choice := e.plan(op, kind, v.wire.Widening)
+	if choice == (schedule.Choice{Algo: schedule.Ordered}) { // it folds all inputs at once
+		v.wire.Type, v.wire.Lanes, v.wire.Widening = op.DType, 1, 1
 	}
 	v.blocks = slices.Grow(v.blocks[:0], plan.Blocks)[:plan.Blocks]
 	defer v.forget()
 
 	width := op.DType.Size()
-	perBlock := max(1, schedule.SlabBytes/plan.Blocks/v.dtype.Size()) * width
+	perBlock := max(1, schedule.SlabBytes/plan.Blocks/v.wire.Size()) * width
 	byRank := kind == hal.AllGather || kind == hal.ReduceScatter
 	slab := perBlock
 	if !byRank {
@@ -99,7 +98,7 @@ func (e *Engine) runSchedule(ctx context.Context, op *hal.Op, kind hal.Kind) err
 				return err
 			}
 		}
-		v.finish(op.DType)
+		v.finish(op, e.size)
 	}
 	return nil
 }
@@ -128,7 +127,7 @@ func (v *vector) cutEvenly(dst, src []byte, width int) {
 
 // prepare gives each block its home: the destination where it can, and otherwise scratch memory.
 func (v *vector) prepare(t hal.DType) {
-	scale, need := v.dtype.Size()/t.Size(), 0
+	scale, need := v.wire.Widening, 0
 	for i := range v.blocks {
 		if b := &v.blocks[i]; scale > 1 || b.result == nil {
 			need += len(b.value) * scale
@@ -141,18 +140,18 @@ func (v *vector) prepare(t hal.DType) {
 			b.home, work = work[:len(b.value)*scale], work[len(b.value)*scale:]
 		}
 		if scale > 1 && len(b.value) > 0 {
-			kernel.Widen(t, b.home, b.value)
+			kernel.ToPartial(t, b.home, b.value)
 			b.value = b.home
 		}
 	}
 }
 
-func (v *vector) finish(t hal.DType) {
+func (v *vector) finish(op *hal.Op, ranks int) {
 	for i := range v.blocks {
 		switch b := &v.blocks[i]; {
 		case len(b.result) == 0:
-		case v.dtype != t:
-			kernel.Narrow(t, b.result, b.value)
+		case v.wire.Widening > 1:
+			kernel.FromPartial(op.DType, op.Reduce, b.result, b.value, ranks)
 		default:
 			move(b.result, b.value, false)
 		}
@@ -219,9 +218,9 @@ func (v *vector) fold(b *block, op hal.ReduceOp, ranks int) {
 	for _, c := range b.contributions {
 		v.inputs = append(v.inputs, c.data)
 	}
-	if op == hal.Avg && !b.final {
-		op = hal.Sum
+	if !b.final || v.wire.Widening > 1 {
+		op = v.wire.Op
 	}
-	kernel.Reduce(v.dtype, op, b.home, v.inputs, ranks)
+	kernel.Reduce(v.wire.Type, op, b.home, v.inputs, ranks)
 	b.value, b.contributions = b.home, b.contributions[:0]
 }

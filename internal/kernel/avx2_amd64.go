@@ -18,7 +18,6 @@ func avx2SumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks i
 func avx2ProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2MaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2MinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
-func avx2AvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2SumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2MaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2MinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)

@@ -18,7 +18,6 @@ func avx2CopySumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ran
 func avx2CopyProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2CopyMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2CopyMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
-func avx2CopyAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2CopySumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2CopyMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx2CopyMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)

@@ -697,105 +697,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2CopyAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2CopyAvgInt32(SB), NOSPLIT, $0-57
-	MOVQ         dst+8(FP), AX
-	MOVQ         srcs+16(FP), CX
-	MOVQ         nsrc+24(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         (CX), DI
-	IMUL3Q       $0x00000018, DX, DX
-	ADDQ         CX, DX
-	ADDQ         $0x18, CX
-	MOVQ         ranks+48(FP), DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DX, X0, X0
-	VBROADCASTSD X0, Y0
-	MOVB         stream+56(FP), DL
-	MOVQ         (CX), R8
-	MOVQ         24(CX), R9
-	MOVQ         48(CX), CX
-	LEAQ         32(BX), R10
-	CMPQ         R10, SI
-	JGT          done2
-
-loop1:
-	VMOVUPS      (DI)(BX*4), Y1
-	VMOVUPS      32(DI)(BX*4), Y2
-	VMOVUPS      64(DI)(BX*4), Y3
-	VMOVUPS      96(DI)(BX*4), Y4
-	VPADDD       (R8)(BX*4), Y1, Y1
-	VPADDD       32(R8)(BX*4), Y2, Y2
-	VPADDD       64(R8)(BX*4), Y3, Y3
-	VPADDD       96(R8)(BX*4), Y4, Y4
-	PREFETCHT0   1024(R9)(BX*4)
-	VMOVUPS      (R9)(BX*4), Y5
-	VMOVUPS      Y5, (CX)(BX*4)
-	VMOVUPS      32(R9)(BX*4), Y5
-	VMOVUPS      Y5, 32(CX)(BX*4)
-	PREFETCHT0   1088(R9)(BX*4)
-	VMOVUPS      64(R9)(BX*4), Y5
-	VMOVUPS      Y5, 64(CX)(BX*4)
-	VMOVUPS      96(R9)(BX*4), Y5
-	VMOVUPS      Y5, 96(CX)(BX*4)
-	VEXTRACTI128 $0x01, Y1, X5
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y1, Y1
-	VEXTRACTI128 $0x01, Y2, X5
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X5
-	VCVTDQ2PD    X3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X5
-	VCVTDQ2PD    X4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y4, Y4
-	TESTB        DL, DL
-	JZ           cached3
-	VMOVNTDQ     Y1, (AX)(BX*4)
-	VMOVNTDQ     Y2, 32(AX)(BX*4)
-	VMOVNTDQ     Y3, 64(AX)(BX*4)
-	VMOVNTDQ     Y4, 96(AX)(BX*4)
-	JMP          stored4
-
-cached3:
-	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS Y2, 32(AX)(BX*4)
-	VMOVUPS Y3, 64(AX)(BX*4)
-	VMOVUPS Y4, 96(AX)(BX*4)
-
-stored4:
-	ADDQ $0x00000020, BX
-	LEAQ 32(BX), R10
-	CMPQ R10, SI
-	JLE  loop1
-
-done2:
-	VZEROUPPER
-	RET
-
 // func avx2CopySumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX2, MMX+
 TEXT ·avx2CopySumInt64(SB), NOSPLIT, $0-57
@@ -5343,7 +5244,6 @@ DATA ·avx2CopyKernels+200(SB)/8, $·avx2CopySumInt32(SB)
 DATA ·avx2CopyKernels+208(SB)/8, $·avx2CopyProdInt32(SB)
 DATA ·avx2CopyKernels+216(SB)/8, $·avx2CopyMaxInt32(SB)
 DATA ·avx2CopyKernels+224(SB)/8, $·avx2CopyMinInt32(SB)
-DATA ·avx2CopyKernels+232(SB)/8, $·avx2CopyAvgInt32(SB)
 DATA ·avx2CopyKernels+264(SB)/8, $·avx2CopySumInt64(SB)
 DATA ·avx2CopyKernels+328(SB)/8, $·avx2CopySumInt8(SB)
 DATA ·avx2CopyKernels+344(SB)/8, $·avx2CopyMaxUint8(SB)

@@ -18,7 +18,6 @@ func avx512SumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks
 func avx512ProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512MaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512MinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
-func avx512AvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512SumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512MaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512MinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)

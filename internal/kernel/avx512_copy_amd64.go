@@ -18,7 +18,6 @@ func avx512CopySumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, r
 func avx512CopyProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512CopyMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512CopyMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
-func avx512CopyAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512CopySumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512CopyMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func avx512CopyMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)

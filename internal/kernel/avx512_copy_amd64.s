@@ -719,107 +719,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx512CopyAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·avx512CopyAvgInt32(SB), NOSPLIT, $0-57
-	MOVQ         dst+8(FP), AX
-	MOVQ         srcs+16(FP), CX
-	MOVQ         nsrc+24(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         (CX), DI
-	IMUL3Q       $0x00000018, DX, DX
-	ADDQ         CX, DX
-	ADDQ         $0x18, CX
-	MOVQ         ranks+48(FP), DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DX, X0, X0
-	VBROADCASTSD X0, Z0
-	MOVB         stream+56(FP), DL
-	MOVQ         (CX), R8
-	MOVQ         24(CX), R9
-	MOVQ         48(CX), CX
-	LEAQ         64(BX), R10
-	CMPQ         R10, SI
-	JGT          done2
-
-loop1:
-	VMOVUPS       (DI)(BX*4), Z1
-	VMOVUPS       64(DI)(BX*4), Z2
-	VMOVUPS       128(DI)(BX*4), Z3
-	VMOVUPS       192(DI)(BX*4), Z4
-	VPADDD        (R8)(BX*4), Z1, Z1
-	VPADDD        64(R8)(BX*4), Z2, Z2
-	VPADDD        128(R8)(BX*4), Z3, Z3
-	VPADDD        192(R8)(BX*4), Z4, Z4
-	PREFETCHT0    1024(R9)(BX*4)
-	VMOVUPS       (R9)(BX*4), Z5
-	VMOVUPS       Z5, (CX)(BX*4)
-	PREFETCHT0    1088(R9)(BX*4)
-	VMOVUPS       64(R9)(BX*4), Z5
-	VMOVUPS       Z5, 64(CX)(BX*4)
-	PREFETCHT0    1152(R9)(BX*4)
-	VMOVUPS       128(R9)(BX*4), Z5
-	VMOVUPS       Z5, 128(CX)(BX*4)
-	PREFETCHT0    1216(R9)(BX*4)
-	VMOVUPS       192(R9)(BX*4), Z5
-	VMOVUPS       Z5, 192(CX)(BX*4)
-	VEXTRACTI64X4 $0x01, Z1, Y5
-	VCVTDQ2PD     Y1, Z1
-	VDIVPD        Z0, Z1, Z1
-	VCVTTPD2DQ    Z1, Y1
-	VCVTDQ2PD     Y5, Z5
-	VDIVPD        Z0, Z5, Z5
-	VCVTTPD2DQ    Z5, Y5
-	VINSERTI64X4  $0x01, Y5, Z1, Z1
-	VEXTRACTI64X4 $0x01, Z2, Y5
-	VCVTDQ2PD     Y2, Z2
-	VDIVPD        Z0, Z2, Z2
-	VCVTTPD2DQ    Z2, Y2
-	VCVTDQ2PD     Y5, Z5
-	VDIVPD        Z0, Z5, Z5
-	VCVTTPD2DQ    Z5, Y5
-	VINSERTI64X4  $0x01, Y5, Z2, Z2
-	VEXTRACTI64X4 $0x01, Z3, Y5
-	VCVTDQ2PD     Y3, Z3
-	VDIVPD        Z0, Z3, Z3
-	VCVTTPD2DQ    Z3, Y3
-	VCVTDQ2PD     Y5, Z5
-	VDIVPD        Z0, Z5, Z5
-	VCVTTPD2DQ    Z5, Y5
-	VINSERTI64X4  $0x01, Y5, Z3, Z3
-	VEXTRACTI64X4 $0x01, Z4, Y5
-	VCVTDQ2PD     Y4, Z4
-	VDIVPD        Z0, Z4, Z4
-	VCVTTPD2DQ    Z4, Y4
-	VCVTDQ2PD     Y5, Z5
-	VDIVPD        Z0, Z5, Z5
-	VCVTTPD2DQ    Z5, Y5
-	VINSERTI64X4  $0x01, Y5, Z4, Z4
-	TESTB         DL, DL
-	JZ            cached3
-	VMOVNTDQ      Z1, (AX)(BX*4)
-	VMOVNTDQ      Z2, 64(AX)(BX*4)
-	VMOVNTDQ      Z3, 128(AX)(BX*4)
-	VMOVNTDQ      Z4, 192(AX)(BX*4)
-	JMP           stored4
-
-cached3:
-	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS Z2, 64(AX)(BX*4)
-	VMOVUPS Z3, 128(AX)(BX*4)
-	VMOVUPS Z4, 192(AX)(BX*4)
-
-stored4:
-	ADDQ $0x00000040, BX
-	LEAQ 64(BX), R10
-	CMPQ R10, SI
-	JLE  loop1
-
-done2:
-	VZEROUPPER
-	RET
-
 // func avx512CopySumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc int, from int, to int, ranks int, stream bool)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·avx512CopySumInt64(SB), NOSPLIT, $0-57
@@ -5270,7 +5169,6 @@ DATA ·avx512CopyKernels+200(SB)/8, $·avx512CopySumInt32(SB)
 DATA ·avx512CopyKernels+208(SB)/8, $·avx512CopyProdInt32(SB)
 DATA ·avx512CopyKernels+216(SB)/8, $·avx512CopyMaxInt32(SB)
 DATA ·avx512CopyKernels+224(SB)/8, $·avx512CopyMinInt32(SB)
-DATA ·avx512CopyKernels+232(SB)/8, $·avx512CopyAvgInt32(SB)
 DATA ·avx512CopyKernels+264(SB)/8, $·avx512CopySumInt64(SB)
 DATA ·avx512CopyKernels+328(SB)/8, $·avx512CopySumInt8(SB)
 DATA ·avx512CopyKernels+344(SB)/8, $·avx512CopyMaxUint8(SB)

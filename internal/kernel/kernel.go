@@ -4,7 +4,7 @@
 //
 //   - Sources are folded in order. 8- and 16-bit floats are carried in float32 and rounded once, to
 //     nearest even. Denormals are kept.
-//   - Avg is a true division. Integers wrap, and their Avg truncates toward zero.
+//   - Avg is a true division. Sums and products of integers wrap. Their Avg is the true mean, truncated toward zero.
 //   - Min and Max put -0 below +0, and give NaN if any source is NaN.
 //   - Every NaN written is the positive quiet NaN with no payload.
 //   - Float8 saturates: whatever is too large, an infinity too, becomes the largest finite value

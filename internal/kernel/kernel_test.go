@@ -26,7 +26,9 @@ func TestCommonTypesHaveAssembly(t *testing.T) {
 	for _, m := range vectorImplementations() {
 		for _, dtype := range []hal.DType{hal.Float32, hal.Float64, hal.Float16, hal.BFloat16, hal.Int32} {
 			for _, op := range hal.ReduceOps() {
-				assert.NotZero(t, m.kernels[dtype][op], "%s %v %v", m.name, dtype, op)
+				if dtype.IsFloat() || op != hal.Avg { // a mean of integers needs a wider sum
+					assert.NotZero(t, m.kernels[dtype][op], "%s %v %v", m.name, dtype, op)
+				}
 			}
 		}
 	}

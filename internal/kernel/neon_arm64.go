@@ -19,7 +19,6 @@ func neonSumInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks i
 func neonProdInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func neonMaxInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func neonMinInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
-func neonAvgInt32(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func neonSumInt64(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func neonMaxUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)
 func neonMinUint8(code uintptr, dst *byte, srcs *[]byte, nsrc, from, to, ranks int, stream bool)

@@ -28,21 +28,21 @@ func view[T number](b []byte) []T {
 func reducePortable(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int) {
 	switch t {
 	case hal.Int8:
-		reduceInts[int8, int64](op, dst, srcs, ranks)
+		reduceInts[int8](op, dst, srcs, ranks)
 	case hal.Int16:
-		reduceInts[int16, int64](op, dst, srcs, ranks)
+		reduceInts[int16](op, dst, srcs, ranks)
 	case hal.Int32:
-		reduceInts[int32, int64](op, dst, srcs, ranks)
+		reduceInts[int32](op, dst, srcs, ranks)
 	case hal.Int64:
-		reduceInts[int64, int64](op, dst, srcs, ranks)
+		reduceInts[int64](op, dst, srcs, ranks)
 	case hal.Uint8:
-		reduceInts[uint8, uint64](op, dst, srcs, ranks)
+		reduceInts[uint8](op, dst, srcs, ranks)
 	case hal.Uint16:
-		reduceInts[uint16, uint64](op, dst, srcs, ranks)
+		reduceInts[uint16](op, dst, srcs, ranks)
 	case hal.Uint32:
-		reduceInts[uint32, uint64](op, dst, srcs, ranks)
+		reduceInts[uint32](op, dst, srcs, ranks)
 	case hal.Uint64:
-		reduceInts[uint64, uint64](op, dst, srcs, ranks)
+		reduceInts[uint64](op, dst, srcs, ranks)
 	case hal.Float32:
 		reduceFloats(op, dst, srcs, ranks, math.Float32frombits(nan32))
 	case hal.Float64:
@@ -52,17 +52,14 @@ func reducePortable(t hal.DType, op hal.ReduceOp, dst []byte, srcs [][]byte, ran
 	}
 }
 
-// reduceInts divides in the type Wide, because ranks may not fit in T.
-func reduceInts[T signed | unsigned, Wide int64 | uint64](op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int) {
+func reduceInts[T integer](op hal.ReduceOp, dst []byte, srcs [][]byte, ranks int) {
 	all := view[T](dst)
+	if op == hal.Avg {
+		averageInts(all, srcs, ranks)
+		return
+	}
 	for at := 0; at < len(all); at += block {
-		out := all[at:min(at+block, len(all))]
-		fold(op, out, srcs, at)
-		if op == hal.Avg {
-			for i, x := range out {
-				out[i] = T(Wide(x) / Wide(ranks))
-			}
-		}
+		fold(op, all[at:min(at+block, len(all))], srcs, at)
 	}
 }
 

@@ -121,7 +121,7 @@ func TestReduceKnownValues(t *testing.T) {
 		"infinity saturates":          {hal.Float8E5M2, hal.Min, 2, []uint64{0xFC, 0x3C}, 0xFB},
 		"opposite infinities":         {hal.Float8E5M2, hal.Sum, 2, []uint64{0xFC, 0x7C}, 0x7E},
 		"-7/2 truncates":              {hal.Int32, hal.Avg, 2, []uint64{0xFFFFFFF9, 0}, 0xFFFFFFFD},
-		"100+100 wraps first":         {hal.Int8, hal.Avg, 2, []uint64{100, 100}, 256 - 28},
+		"100+100 does not wrap":       {hal.Int8, hal.Avg, 2, []uint64{100, 100}, 100},
 	} {
 		var srcs [][]byte
 		for _, bits := range c.inputs {

@@ -189,10 +189,18 @@ func referenceInt(t hal.DType, op hal.ReduceOp, column []uint64, ranks int) uint
 		}
 		return new(big.Int).SetUint64(bits << spare >> spare)
 	}
+	if op == hal.Avg {
+		mean := new(big.Int)
+		for _, x := range column {
+			mean.Add(mean, number(x))
+		}
+		mean.Quo(mean, big.NewInt(int64(ranks)))
+		return mean.And(mean, new(big.Int).SetUint64(math.MaxUint64)).Uint64()
+	}
 	acc := column[0]
 	for _, x := range column[1:] {
 		switch {
-		case op == hal.Sum, op == hal.Avg:
+		case op == hal.Sum:
 			acc += x
 		case op == hal.Prod:
 			acc *= x
@@ -200,12 +208,5 @@ func referenceInt(t hal.DType, op hal.ReduceOp, column []uint64, ranks int) uint
 			acc = x
 		}
 	}
-	if op != hal.Avg {
-		return acc
-	}
-	quotient := new(big.Int).Quo(number(acc), big.NewInt(int64(ranks)))
-	if quotient.Sign() < 0 {
-		return uint64(quotient.Int64())
-	}
-	return quotient.Uint64()
+	return acc
 }

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/ccl/ccl/hal"
-	"github.com/ccl/ccl/internal/call"
 )
 
 // The machine that Choose assumes, in seconds and bytes. It is fixed, not measured, so that all ranks choose alike.
@@ -16,7 +15,7 @@ const (
 	LocalBandwidth = 5e9     // at which a rank moves data within its host
 )
 
-// SlabBytes is the most that the executor passes through a plan at once, counted as it travels (see Widening).
+// SlabBytes is the most that the executor passes through a plan at once, counted as it travels.
 const SlabBytes = 4 << 20
 
 const (
@@ -31,11 +30,11 @@ const (
 )
 
 // Choose picks the schedule for a collective on a vector of so many bytes in all. It allocates nothing, and gives the same
-// answer on every rank.
+// answer on every rank. widening is the factor by which partial results outgrow the data; flat Ordered sends none.
 //
 // Ordered is always flat, and so exact. Auto picks it on one host, and otherwise the schedule with the lowest estimate.
 // The other algorithms run in two levels wherever there are several hosts and some have several ranks.
-func (l *Layout) Choose(want Algo, k hal.Kind, t hal.DType, bytes int) Choice {
+func (l *Layout) Choose(want Algo, k hal.Kind, widening, bytes int) Choice {
 	best := Choice{Algo: Ordered}
 	if want == Ordered || want == Auto && l.Hosts() == 1 {
 		return best
@@ -45,7 +44,7 @@ func (l *Layout) Choose(want Algo, k hal.Kind, t hal.DType, bytes int) Choice {
 	if want == Auto && l.Size() <= maxDirect {
 		least = l.estimateDirect(k, size)
 	}
-	size *= float64(Widening(k, t))
+	size *= float64(widening)
 	if size > SlabBytes { // widened, the same data takes several slabs; compare by one of them
 		least, size = least*SlabBytes/size, SlabBytes
 	}
@@ -76,13 +75,4 @@ func (l *Layout) Choose(want Algo, k hal.Kind, t hal.DType, bytes int) Choice {
 		try(Choice{Algo: Ring}) // it needs no separate steps within hosts, and does not mind uneven ones
 	}
 	return best
-}
-
-// Widening returns the factor by which data grows on the wire in any schedule but flat Ordered:
-// partial results of 8- and 16-bit floats travel as float32.
-func Widening(k hal.Kind, t hal.DType) int {
-	if partial := call.PartialType(t); k.Reduces() && partial != t {
-		return partial.Size() / t.Size()
-	}
-	return 1
 }

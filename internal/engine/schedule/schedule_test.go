@@ -38,8 +38,8 @@ func TestNames(t *testing.T) {
 func TestOrderedStaysFlat(t *testing.T) {
 	for _, k := range Kinds() {
 		for _, bytes := range []int{0, 1 << 10, 1 << 30} {
-			assert.Equal(t, Choice{Algo: Ordered}, even(1, 200).Choose(Auto, k, hal.Float32, bytes))
-			assert.Equal(t, Choice{Algo: Ordered}, even(100, 8).Choose(Ordered, k, hal.Float32, bytes))
+			assert.Equal(t, Choice{Algo: Ordered}, even(1, 200).Choose(Auto, k, 1, bytes))
+			assert.Equal(t, Choice{Algo: Ordered}, even(100, 8).Choose(Ordered, k, 1, bytes))
 		}
 	}
 }
@@ -49,7 +49,7 @@ func TestChooseObeys(t *testing.T) {
 		for _, k := range append(Kinds(), hal.AllGatherV, hal.ReduceScatterV) {
 			for l, twoLevel := range map[*Layout]bool{even(1, 1): false, even(1, 4): false, even(4, 1): false, even(4, 4): true} {
 				for _, bytes := range []int{0, 1 << 30} {
-					c := l.Choose(a, k, hal.Float32, bytes)
+					c := l.Choose(a, k, 1, bytes)
 					assert.Equal(t, a, c.Algo)
 					assert.Equal(t, twoLevel, c.TwoLevel)
 				}
@@ -59,21 +59,20 @@ func TestChooseObeys(t *testing.T) {
 }
 
 func TestAutoFollowsSizeLayoutAndType(t *testing.T) {
-	assert.Equal(t, Ring, even(4, 8).Choose(Auto, hal.AllReduce, hal.Float32, 64<<20).Algo)
-	assert.True(t, even(4, 8).Choose(Auto, hal.AllReduce, hal.Float32, 64<<10).TwoLevel)
-	assert.Equal(t, BCube, even(512, 8).Choose(Auto, hal.AllReduce, hal.Float32, 1<<20).Algo)
-	assert.Greater(t, even(8, 1).Choose(Auto, hal.Broadcast, hal.Float32, 64<<20).Chunks, uint8(1))
+	assert.Equal(t, Ring, even(4, 8).Choose(Auto, hal.AllReduce, 1, 64<<20).Algo)
+	assert.True(t, even(4, 8).Choose(Auto, hal.AllReduce, 1, 64<<10).TwoLevel)
+	assert.Equal(t, BCube, even(512, 8).Choose(Auto, hal.AllReduce, 1, 1<<20).Algo)
+	assert.Greater(t, even(8, 1).Choose(Auto, hal.Broadcast, 1, 64<<20).Chunks, uint8(1))
 
 	// Two ranks a host: flat Ordered sends twice the bytes of two levels, but float8 would grow fourfold in those.
 	l := even(4, 2)
-	assert.NotEqual(t, Choice{Algo: Ordered}, l.Choose(Auto, hal.AllReduce, hal.Float32, 64<<20))
-	assert.Equal(t, Choice{Algo: Ordered}, l.Choose(Auto, hal.AllReduce, hal.Float8E4M3, 64<<20))
-	assert.Equal(t, l.Choose(Auto, hal.AllGather, hal.Float32, 64<<20), l.Choose(Auto, hal.AllGather, hal.Float8E4M3, 64<<20))
+	assert.NotEqual(t, Choice{Algo: Ordered}, l.Choose(Auto, hal.AllReduce, 1, 64<<20))
+	assert.Equal(t, Choice{Algo: Ordered}, l.Choose(Auto, hal.AllReduce, 4, 64<<20))
 }
 
 func TestChooseAllocatesNothing(t *testing.T) {
 	l := even(100, 8)
-	assert.Zero(t, testing.AllocsPerRun(10, func() { l.Choose(Auto, hal.AllReduce, hal.BFloat16, 1<<20) }))
+	assert.Zero(t, testing.AllocsPerRun(10, func() { l.Choose(Auto, hal.AllReduce, 2, 1<<20) }))
 }
 
 // A rank connects to the peers in its plan, so these are also its connections.
@@ -96,6 +95,6 @@ func TestPeersStayFew(t *testing.T) {
 func BenchmarkChoose(b *testing.B) {
 	l := even(16, 8)
 	for b.Loop() {
-		l.Choose(Auto, hal.AllReduce, hal.Float32, 1<<20)
+		l.Choose(Auto, hal.AllReduce, 1, 1<<20)
 	}
 }

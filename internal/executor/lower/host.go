@@ -37,10 +37,10 @@ func (r *Runner) divide(t hal.DType, sum []byte) {
 	r.host.srcs[0] = nil
 }
 
-// average lets the library sum in type wire, and divides on the host.
-func (r *Runner) average(op hal.Op, wire hal.DType) {
-	if wire != op.DType {
-		r.averageWidened(op)
+// average lets the library sum, and divides on the host.
+func (r *Runner) average(op hal.Op, _ hal.DType) {
+	if p := call.PartialOf(op.DType, op.Reduce); p.Widening > 1 {
+		r.averageWidened(op, p)
 		return
 	}
 	op.Reduce = hal.Sum
@@ -54,35 +54,34 @@ func (r *Runner) average(op hal.Op, wire hal.DType) {
 	}
 }
 
-// averageWidened carries narrow floats in float32, so that the sum neither overflows nor is rounded on the way.
-func (r *Runner) averageWidened(op hal.Op) {
+// averageWidened sums in the form p, so that the sum neither overflows nor is rounded on the way.
+func (r *Runner) averageWidened(op hal.Op, p call.Partial) {
 	r.drain()
-	size, parts := op.DType.Size(), len(r.runsOf(&op))
-	longest, step := call.LongestPart(&op)*size, share(r.limits.slab, parts)/4*size
+	size, lane, parts := op.DType.Size(), p.Type.Size(), len(r.runsOf(&op))
+	longest, step := call.LongestPart(&op)*size, max(1, share(r.limits.slab, parts)/p.Size())*size
 	counts := r.list(parts)
 	for at := 0; at < longest && r.err == nil; at += step {
-		wide, total := r.host.out.Take(parts*min(step, longest-at)/size*4), 0
+		wide, total := r.host.out.Take(parts*min(step, longest-at)*p.Widening), 0
 		for i, part := range r.runsOf(&op) {
 			src := call.Clip(part.Src, at, at+step)
-			if counts[i] = src.Size / size; counts[i] > 0 {
-				kernel.Widen(op.DType, wide[4*total:4*(total+counts[i])], r.read(src))
+			if counts[i] = src.Size / size * p.Lanes; counts[i] > 0 {
+				kernel.ToPartial(op.DType, wide[lane*total:lane*(total+counts[i])], r.read(src))
 			}
 			total += counts[i]
 		}
 		dst := call.Clip(op.Dst, at, at+step)
-		sum := r.host.in.Take(dst.Size / size * 4)
+		sum := r.host.in.Take(dst.Size * p.Widening)
 		sub := op
-		sub.DType, sub.Reduce, sub.Count = hal.Float32, hal.Sum, counts[0]
-		sub.Dst, sub.Src = hal.HostMem(sum), hal.HostMem(wide[:4*total])
+		sub.DType, sub.Reduce, sub.Count = p.Type, p.Op, counts[0]
+		sub.Dst, sub.Src = hal.HostMem(sum), hal.HostMem(wide[:lane*total])
 		if op.Kind == hal.ReduceScatterV {
 			sub.Count, sub.SrcCounts = total, counts
 		}
 		r.run(sub)
 		if r.drain(); r.err == nil && dst.Size > 0 {
-			r.divide(hal.Float32, sum)
-			narrow := r.room(dst)
-			kernel.Narrow(op.DType, narrow, sum)
-			r.transfer(dst, hal.HostMem(narrow))
+			mean := r.room(dst)
+			kernel.FromPartial(op.DType, op.Reduce, mean, sum, r.size)
+			r.transfer(dst, hal.HostMem(mean))
 		}
 	}
 }

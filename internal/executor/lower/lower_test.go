@@ -148,7 +148,7 @@ func TestAverageFollowsTheContract(t *testing.T) {
 		b.AllReduce(ccl.Slice(ints), ccl.Slice(ints), ccl.Avg)
 		err := c.Do(ctx, &b)
 		assert.Equal(t, []uint16{big}, halves)
-		assert.Equal(t, []int8{(300 - 256) / 3, -4 / 3}, ints)
+		assert.Equal(t, []int8{100, -4 / 3}, ints)
 		return err
 	}, ccl.WithPolicy("strict"))
 }

@@ -176,7 +176,7 @@ func (r *Rules) tooLong(op *hal.Op, m route.Method, wire hal.DType) bool {
 		return false
 	}
 	if contiguous(op.Kind) || op.Kind.PointToPoint() ||
-		m != route.Direct && m != route.Broadcasts && m != route.Reduces && (m != route.Divide || wire != op.DType) {
+		m != route.Direct && m != route.Broadcasts && m != route.Reduces && (m != route.Divide || call.PartialOf(op.DType, op.Reduce).Widening > 1) {
 		return false
 	}
 	return call.LongestPart(op)*op.DType.Size()/wire.Size() > r.maxCount

@@ -45,7 +45,8 @@ func (r *Runner) checkSteps(g *group, op *hal.Op, use lower.Use) (caps.Verdict, 
 	if n := len(g.ranks); n > 1 && op.Count > 0 {
 		count := ceilDiv(min(op.Count, r.chunk/max(1, op.DType.Size())), n)
 		if op.Kind.Reduces() {
-			steps[0] = hal.Op{Kind: hal.ReduceScatter, DType: wireType(op), Reduce: partialOp(op), Count: count}
+			p := partialOf(op)
+			steps[0] = hal.Op{Kind: hal.ReduceScatter, DType: p.Type, Reduce: p.Op, Count: count * p.Lanes}
 		}
 		switch op.Kind {
 		case hal.AllReduce, hal.Reduce, hal.Broadcast, hal.AllGather, hal.AllGatherV:
@@ -56,18 +57,5 @@ func (r *Runner) checkSteps(g *group, op *hal.Op, use lower.Use) (caps.Verdict, 
 	return g.rules.Check(steps[:], use)
 }
 
-// wireType is the type of the groups' partial results.
-func wireType(op *hal.Op) hal.DType {
-	if op.Reduce == hal.Avg {
-		return call.PartialType(op.DType)
-	}
-	return op.DType
-}
-
-// partialOp is the reduction within a group. Avg is divided once, by the size of the whole communicator.
-func partialOp(op *hal.Op) hal.ReduceOp {
-	if op.Reduce == hal.Avg {
-		return hal.Sum
-	}
-	return op.Reduce
-}
+// partialOf is the form of the groups' partial results.
+func partialOf(op *hal.Op) call.Partial { return call.PartialOf(op.DType, op.Reduce) }

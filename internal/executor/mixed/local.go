@@ -16,9 +16,9 @@ func (r *Runner) workspace(size int, onHost bool) (hal.Mem, error) {
 	return r.packed.Take(r.device, size)
 }
 
-func (r *Runner) widens() bool { return wireType(&r.op) != r.op.DType }
+func (r *Runner) widens() bool { return partialOf(&r.op).Widening > 1 }
 
-// load copies src, which is of the call's type, to dst, which is of its wire type.
+// load copies src, which is of the call's type, to dst, which holds partial results.
 func (r *Runner) load(ctx context.Context, dst, src hal.Mem) error {
 	if !r.widens() || src.Size == 0 {
 		return r.copier.Copy(ctx, dst, src)
@@ -27,17 +27,17 @@ func (r *Runner) load(ctx context.Context, dst, src hal.Mem) error {
 	if err := r.copier.Copy(ctx, hal.HostMem(narrow), src); err != nil {
 		return err
 	}
-	kernel.Widen(r.op.DType, dst.Bytes(), narrow)
+	kernel.ToPartial(r.op.DType, dst.Bytes(), narrow)
 	return nil
 }
 
-// reduceScatter leaves in dst this rank's block of the group's reduction of src. Both are of the wire type.
+// reduceScatter leaves in dst this rank's block of the group's reduction of src. Both hold partial results.
 func (r *Runner) reduceScatter(ctx context.Context, dst, src hal.Mem) error {
 	if len(r.members()) == 1 {
 		return r.copier.Copy(ctx, dst, src)
 	}
-	t := wireType(&r.op)
-	return r.inGroup(ctx, hal.Op{Kind: hal.ReduceScatter, DType: t, Reduce: partialOp(&r.op), Count: dst.Size / t.Size(), Dst: dst, Src: src})
+	p := partialOf(&r.op)
+	return r.inGroup(ctx, hal.Op{Kind: hal.ReduceScatter, DType: p.Type, Reduce: p.Op, Count: dst.Size / p.Type.Size(), Dst: dst, Src: src})
 }
 
 // allGather leaves in dst the src of each rank of the group.
@@ -54,8 +54,9 @@ func (r *Runner) fold(dst []byte, partials [][]byte) {
 	switch ranks := len(r.groupOf); {
 	case len(dst) == 0:
 	case r.widens():
-		kernel.Reduce(hal.Float32, hal.Avg, partials[0], partials, ranks)
-		kernel.Narrow(r.op.DType, dst, partials[0])
+		p := partialOf(&r.op)
+		kernel.Reduce(p.Type, p.Op, partials[0], partials, ranks)
+		kernel.FromPartial(r.op.DType, r.op.Reduce, dst, partials[0], ranks)
 	default:
 		kernel.Reduce(r.op.DType, r.op.Reduce, dst, partials, ranks)
 	}

@@ -24,7 +24,7 @@ func (p sliced) part(rank int) hal.Mem {
 
 func (p sliced) count(rank int) int { return p.part(rank).Size / p.op.DType.Size() }
 
-func (p sliced) step() int { return max(1, p.chunk/wireType(&p.op).Size()/len(p.groupOf)) }
+func (p sliced) step() int { return max(1, p.chunk/partialOf(&p.op).Size()/len(p.groupOf)) }
 
 func (p sliced) chunks() int { return ceilDiv(call.LongestPart(&p.op), p.step()) }
 
@@ -94,7 +94,7 @@ func (p sliced) runs(chunk int, s shape, yield func(run) error) error {
 
 // asProxy adds a message with each foreign rank that has elements in this rank's block.
 func (p sliced) asProxy(chunk int, s shape, k hal.Kind, block hal.Mem) error {
-	size := wireType(&p.op).Size()
+	size := partialOf(&p.op).Size()
 	return p.runs(chunk, s, func(r run) error {
 		if r.place == p.place && r.rank != p.rank {
 			p.slots[chunk%2].batch.add(k, r.rank, elements(block, size, r.at, r.at+r.count))
@@ -106,7 +106,7 @@ func (p sliced) asProxy(chunk int, s shape, k hal.Kind, block hal.Mem) error {
 // withProxies adds a message with each of this rank's proxies in group g, about this rank's slice.
 func (p sliced) withProxies(chunk, g int, k hal.Kind, slice hal.Mem) {
 	s, begin := p.shape(chunk, g)
-	size := wireType(&p.op).Size()
+	size := partialOf(&p.op).Size()
 	for done, length := 0, slice.Size/size; done < length; {
 		count := min(length-done, s.proxied-(begin+done)%s.proxied)
 		p.slots[chunk%2].batch.add(k, p.groups[g].ranks[(begin+done)/s.proxied], elements(slice, size, done, done+count))
@@ -165,7 +165,7 @@ type scattered struct{ sliced }
 
 func (p scattered) block(chunk int) (shape, hal.Mem) {
 	s, _ := p.shape(chunk, p.home)
-	return s, hal.HostMem(p.slots[chunk%2].partial.Take(s.block() * wireType(&p.op).Size()))
+	return s, hal.HostMem(p.slots[chunk%2].partial.Take(s.block() * partialOf(&p.op).Size()))
 }
 
 func (p scattered) collect(ctx context.Context, chunk int) error {
@@ -174,7 +174,7 @@ func (p scattered) collect(ctx context.Context, chunk int) error {
 	if err != nil {
 		return err
 	}
-	wire := wireType(&p.op).Size()
+	wire := partialOf(&p.op).Size()
 	err = p.runs(chunk, s, func(r run) error {
 		at := r.place*s.block() + r.at
 		return p.load(ctx, elements(all, wire, at, at+r.count), r.vector)
@@ -187,7 +187,7 @@ func (p scattered) collect(ctx context.Context, chunk int) error {
 
 func (p scattered) cross(ctx context.Context, chunk int) error {
 	s, block := p.block(chunk)
-	slot, length, wire := &p.slots[chunk%2], p.length(chunk, p.rank), wireType(&p.op).Size()
+	slot, length, wire := &p.slots[chunk%2], p.length(chunk, p.rank), partialOf(&p.op).Size()
 	inbox := hal.HostMem(slot.inbox.Take(len(p.groups) * length * wire))
 	slot.srcs = slot.srcs[:0]
 	for g := range p.groups {

@@ -13,7 +13,7 @@ import (
 // reduces the groups' partial results and tells the other holders. So all ranks get the same bits.
 type whole struct{ *Runner }
 
-func (w whole) step() int { return max(1, w.chunk/wireType(&w.op).Size()) }
+func (w whole) step() int { return max(1, w.chunk/partialOf(&w.op).Size()) }
 
 func (w whole) chunks() int { return ceilDiv(w.op.Count, w.step()) }
 
@@ -50,7 +50,7 @@ func (w whole) collect(ctx context.Context, chunk int) error {
 		result := slot.result.Take(s.block * size)
 		return w.copier.Copy(ctx, hal.HostMem(result[:(s.to-s.from)*size]), elements(src, size, s.from, s.to))
 	}
-	wire := wireType(&w.op).Size()
+	wire := partialOf(&w.op).Size()
 	if padded := s.block * len(w.members()); padded != s.count || w.widens() {
 		all, err := w.workspace(padded*wire, w.widens())
 		if err != nil {
@@ -120,7 +120,7 @@ func (w whole) trade(ctx context.Context, s span, slot *slot, pair func(g, ownFr
 }
 
 func (w whole) reduceAtOwners(ctx context.Context, s span, slot *slot, result hal.Mem) error {
-	wire := wireType(&w.op).Size()
+	wire := partialOf(&w.op).Size()
 	partial := hal.HostMem(slot.partial.Take(s.block * wire))
 	inbox := hal.HostMem(slot.inbox.Take(len(w.groups) * partial.Size))
 	of := func(g, from, to int) hal.Mem {

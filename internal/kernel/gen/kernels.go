@@ -134,7 +134,7 @@ func newCatalogue(has func(kernel) bool) catalogue {
 			}
 			if !has(k) ||
 				k.converts() && t.carrier() == t ||
-				op == avg && !t.float() && t != i32 ||
+				op == avg && !t.float() ||
 				op != sum && !t.float() && t.size() == 8 {
 				continue
 			}

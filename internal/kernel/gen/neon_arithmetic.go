@@ -28,10 +28,6 @@ var (
 	opFCVTL, opFCVTN = opcode{"fcvtl", 0x0E217800}, opcode{"fcvtn", 0x0E216800}
 	opSHLL, opADDHN  = opcode{"shll", 0x2E613800}, opcode{"addhn", 0x0E604000}
 	opXTN16          = opcode{"xtn", 0x0E612800}
-
-	// To, within and from 64-bit lanes.
-	opSXTL, opXTN     = opcode{"sxtl", 0x0F20A400}, opcode{"xtn", 0x0EA12800}
-	opSCVTF, opFCVTZS = opcode{"scvtf", 0x4E61D800}, opcode{"fcvtzs", 0x4EE1B800}
 )
 
 // on returns the form of o for lanes of type t.
@@ -81,7 +77,7 @@ func (a *neon) fold(acc, next int) {
 	var ops map[operation]opcode
 	switch a.t {
 	case i8, i16, i32, i64:
-		ops = map[operation]opcode{sum: opADD, avg: opADD, prod: opMUL, maximum: opSMAX, minimum: opSMIN}
+		ops = map[operation]opcode{sum: opADD, prod: opMUL, maximum: opSMAX, minimum: opSMIN}
 	case u8, u16, u32:
 		ops = map[operation]opcode{maximum: opUMAX, minimum: opUMIN}
 	default:
@@ -93,9 +89,6 @@ func (a *neon) fold(acc, next int) {
 // finish turns an accumulator into the result, with canonical NaNs, not yet rounded.
 func (a *neon) finish(acc int) {
 	if !a.t.float() {
-		if a.op == avg {
-			a.divideInt32(acc)
-		}
 		return
 	}
 	if a.op == avg {
@@ -107,18 +100,4 @@ func (a *neon) finish(acc int) {
 	}
 	a.binary(opFCMEQ.on(a.t.carrier()), vTemp, acc, acc)
 	a.named("VBIF", acc, a.splat64(a.nanPattern()), vTemp)
-}
-
-// divideInt32 divides in float64, which is too precise to round a quotient up to a whole number.
-func (a *neon) divideInt32(acc int) {
-	for half := range 2 {
-		v := vTemp + half
-		a.unary(opSXTL.half(half), v, acc)
-		a.unary(opSCVTF, v, v)
-		a.binary(opFDIV.on(f64), v, v, vDivisor)
-		a.unary(opFCVTZS, v, v)
-	}
-	for half := range 2 {
-		a.unary(opXTN.half(half), acc, vTemp+half)
-	}
 }

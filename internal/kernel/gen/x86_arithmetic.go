@@ -57,7 +57,7 @@ func (x *x86) fold(acc vec, v operand.Op) {
 func (x *x86) integerInstruction() instruction {
 	return map[kernel]instruction{
 		{i8, sum}: x.VPADDB, {i16, sum}: x.VPADDW, {i32, sum}: x.VPADDD, {i64, sum}: x.VPADDQ,
-		{i16, prod}: x.VPMULLW, {i32, prod}: x.VPMULLD, {i32, avg}: x.VPADDD,
+		{i16, prod}: x.VPMULLW, {i32, prod}: x.VPMULLD,
 		{i8, maximum}: x.VPMAXSB, {i16, maximum}: x.VPMAXSW, {i32, maximum}: x.VPMAXSD,
 		{u8, maximum}: x.VPMAXUB, {u16, maximum}: x.VPMAXUW, {u32, maximum}: x.VPMAXUD,
 		{i8, minimum}: x.VPMINSB, {i16, minimum}: x.VPMINSW, {i32, minimum}: x.VPMINSD,
@@ -83,39 +83,13 @@ func (x *x86) finish(acc vec) {
 	switch {
 	case x.negated():
 		x.VXORPS(x.signBits(), acc, acc)
-	case x.op == avg && x.t.float():
-		x.byPrecision(x.VDIVPS, x.VDIVPD)(x.divisor, acc, acc)
 	case x.op == avg:
-		x.divideInt32(acc)
+		x.byPrecision(x.VDIVPS, x.VDIVPD)(x.divisor, acc, acc)
 	}
 	if format, ok := float8Formats[x.out()]; ok {
 		// In this order of operands a NaN passes through.
 		x.VMINPS(acc, x.inRegister(x.splat32(math.Float32bits(format.largest))), acc)
 		x.VMAXPS(acc, x.inRegister(x.splat32(math.Float32bits(-format.largest))), acc)
-	}
-}
-
-// divideInt32 divides in float64, which is too precise to round a quotient up to a whole number.
-func (x *x86) divideInt32(acc vec) {
-	half, upper := x.width/2, x.vector()
-	if x.width == 64 {
-		x.VEXTRACTI64X4(operand.U8(1), acc, upper.AsY())
-	} else {
-		x.VEXTRACTI128(operand.U8(1), acc, upper.AsX())
-	}
-	for _, v := range []vec{acc, upper} {
-		x.VCVTDQ2PD(low(v, half), v)
-		x.VDIVPD(x.divisor, v, v)
-		if x.width == 64 {
-			x.VCVTTPD2DQ(v, v.AsY())
-		} else {
-			x.VCVTTPD2DQY(v, v.AsX())
-		}
-	}
-	if x.width == 64 {
-		x.VINSERTI64X4(operand.U8(1), upper.AsY(), acc, acc)
-	} else {
-		x.VINSERTI128(operand.U8(1), upper.AsX(), acc, acc)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl/hal"
+	checked "github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/rules/route"
 )
 
@@ -95,6 +96,8 @@ func (p *Profile) judge(call Call, has hasFunc) Answer {
 	a := Answer{Verdict: Unsupported, Reason: "The loaded library has no " + call.String() + ".", Source: "the loaded library"}
 	if r := p.broken(p.accepts, call); r != nil {
 		a.Reason, a.Source = r.Reason, r.Source
+	} else if checked.IntegerAvg(call.DType, call.Op) && (has == nil || has(call.Kind, call.DType, call.Op)) {
+		a.Reason, a.Source = "The library's own Avg of integers is wrong where their sum overflows.", p.native(call).Source
 	}
 	if !ok || way.Host {
 		return a
@@ -114,8 +117,8 @@ func (p *Profile) judge(call Call, has hasFunc) Answer {
 
 // as returns the library call that carries c's data as part.
 func (c Call) as(part route.Part) Call {
-	if c.DType != 0 && part.DType.Size() > c.DType.Size() {
-		widening := part.DType.Size() / c.DType.Size()
+	if c.Op == hal.Avg && part.Op == hal.Sum {
+		widening := checked.PartialOf(c.DType, c.Op).Widening
 		c.Bytes = min(c.Bytes, math.MaxInt/widening) * widening
 	}
 	c.Kind, c.DType, c.Op = part.Kind, part.DType, part.Op

@@ -144,7 +144,7 @@ func (p *Profile) SizeSteps() []int {
 			if c.byteLimit(p.Target.Ranks) == 0 {
 				continue
 			}
-			// A narrow float's average travels as float32, and so meets the limit at a half or a quarter.
+			// An average may travel in a wider form, and then meets the limit at a half or a quarter.
 			for _, widening := range []int{1, 2, 4} {
 				steps = append(steps, c.byteLimit(p.Target.Ranks)/widening+1)
 			}

@@ -50,7 +50,8 @@ type Route struct {
 
 // Find returns the best route for want, or false if the calls that has admits cannot make it at all.
 func Find(want Part, has func(hal.Kind, hal.DType, hal.ReduceOp) bool) (Route, bool) {
-	l := library(has)
+	// A library divides the wrapped sum of integers, which is not their mean.
+	l := library(func(k hal.Kind, t hal.DType, op hal.ReduceOp) bool { return !call.IntegerAvg(t, op) && has(k, t, op) })
 	if want.Kind == hal.Barrier {
 		want.DType = 0
 	}
@@ -58,7 +59,7 @@ func Find(want Part, has func(hal.Kind, hal.DType, hal.ReduceOp) bool) (Route, b
 		want.Op = 0
 	}
 	switch {
-	case has(want.Kind, want.DType, want.Op):
+	case l(want.Kind, want.DType, want.Op):
 		return native(want), true
 	case want.Kind == hal.Barrier:
 		return l.barrier()
@@ -194,21 +195,22 @@ func (l library) reduce(want Part) (Route, bool) {
 	return compose(k, ReduceBroadcast, t, rooted, spread), ok && hasRooted
 }
 
-// average makes Avg from Sum. Narrow floats are summed as float32, since their sum may overflow where their
-// average does not. That is no way around a type that the library cannot sum.
+// average makes Avg from Sum. Integers and narrow floats are summed in a wider form, since their sum may overflow where
+// their average does not. That is no way around a type that the library cannot sum.
 func (l library) average(want Part) (Route, bool) {
 	if want.Op != hal.Avg {
 		return Route{}, false
 	}
-	wire := want.DType
-	sum, ok := l.reduce(Part{want.Kind, wire, hal.Sum})
-	if wide := call.PartialType(wire); ok && wide != wire {
-		wire = wide
-		sum, ok = l.reduce(Part{want.Kind, wire, hal.Sum})
+	partial := call.PartialOf(want.DType, want.Op)
+	sum, ok := l.reduce(Part{want.Kind, want.DType, hal.Sum})
+	if ok {
+		sum, ok = l.reduce(Part{want.Kind, partial.Type, hal.Sum})
 	}
-	r := Route{Parts: sum.Parts, How: "Avg as Sum and a division on the host", Method: Divide, Wire: wire, Waits: true}
-	if wire != want.DType {
-		r.How += ", carried in float32"
+	r := Route{Parts: sum.Parts, How: "Avg as Sum and a division on the host", Method: Divide, Wire: partial.Type, Waits: true}
+	if partial.Lanes > 1 {
+		r.How += ", carried as 16-bit digits in int32"
+	} else if partial.Widening > 1 {
+		r.How += ", carried in " + partial.Type.String()
 	}
 	if !sum.Native {
 		r.How += "; " + sum.How

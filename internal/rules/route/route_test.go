@@ -22,6 +22,7 @@ func offering(kinds ...hal.Kind) library {
 func TestFind(t *testing.T) {
 	nccl := offering(hal.AllReduce, hal.Reduce, hal.Broadcast, hal.AllGather, hal.ReduceScatter, hal.Send, hal.Recv)
 	duo := offering(hal.AllReduce, hal.AllGather, hal.ReduceScatter, hal.AllToAll, hal.AllToAllV)
+	everything := func(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
 	for _, tc := range []struct {
 		has   library
 		call  Part
@@ -33,7 +34,9 @@ func TestFind(t *testing.T) {
 		{nccl, Part{hal.AllGather, hal.Int16, 0}, "AllGather, with int16 moved as bytes", false},
 		{nccl, Part{hal.Barrier, 0, 0}, "Barrier from AllReduce", false},
 		{nccl, Part{hal.ReduceScatterV, hal.Int32, hal.Max}, "ReduceScatterV from Reduce", false},
-		{nccl, Part{hal.AllReduce, hal.Int32, hal.Avg}, "Avg as Sum and a division on the host", true},
+		{nccl, Part{hal.AllReduce, hal.Int32, hal.Avg}, "Avg as Sum and a division on the host, carried as 16-bit digits in int32", true},
+		{everything, Part{hal.AllReduce, hal.Float32, hal.Avg}, "AllReduce", false},
+		{everything, Part{hal.AllReduce, hal.Uint8, hal.Avg}, "Avg as Sum and a division on the host, carried in int32", true},
 		{nccl, Part{hal.AllReduce, hal.Float16, hal.Avg}, "Avg as Sum and a division on the host, carried in float32", true},
 		{nccl, Part{hal.AllReduce, hal.BFloat16, hal.Avg}, "AllReduce from Send, Recv and AllGather, reduced on the host", true},
 		{duo, Part{hal.Reduce, hal.Float32, hal.Sum}, "Reduce from AllReduce", false},

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"math"
+	"math/big"
 
 	"github.com/ccl/ccl/hal"
 )
@@ -15,7 +16,8 @@ const period = 1021
 // Vendors keep their own order and rounding, and some saturate integers. So the values are such that every partial
 // result, in any order, is exact and in range. Within that they use as many bits as they can, and both signs, so
 // that a call made with another type or reduction gives another result. Where a type is too narrow for all ranks to
-// contribute to one element, they take turns and the others hold the reduction's identity.
+// contribute to one element, they take turns and the others hold the reduction's identity. The exception is
+// an Avg of integers, which must be right for any values, and so gets any.
 type inputs struct {
 	dtype hal.DType
 	op    hal.ReduceOp // 0 for data that is only moved
@@ -66,7 +68,7 @@ func (in inputs) element(rank, i int) uint64 {
 }
 
 func (in inputs) integer(r uint64, turn int) uint64 {
-	if in.op == hal.Max || in.op == hal.Min {
+	if in.op == hal.Max || in.op == hal.Min || in.op == hal.Avg {
 		return r
 	}
 	k, width := in.contributors(), 8*in.dtype.Size()
@@ -118,11 +120,30 @@ func (in inputs) reduced(i int) uint64 {
 	case t.IsFloat():
 		f := formats[t]
 		return f.encode(fold(in, func(rank int) float64 { return f.decode(in.element(rank, i)) }))
+	case in.op == hal.Avg:
+		return in.mean(func(rank int) uint64 { return in.element(rank, i) })
 	case isSigned(t):
 		return truncate(t, uint64(fold(in, func(rank int) int64 { return signExtend(t, in.element(rank, i)) })))
 	default:
 		return fold(in, func(rank int) uint64 { return in.element(rank, i) })
 	}
+}
+
+// mean returns the bits of the mean of integers, truncated toward zero.
+func (in inputs) mean(bits func(rank int) uint64) uint64 {
+	var sum, v big.Int
+	for rank := range in.ranks {
+		if isSigned(in.dtype) {
+			v.SetInt64(signExtend(in.dtype, bits(rank)))
+		} else {
+			v.SetUint64(bits(rank))
+		}
+		sum.Add(&sum, &v)
+	}
+	if sum.Quo(&sum, v.SetInt64(int64(in.ranks))); sum.Sign() < 0 {
+		return truncate(in.dtype, uint64(sum.Int64()))
+	}
+	return sum.Uint64()
 }
 
 func fold[T int64 | uint64 | float64](in inputs, value func(rank int) T) T {

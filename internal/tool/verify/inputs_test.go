@@ -77,7 +77,7 @@ func representable(t hal.DType, v *big.Float) bool {
 func TestPartialResultsAreExactInAnyOrder(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	eachReduction([]int{2, 3, 7, 200}, func(in inputs) {
-		if in.op == hal.Max || in.op == hal.Min {
+		if in.op == hal.Max || in.op == hal.Min || in.op == hal.Avg && !in.dtype.IsFloat() {
 			return
 		}
 		for i := range 2000 / in.ranks {
@@ -113,6 +113,8 @@ func reducedAs(in, as inputs, ranks func(int) int, i int) uint64 {
 	switch {
 	case t.IsFloat():
 		return formats[t].encode(fold(as, func(r int) float64 { return formats[t].decode(in.element(ranks(r), i)) }))
+	case as.op == hal.Avg:
+		return as.mean(func(r int) uint64 { return in.element(ranks(r), i) })
 	case isSigned(t):
 		return truncate(t, uint64(fold(as, func(r int) int64 { return signExtend(t, in.element(ranks(r), i)) })))
 	}
@@ -149,6 +151,24 @@ func TestInputsTellMistakesApart(t *testing.T) {
 			}
 			assert.True(t, told, "%+v as %v", in, other)
 		}
+	})
+}
+
+func TestAMeanOfAWrappedSumIsNoticed(t *testing.T) {
+	eachReduction([]int{2, 3, 7}, func(in inputs) {
+		if in.op != hal.Avg || in.dtype.IsFloat() {
+			return
+		}
+		assert.True(t, noticed(in, func(i int) uint64 {
+			var sum uint64
+			for rank := range in.ranks {
+				sum += in.element(rank, i)
+			}
+			if isSigned(in.dtype) {
+				return truncate(in.dtype, uint64(signExtend(in.dtype, sum)/int64(in.ranks)))
+			}
+			return truncate(in.dtype, sum) / uint64(in.ranks)
+		}), "%+v", in)
 	})
 }
 

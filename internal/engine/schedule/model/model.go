@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/engine/schedule"
 )
 
@@ -40,13 +41,21 @@ func Assumed() Network {
 // asked for want. Rank r is on hosts[r], and the root is rank 0.
 func (n Network) Predict(hosts []int, want schedule.Algo, k hal.Kind, t hal.DType, bytes int) time.Duration {
 	l := schedule.NewLayout(hosts)
-	return n.Time(l, l.Choose(want, k, t, bytes), k, t, bytes)
+	return n.Time(l, l.Choose(want, k, Widening(k, t), bytes), k, t, bytes)
+}
+
+// Widening returns the factor by which the partial results of a sum outgrow its data.
+func Widening(k hal.Kind, t hal.DType) int {
+	if !k.Reduces() {
+		return 1
+	}
+	return call.PartialOf(t, hal.Sum).Widening
 }
 
 // Time returns the time of a collective under the schedule c.
 func (n Network) Time(l *schedule.Layout, c schedule.Choice, k hal.Kind, t hal.DType, bytes int) time.Duration {
 	if c != (schedule.Choice{Algo: schedule.Ordered}) {
-		bytes *= schedule.Widening(k, t)
+		bytes *= Widening(k, t)
 	}
 	ticks := loadOf(l, c, k)
 	seconds := float64(bytes/schedule.SlabBytes) * n.pass(ticks, schedule.SlabBytes)

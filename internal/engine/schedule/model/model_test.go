@@ -75,10 +75,10 @@ func TestAutoIsNearTheBest(t *testing.T) {
 		for _, k := range schedule.Kinds() {
 			for _, dt := range []hal.DType{hal.Float32, hal.BFloat16} {
 				for _, bytes := range []int{16 << 10, 16 << 20} {
-					auto := l.Choose(schedule.Auto, k, dt, bytes)
+					auto := l.Choose(schedule.Auto, k, model.Widening(k, dt), bytes)
 					got := n.Time(l, auto, k, dt, bytes).Seconds()
 					for _, a := range schedule.Algos() {
-						for _, c := range []schedule.Choice{{Algo: a}, {Algo: a, TwoLevel: true}, l.Choose(a, k, dt, bytes)} {
+						for _, c := range []schedule.Choice{{Algo: a}, {Algo: a, TwoLevel: true}, l.Choose(a, k, model.Widening(k, dt), bytes)} {
 							assert.Less(t, got, slack*n.Time(l, c, k, dt, bytes).Seconds(),
 								"%v of %d bytes of %v, %d ranks on %d hosts: %v against %v", k, bytes, dt, l.Size(), l.Hosts(), auto, c)
 						}

@@ -75,7 +75,7 @@ func table(rankCounts []int) string {
 			fmt.Fprintf(&b, "| %d | %s |", ranks, size.name)
 			var c schedule.Choice
 			for _, a := range wants {
-				c = l.Choose(a, hal.AllReduce, hal.Float32, size.bytes)
+				c = l.Choose(a, hal.AllReduce, 1, size.bytes)
 				fmt.Fprintf(&b, " %s |", milliseconds(n.Time(l, c, hal.AllReduce, hal.Float32, size.bytes)))
 			}
 			fmt.Fprintf(&b, " %v |\n", c)
