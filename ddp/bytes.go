@@ -73,15 +73,13 @@ func exchangeLengths(ctx context.Context, c *ccl.Comm, length, root int) ([]int,
 	if err := c.AllGather(ctx, ccl.Slice(all), ccl.Slice([]int64{int64(length), int64(root)})); err != nil {
 		return nil, err
 	}
+	if err := checkRoots(c.Size(), func(rank int) int { return int(all[2*rank+1]) }); err != nil {
+		return nil, err
+	}
 	var lengths []int
 	for pair := range slices.Chunk(all, 2) {
-		switch rank := len(lengths); {
-		case pair[1] < 0 || pair[1] >= int64(c.Size()):
-			return nil, invalid("rank %d names root %d, which is not one of the %d ranks", rank, pair[1], c.Size())
-		case pair[1] != all[1]:
-			return nil, mismatch("rank 0 names root %d, but rank %d names root %d", all[1], rank, pair[1])
-		case pair[0] < 0:
-			return nil, mismatch("rank %d is in another call", rank)
+		if pair[0] < 0 {
+			return nil, mismatch("rank %d is in another call", len(lengths))
 		}
 		lengths = append(lengths, int(pair[0]))
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -96,7 +97,8 @@ type trial struct {
 func (tr trial) run(ctx context.Context, t *testing.T, c *ccl.Comm) (err error) {
 	params := make([]ddp.Param, len(tr.shapes))
 	for i, s := range tr.shapes {
-		params[i] = ddp.Param{Value: ccl.SliceAs(memory(s.n, s.t), s.t), Grad: ccl.SliceAs(memory(s.n, s.t), s.t)}
+		value := encode(s.t, slices.Repeat([]float64{float64(c.Rank())}, s.n))
+		params[i] = ddp.Param{Value: ccl.SliceAs(value, s.t), Grad: ccl.SliceAs(memory(s.n, s.t), s.t)}
 		if tr.device && c.Rank()%2 == 1 {
 			if params[i].Grad, err = c.Alloc(s.n, s.t); err != nil {
 				return err

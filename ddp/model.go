@@ -49,15 +49,16 @@ type Model struct {
 	buckets []*bucket
 	homes   []*bucket // by tensor; nil for one that never travels
 
-	step     step
-	verified bool // a step has compared the weights
-	sums     []uint64
-	batch    ccl.Batch
-	scratch  scratch
+	step    step
+	steps   int // that have been opened
+	sums    []uint64
+	batch   ccl.Batch
+	scratch scratch
 }
 
 // New makes the ranks' models one: it checks that all list the same tensors, and copies rank 0's values to the others.
 // List the tensors in the order of the forward pass, and call New after they have been initialised or loaded.
+// A tensor that already has rank 0's checksum is not written, so not even a failure can damage it.
 //
 // If ranks differ in their options, or in the number, order, length or type of their tensors, all get
 // [ccl.ErrMismatch] naming the first difference. If one rank's arguments are bad, all get [ccl.ErrInvalid].
@@ -154,27 +155,6 @@ func (m *Model) idle() error {
 	return nil
 }
 
-// Broadcast copies root's values to every other rank, as New does: after root has loaded a checkpoint, say, or to
-// bring running statistics into line.
-func (m *Model) Broadcast(ctx context.Context, root int) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.enter(ctx); err != nil {
-		return err
-	}
-	return m.broadcast(ctx, root)
-}
-
-// broadcast makes a call for each tensor, since those of one batch could not share memory.
-func (m *Model) broadcast(ctx context.Context, root int) error {
-	for _, p := range m.params {
-		if err := m.comm.Broadcast(ctx, bytesIfEmpty(p.Value), root); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Rebind points the model at new memory, for a framework whose tensors move between steps. It is local.
 // params must have the names, lengths and types that New was given. If it fails, nothing has changed.
 func (m *Model) Rebind(params []Param) error {
@@ -201,14 +181,6 @@ func (m *Model) Rebind(params []Param) error {
 
 func alike(a, b ccl.Buffer) bool {
 	return a.Len() == b.Len() && (a.Len() == 0 || a.DType() == b.DType())
-}
-
-// bytesIfEmpty gives all empty buffers one type, as ranks need not agree on theirs.
-func bytesIfEmpty(b ccl.Buffer) ccl.Buffer {
-	if b.Len() == 0 {
-		return ccl.Slice[byte](nil)
-	}
-	return b
 }
 
 // Close releases the model's buckets, which otherwise last as long as the communicator's device memory. It is local,

@@ -37,7 +37,8 @@ type step struct {
 // the result is the gradient of the whole batch, however that was divided. A rank that has none passes 0, and its
 // gradients are ignored. For a plain average, all pass 1.
 //
-// The first step also calls [Model.Verify], to catch weights that were set after [New] or are not the live ones.
+// Steps 1, 2, 4 and so on to 1,024, and then every 1,024th, first call [Model.Verify]. That catches weights that were
+// set after [New] or are not the live ones, and optimizers that differ between ranks.
 // If the communicator breaks, the gradients are left undefined. With a reused context, a warm call allocates nothing.
 func (m *Model) Average(ctx context.Context, samples int) error {
 	m.mu.Lock()
@@ -200,12 +201,12 @@ func (m *Model) open() error {
 		return invalid("no rank has any samples")
 	}
 	s.share = float64(m.header(m.comm.Rank())[headerSamples]) / total
-	if !m.verified {
+	if checksDrift(m.steps + 1) {
 		if err := m.verify(s.ctx); err != nil {
 			return err
 		}
-		m.verified = true
 	}
+	m.steps++
 	return nil
 }
 

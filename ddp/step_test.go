@@ -282,23 +282,33 @@ func TestLocalFailureReleasesTheOthers(t *testing.T) {
 // A rank dies at each call of New and of a step in turn. None of the others may hang or succeed.
 func TestDeathAtEachCall(t *testing.T) {
 	tr := trial{shapes: []shape{{300, ccl.Float32}, {3, ccl.Float64}, {4, ccl.Float32}, {5, ccl.Float32}}, samples: [][]int{{1, 2, 3}}, overlap: true}
-	const calls = 16
+	dieAtEachCall(t, func(ctx context.Context, c *ccl.Comm) error { return tr.run(ctx, t, c) })
+}
+
+func dieAtEachCall(t *testing.T, fn func(context.Context, *ccl.Comm) error) {
+	var calls int
+	job := ccltest.Job{Ranks: 3, Product: "atlas-a2"}
+	ccltest.Run(t, job, func(ctx context.Context, c *ccl.Comm) error {
+		err := fn(ctx, c)
+		for _, op := range c.Stats() {
+			if c.Rank() == 2 {
+				calls += int(op.Calls)
+			}
+		}
+		return err
+	})
+	require.Greater(t, calls, 5)
 	for call := 1; call <= calls; call++ {
-		t.Run(fmt.Sprint(call), func(t *testing.T) {
-			t.Parallel()
-			job := ccltest.Job{Ranks: 3, Product: "atlas-a2", Faults: []ccltest.Fault{{Action: ccltest.Die, Rank: 2, Call: call}}}
-			ccltest.Run(t, job, func(ctx context.Context, c *ccl.Comm) error {
-				err := tr.run(ctx, t, c)
-				if err == nil {
-					err = c.Barrier(ctx)
-				}
-				if c.Rank() == 2 {
-					assert.Error(t, err)
-					return nil
-				}
-				assert.ErrorIs(t, err, ccl.ErrPeer)
-				return nil
-			})
+		job.Faults = []ccltest.Fault{{Action: ccltest.Die, Rank: 2, Call: call}}
+		ccltest.Run(t, job, func(ctx context.Context, c *ccl.Comm) error {
+			err := fn(ctx, c)
+			if err == nil {
+				err = c.Barrier(ctx)
+			}
+			if assert.Error(t, err, "call %d", call) && c.Rank() != 2 {
+				assert.ErrorIs(t, err, ccl.ErrPeer, "call %d", call)
+			}
+			return nil
 		})
 	}
 }
