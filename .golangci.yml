@@ -67,7 +67,7 @@ linters:
           files: ["${config-path}/hal/*.go", "!$test"]
           deny: [pkg: github.com/ccl/ccl]
         public-api-only:
-          files: ["${config-path}/{ddp,cclprom,examples}/**", "!$test"]
+          files: ["${config-path}/{ddp,elastic,host,serve,cclprom,examples}/**", "!$test"]
           deny: [pkg: github.com/ccl/ccl/internal]
         caps:
           files: ["${config-path}/caps/**", "!$test"]

@@ -98,8 +98,38 @@ func (c *Comm) ForTraining() *Comm {
 		return nil
 	}
 	training := *c
-	training.use = comm.Use{Training: true, OnHost: true}
+	training.use.Training, training.use.OnHost = true, true
 	return &training
+}
+
+// OnHost returns a second handle to c, whose calls are carried by ccl's own engine, over shared memory and TCP. They
+// never reach the device or the vendor's library, so every product has them all. They take Go slices only.
+// Ranks that make a call through different kinds of handle get [ErrMismatch]. In all else it is as [Comm.ForTraining].
+func (c *Comm) OnHost() *Comm {
+	if c.absent() {
+		return nil
+	}
+	host := *c
+	host.use.Engine = true
+	return &host
+}
+
+// Err returns nil while the communicator is usable, and then the error that a call would get. It is local, and the next
+// call still gets that error.
+func (c *Comm) Err() error {
+	if c.absent() {
+		return errAbsent("Err")
+	}
+	return c.wrap("Err", c.c.Err())
+}
+
+// Broken returns a channel that is closed once [Comm.Err] is not nil: after a failure on any rank, also while no call
+// is running, and by [Comm.Close]. Another rank's Close alone breaks nothing until a call needs that rank.
+func (c *Comm) Broken() <-chan struct{} {
+	if c.absent() {
+		return comm.Finished
+	}
+	return c.c.Broken()
 }
 
 // Alloc returns n zeroed elements of device memory. It is shared with the communicators split from this one, and

@@ -95,3 +95,13 @@ func (c *Comm) Recv(ctx context.Context, dst Buffer, peer int) error {
 func (c *Comm) Barrier(ctx context.Context) error {
 	return c.one(ctx, &[1]call.Request{{Kind: hal.Barrier}})
 }
+
+// Await is a [Comm.Barrier] for ranks that wait until root has work for them. They wait on the host, for as long as ctx
+// allows, and that time is neither logged as slow nor counted in [Comm.Stats]. Only root has the usual limit, from when
+// it enters; if that passes, the others get [ErrPeer]. A dead rank is noticed as in any call.
+func (c *Comm) Await(ctx context.Context, root int) error {
+	if c.absent() {
+		return errAbsent("Await")
+	}
+	return c.wrap("Await", c.c.Await(ctx, root))
+}

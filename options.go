@@ -26,8 +26,9 @@ func WithLibrary(path string) Option { return override("GOCCL_LIBRARY", path) }
 // WithDevice sets GOCCL_DEVICE: the device's ordinal. The default is the rank's number on its host.
 func WithDevice(ordinal int) Option { return override("GOCCL_DEVICE", strconv.Itoa(ordinal)) }
 
-// WithTimeout sets GOCCL_TIMEOUT: the limit on joining and on each call whose context has no deadline.
+// WithTimeout sets GOCCL_TIMEOUT: the limit on joining and on each call, unless the context's deadline comes first.
 // A call's time counts from its turn, after those issued before it. The default is 10 minutes, and 0 is none.
+// [LimitCalls] gives some calls another limit.
 func WithTimeout(d time.Duration) Option { return override("GOCCL_TIMEOUT", d.String()) }
 
 // WithHeartbeat sets GOCCL_HEARTBEAT: the longest silence of a frozen or unreachable rank that is forgiven.

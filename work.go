@@ -28,6 +28,10 @@ func (c *Comm) Do(ctx context.Context, b *Batch) error {
 
 // Start runs a copy of b in the background, after the calls issued before it. Its buffers are in use, and ctx
 // applies, until the work is done. Any error, a refusal too, comes from [Work.Wait].
+//
+// All ranks must issue collectives in one order, which goroutines that each start and await their own do not have.
+// So a collective is [ErrInvalid] while another goroutine waits for one that it issued itself, unless either has a
+// label from [LabelCalls]. Not every race shows that way: give requests labels, or use package serve.
 func (c *Comm) Start(ctx context.Context, b *Batch) *Work {
 	w := newWork("Start")
 	if w.refusal = c.unfit("Start", b); w.refusal == nil {

@@ -121,6 +121,7 @@ type Op struct {
 	DType  DType    // 0 for Barrier, and where the caller gave only zero Buffers and so no type
 	Reduce ReduceOp // 0 unless Kind.Reduces
 	Seq    uint32   // a collective's place in the communicator's sequence; it wraps
+	Label  uint32   // a hash of what else its ranks must agree on, such as the label of ccl.LabelCalls; often 0
 	Peer   int      // the root or the peer; otherwise 0
 	Count  int
 

@@ -24,7 +24,7 @@ variables:
     unset: the local rank
   - name: GOCCL_TIMEOUT
     option: WithTimeout
-    about: The limit on joining, and on each call whose context has no deadline; 0 is none.
+    about: The limit on joining and on each call; 0 is none. An earlier deadline of the context wins, and ccl.LimitCalls sets another limit.
     type: duration
     default: 10m
   - name: GOCCL_HEARTBEAT

@@ -13,6 +13,9 @@ import (
 // SplitMark as the Peer of a Barrier makes it the opening of a Split, which pairs only with another.
 const SplitMark = -1
 
+// AwaitMark as the Peer of a Barrier makes it an Await for root. Applied to that Peer, it returns root.
+func AwaitMark(root int) int { return SplitMark - 1 - root }
+
 var methodNames = [...]string{
 	hal.AllReduce: "AllReduce", hal.Reduce: "Reduce", hal.Broadcast: "Broadcast",
 	hal.AllGather: "AllGather", hal.AllGatherV: "AllGatherV",
@@ -33,8 +36,11 @@ func Name(k hal.Kind) string {
 // Describe words an operation, as in "Reduce(1024 float32, sum, root 0)".
 func Describe(op *hal.Op) string {
 	if op.Kind == hal.Barrier {
-		if op.Peer == SplitMark {
+		switch {
+		case op.Peer == SplitMark:
 			return "Split"
+		case op.Peer < SplitMark:
+			return fmt.Sprintf("Await(root %d)", AwaitMark(op.Peer))
 		}
 		return "Barrier"
 	}

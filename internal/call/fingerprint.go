@@ -2,12 +2,12 @@ package call
 
 import "github.com/ccl/ccl/hal"
 
-// Fingerprint is a hash of the counts that all ranks of op must give alike, or 0 if it has none.
+// Fingerprint is a hash of the counts and the label that all ranks of op must give alike, or 0 if it has neither.
 func Fingerprint(op *hal.Op) uint32 {
 	if op.DstCounts == nil && op.SrcCounts == nil {
-		return 0
+		return op.Label
 	}
-	return fingerprint(op)
+	return op.Label ^ fingerprint(op)
 }
 
 func fingerprint(op *hal.Op) uint32 {

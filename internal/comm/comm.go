@@ -39,6 +39,7 @@ type Comm struct {
 	untilClose context.Context
 	onClose    context.CancelFunc
 	background sync.WaitGroup // what the supervisor starts, and calls of Shrink
+	broken     chan struct{}  // closed when the failure is settled
 	stopped    chan struct{}  // closed when a broken communicator's work has been stopped
 	notifyOnce sync.Once      // of the abort
 
@@ -76,6 +77,22 @@ func (c *Comm) WorldRank(rank int) int {
 // Transport words what carries the data of the host engine.
 func (c *Comm) Transport() string { return c.group.Transport() }
 
+// Err returns what a call would, or nil until a failure is settled.
+func (c *Comm) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !c.health.Settled():
+		return nil
+	case c.closed || !c.idle():
+		return c.health.Aborted()
+	}
+	return c.health.Peek(nil)
+}
+
+// Broken returns a channel that is closed once Err is not nil.
+func (c *Comm) Broken() <-chan struct{} { return c.broken }
+
 // Abort breaks the communicator, and returns once the other ranks have been told why.
 func (c *Comm) Abort(cause error) {
 	c.mu.Lock()
@@ -112,7 +129,9 @@ func (c *Comm) Close() error {
 // depart stops all work and tells the other ranks how far this one got.
 func (c *Comm) depart() {
 	c.update(func() {
-		c.closed = true
+		if c.closed = true; c.running != nil && c.running.Idle {
+			c.health.Abort(errors.New("it was closed in Await")) // root is in no call, which would find that out
+		}
 		c.health.Close(health.ErrClosed)
 	})
 	c.onClose()

@@ -90,7 +90,7 @@ func (c *Comm) config() hal.Config {
 
 // open makes a communicator of ctl. If that fails, it tells the other ranks and leaves ctl.
 func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group, prepare prepareFunc) (*Comm, error) {
-	c := &Comm{rank: r, settings: s, stopped: make(chan struct{})}
+	c := &Comm{rank: r, settings: s, broken: make(chan struct{}), stopped: make(chan struct{})}
 	c.changed.L, c.contexts.all = &r.mu, map[<-chan struct{}]*contextWatch{}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.untilClose, c.onClose = context.WithCancel(context.Background())
@@ -174,9 +174,8 @@ func (c *Comm) connect(ctx context.Context, prepare prepareFunc) (err error) {
 			return err
 		}
 	}
-	if cfg.Config = c.config(); c.settings.Check || c.Backend() == fakeName && c.backends == nil {
-		cfg.Comparer = c.group.Engine
-	}
+	cfg.Config, cfg.Engine = c.config(), c.group.Engine
+	cfg.Compare = c.settings.Check || c.Backend() == fakeName && c.backends == nil
 	c.chain, err = executor.Open(ctx, cfg)
 	return err
 }

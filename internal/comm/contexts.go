@@ -89,7 +89,8 @@ func (c *Comm) contextEnded(ctx context.Context) {
 }
 
 // expired returns the error with which a job of this age has run out of time, or nil.
-func (c *Comm) expired(ctx context.Context, age time.Duration) error {
+func (c *Comm) expired(j *job, age time.Duration) error {
+	ctx := j.ctx
 	deadline, has := ctx.Deadline()
 	due := has && !time.Now().Before(deadline)
 	if due { // its own timer, which sets its cause, may be a moment behind
@@ -105,10 +106,13 @@ func (c *Comm) expired(ctx context.Context, age time.Duration) error {
 	case due:
 		return context.DeadlineExceeded
 	}
-	if limit := c.settings.Timeout; !has && limit > 0 && age >= limit {
-		return health.ErrTimeout
+	switch {
+	case j.limit == 0 || age < j.limit:
+		return nil
+	case marksOf(ctx).limited:
+		return marksOf(ctx).errLimit()
 	}
-	return nil
+	return health.ErrTimeout
 }
 
 // withCause adds the cause of ctx to an err that comes from its ending.
@@ -134,12 +138,4 @@ func (r *rank) runAborted(ctx context.Context) *RunAborted {
 		return aborted
 	}
 	return nil
-}
-
-// Limit applies timeout to ctx, unless it is 0 or ctx has a deadline.
-func Limit(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if _, has := ctx.Deadline(); has || timeout == 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, timeout)
 }

@@ -2,7 +2,9 @@ package comm
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
@@ -20,6 +22,7 @@ type job struct {
 
 	ctx   context.Context
 	watch *contextWatch // on ctx; nil if that cannot end
+	limit time.Duration // on its time; 0 is none
 	use   lower.Use
 	then  func(context.Context) error // the rest of a Split
 	work  *Work                       // nil for a blocking call that its own goroutine performs
@@ -43,6 +46,22 @@ func (j *job) init(c *Comm) *job {
 	j.at = call.Rank{Rank: c.Rank(), Size: c.Size(), Memory: &j.lease}
 	return j
 }
+
+// build checks requests, and makes them the job's operations.
+func (j *job) build(requests []call.Request, use Use) error {
+	err := j.Build(requests, &j.at)
+	switch {
+	case err != nil:
+	case use.Engine && (use.Enqueue || slices.ContainsFunc(j.Ops, func(op hal.Op) bool { return op.Dst.Addr|op.Src.Addr != 0 })):
+		err = fmt.Errorf("%w: the handle from OnHost takes Go slices only, and has no Enqueue", hal.ErrInvalid)
+	case use.Enqueue:
+		err = j.OnDevice()
+	}
+	return err
+}
+
+// unlabelledCollective reports whether nothing but the order of calls says which of the other ranks' jobs is j's.
+func (j *job) unlabelledCollective() bool { return len(j.Ops) > j.Messages && j.Label == "" }
 
 // forget drops the job's hold on the caller's buffers.
 func (j *job) forget() {

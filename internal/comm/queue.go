@@ -18,6 +18,7 @@ type queue struct {
 	calling bool   // a goroutine is inside a blocking call
 	own     job    // the job of that call
 	running *job   // begun and not yet finished
+	claimed *Work  // an unlabelled collective, while the goroutine that started it waits for it
 	jobs    jobList
 	spare   []*job
 	serving bool // the goroutine that runs the jobs has been started
@@ -27,10 +28,14 @@ func (q *queue) idle() bool { return q.running == nil && q.jobs.empty() }
 
 var (
 	errNilContext = fmt.Errorf("%w: the context is nil", hal.ErrInvalid)
-	errConcurrent = fmt.Errorf("%w: another goroutine is inside a blocking call on this communicator; use Start, or one goroutine", hal.ErrInvalid)
+	errConcurrent = fmt.Errorf("%w: another goroutine is inside a blocking call on this communicator; %s", hal.ErrInvalid, advice)
+	errRace       = fmt.Errorf("%w: another goroutine is waiting for a collective of its own, and ranks might order the two differently; %s. "+
+		"If the order is sure, give the calls labels with LabelCalls", hal.ErrInvalid, advice)
 )
 
-// Use is the circumstances of a call. The caller sets only Training and OnHost.
+const advice = "make all calls from one goroutine, as package serve does for requests, or use Fork for traffic that is to overlap"
+
+// Use is the circumstances of a call. The caller sets only Training, OnHost and Engine.
 type Use = lower.Use
 
 // Do runs requests as one batch and returns when they are complete.
@@ -38,7 +43,22 @@ func (c *Comm) Do(ctx context.Context, requests []call.Request, use Use) error {
 	return c.do(ctx, requests, use, nil)
 }
 
-func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, then func(context.Context) error) error {
+// special makes a barrier another kind of call.
+type special struct {
+	mark int                         // its Peer
+	idle bool                        // see health.Call
+	then func(context.Context) error // see job
+}
+
+var oneBarrier = []call.Request{{Kind: hal.Barrier}}
+
+func (c *Comm) refuseBarrier(why error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.refuseLocked(oneBarrier, why)
+}
+
+func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, s *special) error {
 	c.mu.Lock()
 	if c.calling {
 		err := c.refuseLocked(requests, errConcurrent)
@@ -49,8 +69,10 @@ func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, then fu
 	j := &c.own
 	err := c.admitLocked(ctx, j, requests, use)
 	if err == nil {
-		if j.then = then; then != nil {
-			j.Ops[0].Peer = call.SplitMark
+		if s != nil {
+			if j.Ops[0].Peer, j.Idle, j.then = s.mark, s.idle, s.then; s.idle {
+				j.limit = 0
+			}
 		}
 		if c.turn == j && c.jobs.empty() {
 			err = c.runLocked(j)
@@ -145,7 +167,7 @@ func (c *Comm) Check(requests []call.Request, use Use) (caps.Verdict, error) {
 		j.forget()
 		c.spare = append(c.spare, j)
 	}()
-	if err := j.Build(requests, &j.at); err != nil {
+	if err := j.build(requests, use); err != nil {
 		return caps.Unsupported, err
 	}
 	return c.chain.Check(j.Ops, use)
@@ -165,13 +187,14 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 	if !c.health.Usable() || ctx == nil {
 		return c.refuseLocked(requests, errNilContext)
 	}
-	err := j.Build(requests, &j.at)
-	if err == nil && use.Enqueue {
-		err = j.OnDevice()
-	}
+	marks := marksOf(ctx)
+	j.Label, j.OnHost, j.Idle, j.limit, j.use = marks.label, use.Engine, false, marks.limitOr(c.settings.Timeout), use
+	err := j.build(requests, use)
 	if err == nil && c.chain.Lowered {
-		j.use = use
-		_, err = c.chain.Check(j.Ops, j.use)
+		_, err = c.chain.Check(j.Ops, use)
+	}
+	if err == nil && j != &c.own && c.racesLocked(j) {
+		err = errRace
 	}
 	if err != nil {
 		j.forget()
@@ -188,8 +211,22 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 		j.Ops[i].Seq = uint32(c.issued)
 	}
 	j.Last = c.issued
+	label := marks.hash
+	if use.Engine {
+		label = ^label // so that it pairs with no call that goes to the backend
+	}
+	for i := 0; label != 0 && i < len(j.Ops); i++ {
+		j.Ops[i].Label = label
+	}
 	c.requestTurnLocked(j)
 	return nil
+}
+
+// racesLocked reports whether j comes from one goroutine while another waits for a collective that it issued itself.
+// Nothing then shows that all ranks issue the two in one order, as when each is a handler's.
+func (c *Comm) racesLocked(j *job) bool {
+	return j.unlabelledCollective() &&
+		(c.calling && c.own.unlabelledCollective() || c.claimed != nil && c.claimed.starter != goroutine())
 }
 
 // refuseLocked returns why, or the error of a broken communicator. It gives refused collectives their numbers, so that

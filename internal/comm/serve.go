@@ -10,7 +10,9 @@ import (
 
 // pushLocked hands j to the serving goroutine.
 func (c *Comm) pushLocked(j *job, work *Work) {
-	j.work = work
+	if j.work = work; j.unlabelledCollective() {
+		work.starter = goroutine()
+	}
 	c.jobs.push(j)
 	if !c.serving {
 		c.serving = true
@@ -72,6 +74,9 @@ func (c *Comm) runLocked(j *job) (err error) {
 	c.actLocked()
 	performed := c.health.Usable()
 	if onStream := j.state != notOnStream; performed {
+		if j.limit > 0 && j.limit/2 < c.supervisor.period {
+			c.supervisor.tickIn(j.limit / 2)
+		}
 		c.mu.Unlock()
 		err = c.perform(j, onStream)
 		c.mu.Lock()
@@ -86,7 +91,7 @@ func (c *Comm) runLocked(j *job) (err error) {
 	}
 	if !performed || !c.health.Complete(now) {
 		if begun {
-			c.health.Stop(err, c.expired(j.ctx, now-j.Start), now)
+			c.health.Stop(err, c.expired(j, now-j.Start), now)
 		}
 		if begun || j.state == submitted {
 			c.holdLocked()

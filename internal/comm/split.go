@@ -16,20 +16,18 @@ import (
 
 // Split returns the communicator of the ranks that give the same color, or nil if that is negative.
 func (c *Comm) Split(ctx context.Context, color, key int, options []func(*config.Settings)) (*Comm, error) {
-	opening := []call.Request{{Kind: hal.Barrier}}
 	settings, err := c.settings.ForChild(options)
 	if err != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return nil, c.refuseLocked(opening, err)
+		return nil, c.refuseBarrier(err)
 	}
 	var child *Comm
-	err = c.do(ctx, opening, Use{}, func(ctx context.Context) (err error) {
+	// The backend never sees the opening barrier, so its rules do not apply.
+	err = c.do(ctx, oneBarrier, Use{Engine: true}, &special{mark: call.SplitMark, then: func(ctx context.Context) (err error) {
 		if child, err = c.split(ctx, color, key, settings); errors.Is(err, hal.ErrPeer) {
 			return hal.Lost(ctx, -1, err) // a rank that hears of a failure leaves the child, which may be seen first
 		}
 		return err
-	})
+	}})
 	if err != nil && child != nil {
 		_ = child.Close() // err is the one to report
 		return nil, err

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -20,6 +21,7 @@ const (
 
 type supervisor struct {
 	timer, grace *time.Timer
+	period       time.Duration // for which timer was last set
 
 	// The recorder's clock is the more exact, but only the runtime's follows testing/synctest.
 	seenStart time.Duration // of the job that was last looked at, on the first
@@ -114,6 +116,7 @@ func (c *Comm) report(r *health.Report) {
 	}
 	c.update(func() {
 		c.health.Reported()
+		close(c.broken)
 		c.changed.Broadcast()
 	})
 	c.stopDevice()
@@ -128,25 +131,30 @@ func (c *Comm) tick() {
 	if s.paused, s.lastTick = s.mayHavePaused(now), now; s.watchPauses {
 		next = pauseTick
 	}
-	limit := time.Duration(math.MaxInt64)
 	if c.settings.Timeout > 0 {
-		limit, next = c.settings.Timeout, min(next, c.settings.Timeout/2)
+		next = min(next, c.settings.Timeout/2)
 	}
 	if j := c.running; j != nil {
 		if s.seenStart != j.Start {
 			s.seenStart, s.began = j.Start, time.Now().Add(j.Start-now)
 		}
 		age := time.Since(s.began)
-		if err := c.expired(j.ctx, age); err != nil {
+		if err := c.expired(j, age); err != nil {
 			c.health.Expired(j.Context, err)
 			return
 		}
+		limit := cmp.Or(j.limit, math.MaxInt64)
 		if deadline, has := j.ctx.Deadline(); has {
-			limit = age + time.Until(deadline)
+			limit = age + min(limit-age, time.Until(deadline))
 		}
 		next = min(next, limit-age, c.health.Tick(age, limit))
 	}
-	s.timer.Reset(max(leastTick, next))
+	s.tickIn(next)
+}
+
+func (s *supervisor) tickIn(period time.Duration) {
+	s.period = period
+	s.timer.Reset(max(leastTick, period))
 }
 
 // events receives what the control plane learns.

@@ -8,6 +8,7 @@ type Work struct {
 	err      error
 	changed  sync.Cond
 	done     chan struct{} // made when first asked for
+	starter  uintptr       // the goroutine that issued it, if it is an unlabelled collective
 	finished bool
 }
 
@@ -28,6 +29,7 @@ func (w *Work) Wait() error {
 
 func (w *Work) awaitLocked() error {
 	for !w.finished {
+		w.claimLocked()
 		w.comm.awaited.Store(true)
 		w.changed.Wait()
 	}
@@ -43,8 +45,15 @@ func (w *Work) Done() <-chan struct{} {
 			return Finished
 		}
 		w.done = make(chan struct{})
+		w.claimLocked()
 	}
 	return w.done
+}
+
+func (w *Work) claimLocked() {
+	if w.starter != 0 && w.starter == goroutine() {
+		w.comm.claimed = w
+	}
 }
 
 // Finished is a closed channel.
@@ -55,7 +64,9 @@ var Finished = func() <-chan struct{} {
 }()
 
 func (w *Work) finishLocked(err error) {
-	w.err, w.finished = err, true
+	if w.err, w.finished = err, true; w.comm.claimed == w {
+		w.comm.claimed = nil
+	}
 	w.changed.Broadcast()
 	if w.done != nil {
 		close(w.done)

@@ -15,7 +15,7 @@ type signature struct {
 	reduce hal.ReduceOp
 	view   viewKind // not compared: where the sender's input is
 	peer   int32
-	counts uint32 // a hash of the counts that all ranks give
+	counts uint32 // see call.Fingerprint
 	count  int64
 }
 
@@ -31,13 +31,12 @@ func (s *signature) set(op *hal.Op) {
 
 // matches reports whether two ranks entered the same collective.
 func (s *signature) matches(o *signature) bool {
-	return s.seq == o.seq && s.kind == o.kind && s.reduce == o.reduce && s.peer == o.peer &&
-		s.counts == o.counts && s.sameData(o)
+	return s.seq == o.seq && s.kind == o.kind && s.reduce == o.reduce && s.peer == o.peer && s.sameData(o)
 }
 
-// sameData compares type and count. A rank that gave only zero Buffers agrees with any type.
+// sameData compares type, count and fingerprint. A rank that gave only zero Buffers agrees with any type.
 func (s *signature) sameData(o *signature) bool {
-	return s.count == o.count && (s.dtype == o.dtype || s.dtype == 0 || o.dtype == 0)
+	return s.count == o.count && s.counts == o.counts && (s.dtype == o.dtype || s.dtype == 0 || o.dtype == 0)
 }
 
 func (s *signature) op() hal.Op {
@@ -48,7 +47,7 @@ func (s *signature) op() hal.Op {
 type Mismatch struct {
 	Peer         int
 	Mine, Theirs hal.Op // without buffers and counts
-	Counts       bool   // nothing but the counts differs
+	Counts       bool   // nothing but the counts or the label differs
 	Detail       string // which counts, if that is known
 }
 
@@ -56,7 +55,7 @@ func mismatch(peer int, mine, theirs *signature) *Mismatch {
 	m := &Mismatch{Peer: peer, Mine: mine.op(), Theirs: theirs.op()}
 	rest := *theirs
 	rest.counts = mine.counts
-	m.Counts = mine.matches(&rest)
+	m.Counts = mine.matches(&rest) || mine.kind.PointToPoint() && rest.kind.PointToPoint() && mine.sameData(&rest)
 	return m
 }
 

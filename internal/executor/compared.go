@@ -2,11 +2,9 @@ package executor
 
 import (
 	"context"
-	"errors"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
-	"github.com/ccl/ccl/internal/call/scratch"
 	"github.com/ccl/ccl/internal/engine"
 	"github.com/ccl/ccl/internal/executor/lower"
 )
@@ -68,12 +66,4 @@ func (c *compared) agree(ctx context.Context, ops []hal.Op, mayStage bool) (n in
 		n = 1
 	}
 	return n, agreed, err
-}
-
-func (c *compared) Close() error {
-	err := c.runner.Close()
-	if errors.Is(err, scratch.ErrBusy) {
-		return err
-	}
-	return errors.Join(err, c.engine.Close())
 }

@@ -1,7 +1,8 @@
 // Package executor runs checked operations on a backend. It knows nothing of queues, timeouts or blame.
 //
 // Open builds a communicator's chain once. A backend that has every call stands alone. Any other has lowering before
-// it, or in a mixed job the bridge between backends, and before that the comparison between ranks.
+// it, or in a mixed job the bridge between backends, and before that the comparison between ranks. Calls that ask for
+// ccl's own engine pass by all of those.
 package executor
 
 import (
@@ -44,8 +45,9 @@ type Config struct {
 	Backends []string // every rank's, in a mixed job; otherwise nil
 	Conn     hal.Conn // if the backend has made it already
 	Policy   string
-	// Comparer opens the engine that compares calls. If it is nil, only a backend that does so itself compares them.
-	Comparer func(context.Context) (*engine.Engine, error)
+	// Engine opens ccl's own engine, for a backend that does not compare calls itself. If Compare is set, it does that.
+	Engine  func(context.Context) (*engine.Engine, error)
+	Compare bool
 }
 
 // Chain is an Executor and what is known of it.
@@ -62,14 +64,18 @@ type Chain struct {
 // Executor, which is then only to be aborted and closed.
 func Open(ctx context.Context, cfg Config) (Chain, error) {
 	chain, err := openBackend(ctx, cfg)
-	if err != nil || chain.Compared || cfg.Comparer == nil {
+	if err != nil || chain.Compared {
 		return chain, err
 	}
-	e, err := cfg.Comparer(ctx)
-	if err == nil {
+	e, err := cfg.Engine(ctx)
+	if err != nil {
+		return chain, err
+	}
+	if cfg.Compare {
 		chain.Executor, chain.Compared = &compared{chain.Executor, e, chain.Streams}, true
 	}
-	return chain, err
+	chain.Executor = &hosted{chain.Executor, e}
+	return chain, nil
 }
 
 func openBackend(ctx context.Context, cfg Config) (chain Chain, err error) {

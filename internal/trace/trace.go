@@ -53,6 +53,7 @@ type Entry struct {
 	DType  string `json:"dtype,omitempty"`
 	Reduce string `json:"reduce,omitempty"`
 	Peer   int    `json:"peer"`
+	Await  bool   `json:"await,omitempty"` // a barrier that waits for Peer, its root
 	Count  int    `json:"count"`
 	Counts uint32 `json:"counts_hash,omitempty"`
 	Bytes  int    `json:"bytes"`
@@ -87,6 +88,8 @@ func (f *File) Record(r *recorder.Recorder) {
 		}
 		if e.Peer == call.SplitMark {
 			entry.Op, entry.Peer = split, 0
+		} else if e.Peer < 0 {
+			entry.Await, entry.Peer = true, call.AwaitMark(entry.Peer)
 		}
 		if e.DType != 0 {
 			entry.DType = e.DType.String()
@@ -106,6 +109,9 @@ func (f *File) Record(r *recorder.Recorder) {
 func (e *Entry) Operation() hal.Op {
 	if e.Op == split {
 		return hal.Op{Kind: hal.Barrier, Peer: call.SplitMark}
+	}
+	if e.Await {
+		return hal.Op{Kind: hal.Barrier, Peer: call.AwaitMark(e.Peer)}
 	}
 	op := hal.Op{Peer: e.Peer, Count: e.Count}
 	op.Kind, _ = hal.ParseKind(e.Op)

@@ -114,10 +114,17 @@ func (n *counts) outstanding(peer int) (t traffic) {
 }
 
 func (c *Call) describe() string {
-	if !c.hasCollectives() {
-		return call.DescribeAll(c.Ops)
+	text := call.DescribeAll(c.Ops)
+	if c.Label != "" {
+		text += fmt.Sprintf(" labelled %.100q", c.Label)
 	}
-	return fmt.Sprintf("%s (collective %d)", call.DescribeAll(c.Ops), c.Last)
+	if c.OnHost && len(c.Ops) > 0 && c.Ops[0].Peer >= 0 {
+		text += " on the host"
+	}
+	if c.hasCollectives() {
+		text += fmt.Sprintf(" (collective %d)", c.Last)
+	}
+	return text
 }
 
 // checkDepartures breaks the communicator if the running call needs a rank that left without doing its part.

@@ -318,10 +318,16 @@ func (s *State) Aborted() error {
 // Err returns the error for c, which is nil for a call that was never admitted. The first call that may have the
 // cause gets it, and all others get Aborted. The state is settled.
 func (s *State) Err(c *Call) error {
+	err := s.Peek(c)
+	s.returned = s.returned || s.owns(c) && s.cause.kind != ended
+	return err
+}
+
+// Peek is Err, but leaves the cause to the next call.
+func (s *State) Peek(c *Call) error {
 	if s.returned || !s.owns(c) || s.cause.kind == ended {
 		return s.Aborted()
 	}
-	s.returned = true
 	return s.Cause()
 }
 

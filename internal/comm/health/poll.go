@@ -63,7 +63,7 @@ func (s *State) Polled(p *Poll) {
 	switch p.purpose {
 	case forMismatch:
 		m, _ := errors.AsType[*engine.Mismatch](s.cause.err)
-		theirs := call.Describe(&m.Theirs) + " with other counts"
+		theirs := call.Describe(&m.Theirs) + " with other counts or another label"
 		if st := s.statuses(p.FromEach)[m.Peer]; st.Call != "" && !st.Elsewhere {
 			theirs = st.Call
 		}

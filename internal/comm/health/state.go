@@ -44,6 +44,9 @@ type Call struct {
 	Last    uint64          // the number of its last collective
 	Context <-chan struct{} // the Done channel of its context
 	Start   time.Duration   // on the recorder's clock
+	Label   string
+	OnHost  bool // it goes through ccl's own engine
+	Idle    bool // it waits for work to come, so it is never slow, and its time does not count
 
 	position uint64 // of its first entry in the recorder
 }
@@ -144,7 +147,11 @@ func (s *State) Complete(now time.Duration) bool {
 	if s.phase != usable && (s.Abortable || s.cause.kind == gaveUp && s.owns(c)) {
 		return false
 	}
-	s.Recorder.End(c.position, c.Ops, recorder.Done, c.Start, now)
+	start := c.Start
+	if c.Idle {
+		start = now
+	}
+	s.Recorder.End(c.position, c.Ops, recorder.Done, start, now)
 	s.counts.complete(c)
 	s.running = nil
 	if s.pending != nil && s.pending.afterCall {

@@ -41,6 +41,7 @@ func (s *State) current() *wait {
 // It returns how soon it has more to do.
 func (s *State) Tick(age, limit time.Duration) time.Duration {
 	w, slow := s.current(), min(slowAfter, limit/2)
+	w.logged = w.logged || s.running.Idle
 	switch {
 	case w.polling:
 		return minCycleInterval

@@ -38,6 +38,7 @@ type Use struct {
 	Training bool // the workload is training, whatever the settings say
 	Enqueue  bool // the call is to be left on a stream
 	OnHost   bool // a reduction that the library lacks is done on the host, whatever the policy, and without a warning
+	Engine   bool // ccl's own engine carries the call, so lowering never sees it
 
 	// What the ranks learnt by comparing the operations, which all of them must pass alike:
 	AllStaged bool // no rank has a device buffer in any; messages count only if they are the sole operation at both ends
