@@ -52,7 +52,13 @@ func (j *selfJob) detect(cmd *cobra.Command) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case job.IdleHosts && !cmd.Flags().Changed("ranks"):
+		return fmt.Errorf("%w: %s, and would test only this host; start it with that launcher, or give --ranks to stay on this host",
+			ccl.ErrInvalid, job.Warning)
 	case !found:
+		if job.Warning != "" {
+			fmt.Fprintf(cmd.ErrOrStderr(), "ccl: %s, and starts its own ranks on this host\n", job.Warning)
+		}
 		j.host, err = comm.Prepare(j.settings)
 		return err
 	case cmd.Flags().Changed("ranks") && j.ranks != job.Size:

@@ -55,15 +55,6 @@ func ascend(e env) (Job, error) {
 	return job, err
 }
 
-func (e env) with(name, value string) env {
-	return func(asked string) string {
-		if asked == name {
-			return value
-		}
-		return e(asked)
-	}
-}
-
 // readTable returns nil if there is no table, or one of a later version that the variables make unnecessary.
 func readTable(e env) (*ranktable.Table, error) {
 	if !e.has("RANK_TABLE_FILE") {

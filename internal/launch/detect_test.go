@@ -95,13 +95,19 @@ func TestDetect(t *testing.T) {
 		{"@srun" + twoNodes + "MASTER_PORT=7", "slurm 1/2 local 1 at gpu08:7"},
 		{"@srun" + twoNodes + "MASTER_ADDR=head SLURM_STEP_NODELIST=[", "slurm 1/2 local 1 at head:" + stepPort},
 		{"@srun" + twoNodes + "PMI_RANK=1 PMI_SIZE=2 PMI_FD=9", "pmi 1/2 local 1 through PMI (one host: false)"},
-		{"@srun" + twoNodes + "PMI_RANK=1 PMI_SIZE=2", "pmi 1/2 local 1 at gpu08:" + stepPort},
+		{"@srun" + twoNodes + "PMI_RANK=1 PMI_SIZE=2", "slurm 1/2 local 1 at gpu08:" + stepPort},
 
-		{"@indexed-job", "indexed-job 2/3 local -1 at train-0.train.default.svc.cluster.local:29500"},
-		{"@indexed-job MASTER_ADDR=head", "indexed-job 2/3 local -1 at head:29500"},
-		{"@lws", "lws 1/3 local -1 at serve-0.serve.default:29500"},
-		{"@pytorchjob", "env 2/3 local -1 at train-master-0:23456"},
-		{"@trainjob", "kubeflow 1/2 local -1 at train-node-0-0.train:29500"},
+		{"@srun" + twoNodes + "SLURM_JOB_NODELIST_HET_GROUP_0=gpu09 SLURM_JOB_NODELIST_HET_GROUP_1=gpu08", "slurm 1/2 local 1 at gpu09:" + stepPort},
+		{"@srun" + twoNodes + "SLURM_JOB_NODELIST_PACK_GROUP_0=gpu09", "slurm 1/2 local 1 at gpu09:" + stepPort},
+		{"@srun" + twoNodes + "SLURM_JOB_NODELIST_HET_GROUP_0=cpu1 SLURM_JOB_NODELIST_HET_GROUP_1=gpu[07-09]", "slurm 1/2 local 1 at gpu08:" + stepPort},
+
+		{"PET_NNODES=3 HOSTNAME=train-worker-2", "kubeflow 2/3 local 0 at train-worker-0:29500"},
+		{"PET_NNODES=3:3 HOSTNAME=train-worker-2", "kubeflow 2/3 local 0 at train-worker-0:29500"},
+		{"@indexed-job", "indexed-job 2/3 local 0 at train-0.train.default.svc.cluster.local:29500"},
+		{"@indexed-job MASTER_ADDR=head", "indexed-job 2/3 local 0 at head:29500"},
+		{"@lws", "lws 1/3 local 0 at serve-0.serve.default:29500"},
+		{"@pytorchjob", "env 2/3 local 0 at train-master-0:23456"},
+		{"@trainjob", "kubeflow 1/2 local 0 at train-node-0-0.train:29500"},
 
 		{table + "RANK_ID=1", "ascend 1/3 local 5 at 192.0.2.10:" + tablePort},
 		{table + "RANK_ID=2 RANK_SIZE=3 DEVICE_ID=7 MASTER_ADDR=head", "ascend 2/3 local 7 at head:" + tablePort},
@@ -119,9 +125,15 @@ func TestDetect(t *testing.T) {
 		{"@sbatch" + plainVars, "env 1/4 local -1 at head:1234"},
 		{"@srun SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1" + plainVars, "env 1/4 local -1 at head:1234"},
 		{"@srun SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 MASTER_ADDR=head", "slurm 0/1 local 1 alone"},
-		{"@srun" + plainVars, "slurm 1/2 local 1 at head:1234"},
+		{"@srun" + plainVars + "RANK=0 WORLD_SIZE=2", "slurm 1/2 local 1 at head:1234"},
+		{"@srun" + plainVars + "RANK=2", "env 2/4 local -1 at head:1234"},
+		{"@srun PMI_RANK=1 PMI_SIZE=2 PMI_FD=9" + plainVars + "RANK=3", "env 3/4 local -1 at head:1234"},
+		{"@openmpi RANK_ID=3 RANK_SIZE=4 MASTER_ADDR=head", "ascend 3/4 local -1 at head:29500"},
+		{"RANK=0 WORLD_SIZE=1 RANK_ID=3 RANK_SIZE=4 MASTER_ADDR=head", "ascend 3/4 local -1 at head:29500"},
+		{"@srun RANK=0", "slurm 1/2 local 1 locally"},
+		{"@srun PMIX_RANK=1 PMIX_NAMESPACE=slurm.pmix.1.0", "slurm 1/2 local 1 locally"},
 		{"@srun GOCCL_LAUNCHER=ENV" + plainVars, "env 1/4 local -1 at head:1234"},
-		{"@lws" + table, "lws 1/3 local -1 at serve-0.serve.default:29500"},
+		{"@lws" + table, "lws 1/3 local 0 at serve-0.serve.default:29500"},
 	} {
 		assert.Equal(t, c.want, describe(t, detect(t, c.vars)), c.vars)
 	}
@@ -129,15 +141,22 @@ func TestDetect(t *testing.T) {
 
 func TestAlone(t *testing.T) {
 	for vars, warns := range map[string]bool{
-		"":                                 false,
-		"RANK= PET_NO_PYTHON=1":            false,
-		"@torchrun GOCCL_LAUNCHER=none":    false,
-		"@sbatch":                          true,
-		"@sbatch SLURM_NTASKS=1":           false,
-		"@srun SLURM_STEP_ID=-5":           true,
-		"@srun SLURM_STEP_ID=4294967290":   true,
-		"SLURM_JOB_ID=3 SLURM_NTASKS=8":    true,
-		"GOCCL_LAUNCHER=auto DEVICE_ID=42": false,
+		"":                              false,
+		"RANK= PET_NO_PYTHON=1":         false,
+		"@torchrun GOCCL_LAUNCHER=none": false,
+		"PET_NNODES=1":                  false,
+		`SM_HOSTS=["algo-1"] SM_CURRENT_HOST=algo-1`:           false,
+		"AWS_BATCH_JOB_NODE_INDEX=0 AWS_BATCH_JOB_NUM_NODES=1": false,
+		"PBS_TASKNUM=1 PBS_NODEFILE=absent":                    false,
+		"PBS_TASKNUM=1 PBS_NODEFILE=testdata/slots":            true,
+		"LSB_DJOB_RANKFILE=testdata/slots":                     true,
+		"SLURM_JOB_NUM_NODES=2":                                true,
+		"@sbatch":                                              true,
+		"@sbatch SLURM_NTASKS=1":                               false,
+		"@srun SLURM_STEP_ID=-5":                               true,
+		"@srun SLURM_STEP_ID=4294967290":                       true,
+		"SLURM_JOB_ID=3 SLURM_NTASKS=8":                        true,
+		"GOCCL_LAUNCHER=auto DEVICE_ID=42":                     false,
 	} {
 		job, found, err := Detect(environ(t, vars))
 		require.NoError(t, err, vars)
@@ -180,7 +199,12 @@ func TestErrorsNameTheLauncherAndTheVariable(t *testing.T) {
 		{"@indexed-job HOSTNAME=other-2", "Indexed Job", "MASTER_ADDR is not set"},
 		{"@lws LWS_LEADER_ADDRESS=", "LeaderWorkerSet", "LWS_LEADER_ADDRESS is not set"},
 		{"@lws LWS_WORKER_INDEX=", "LeaderWorkerSet", "LWS_WORKER_INDEX is not set"},
-		{"@trainjob PET_NPROC_PER_NODE=8", "Kubeflow", "torchrun --no-python"},
+		{"PET_NNODES=3 HOSTNAME=node7", "Kubeflow", "PET_NODE_RANK is not set"},
+		{"@srun" + plainVars, "GOCCL_LAUNCHER=slurm", "RANK and WORLD_SIZE make it rank 1 of 4"},
+		{"@srun RANK=0 WORLD_SIZE=1", "Slurm", "GOCCL_LAUNCHER=env"},
+		{"@openmpi" + table + "RANK_ID=0", "Open MPI", "RANK_ID and RANK_SIZE make it rank 0 of 3"},
+		{"@srun" + twoNodes + "SLURM_PROCID=0 SLURMD_NODENAME=gpu09", "Slurm", "not on the step's first node, gpu08, and MASTER_ADDR"},
+		{"@indexed-job HOSTNAME=node7", "Indexed Job", "hostNetwork"},
 		{"@trainjob PET_NNODES=1:4", "Kubeflow", `PET_NNODES is "1:4"`},
 		{"@pytorchjob PET_NPROC_PER_NODE=8 WORLD_SIZE=24", "Kubeflow", "torchrun --no-python"},
 		{table, "Ascend", "RANK_ID is not set"},
@@ -192,7 +216,7 @@ func TestErrorsNameTheLauncherAndTheVariable(t *testing.T) {
 		{"RANK_ID=0 RANK_TABLE_FILE=testdata/version-2.json", "Ascend", "set RANK_SIZE and MASTER_ADDR"},
 		{"RANK_ID=0 RANK_TABLE_FILE=testdata/labels.json", "Ascend", `no host_ip for server "left", and MASTER_ADDR is not set`},
 		{plainVars + "GOCCL_LAUNCHER=slurm", "Slurm", "SLURM_PROCID"},
-		{"GOCCL_LAUNCHER=lsf", "GOCCL_LAUNCHER", "auto, none, torchrun, openmpi, pmi, slurm, env, ascend, kubeflow, lws, indexed-job"},
+		{"GOCCL_LAUNCHER=sge", "GOCCL_LAUNCHER", "use one of auto, none, torchrun, "},
 	} {
 		_, _, err := Detect(environ(t, c.vars))
 		assert.ErrorIs(t, err, hal.ErrInvalid, c.vars)

@@ -49,8 +49,21 @@ func (e env) place(rank, size, local string) (job Job, err error) {
 	if local != "" && e.has(local) {
 		job.LocalRank, errs[2] = e.number(local, 0)
 	}
+	if errs[0] != nil {
+		job.Size = 0 // it says nothing about this process
+	}
 	if err = cmp.Or(errs[:]...); err == nil && job.Rank >= job.Size {
 		err = fmt.Errorf("%s is %d, which is not below %s, %d", rank, job.Rank, size, job.Size)
 	}
 	return job, err
+}
+
+// with returns e with one more variable. Errors quote its name, which may therefore be a phrase.
+func (e env) with(name, value string) env {
+	return func(asked string) string {
+		if asked == name {
+			return value
+		}
+		return e(asked)
+	}
 }

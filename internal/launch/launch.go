@@ -2,6 +2,7 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,6 +28,15 @@ type Job struct {
 
 	// Warning, if not empty, should be logged: the process is alone where its user may expect peers.
 	Warning string
+
+	// IdleHosts is true if no launcher started this process, though a scheduler gave its job several hosts.
+	IdleHosts bool
+
+	// Hint, if not empty, is a likely reason for a join that does not complete.
+	Hint string
+
+	sizeAssumed bool   // the launcher itself did not give Size
+	perPod      string // how many processes Kubeflow expects torchrun to start in this pod
 }
 
 // A launcher is one family of variables. Rank and size always come from the same family.
@@ -34,26 +44,51 @@ type launcher struct {
 	name, title string
 	present     func(env) bool
 	job         func(env) (Job, error)
-
-	// Launchers such as srun are also used to start one script, which then starts the ranks.
-	startsScripts, setByScripts bool
+	kind        kind
 }
+
+// A kind says how a launcher's variables combine with those of others.
+type kind int
+
+const (
+	// tasks are processes, each of which may be a script that starts the ranks.
+	tasks kind = iota
+	// script is for variables that a user's script sets.
+	script
+	// hosts is for a service that starts one process on each host or pod. With one host it is no launcher.
+	hosts
+	// final variables stand as they are.
+	final
+)
 
 // Inner launchers keep the variables of outer ones, so those that are usually inside come first.
 var launchers = []launcher{
-	{name: "torchrun", title: "torchrun", present: anyOf("TORCHELASTIC_RUN_ID"), job: torchrun},
-	{name: "openmpi", title: "Open MPI", present: anyOf("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), job: openMPI, startsScripts: true},
-	{name: "pmi", title: "PMI (MPICH or Slurm)", present: anyOf("PMI_RANK", "PMI_SIZE", "PMI_PORT"), job: pmi, startsScripts: true},
-	{name: "slurm", title: "Slurm", present: inSlurmStep, job: slurm, startsScripts: true},
-	{name: "env", title: "the plain variables", present: anyOf("RANK"), job: plain, setByScripts: true},
-	{name: "ascend", title: "the Ascend variables", present: anyOf("RANK_ID"), job: ascend, setByScripts: true},
-	{name: "kubeflow", title: "Kubeflow", present: anyOf("PET_NODE_RANK"), job: kubeflow},
-	{name: "lws", title: "a Kubernetes LeaderWorkerSet", present: anyOf("LWS_WORKER_INDEX", "LWS_GROUP_SIZE"), job: leaderWorkerSet},
-	{name: "indexed-job", title: "a Kubernetes Indexed Job", present: anyOf("JOB_COMPLETION_INDEX"), job: indexedJob},
+	{"torchrun", "torchrun", anyOf("TORCHELASTIC_RUN_ID"), torchrun, final},
+	horovod.launcher(),
+	paddle.launcher(),
+	{"openmpi", "Open MPI", underOpenMPI, openMPI, tasks},
+	mvapich.launcher(),
+	{"pmi", "PMI (MPICH, Flux or Slurm)", underPMI, pmi, tasks},
+	pmix.launcher(),
+	flux.launcher(),
+	jsrun.launcher(),
+	pals.launcher(),
+	{"slurm", "Slurm", inSlurmStep, slurm, tasks},
+	{"env", "the plain variables", anyOf("RANK"), plain, script},
+	{"ascend", "the Ascend variables", anyOf("RANK_ID"), ascend, script},
+	{"kubeflow", "Kubeflow", anyOf("PET_NODE_RANK"), kubeflow, final},
+	{"kubeflow", "Kubeflow", anyOf("PET_NNODES"), kubeflow, hosts},
+	{"lws", "a Kubernetes LeaderWorkerSet", anyOf("LWS_WORKER_INDEX", "LWS_GROUP_SIZE"), leaderWorkerSet, final},
+	{"indexed-job", "a Kubernetes Indexed Job", anyOf("JOB_COMPLETION_INDEX"), indexedJob, final},
+	sageMaker.launcher(),
+	awsBatch.launcher(),
 
 	// With no rank from anywhere, these are half-set environments, and the launcher's own error says what is missing.
-	{name: "ascend", title: "the Ascend variables", present: anyOf("RANK_SIZE", "RANK_TABLE_FILE"), job: ascend},
-	{name: "env", title: "the plain variables", present: anyOf("WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT"), job: plain},
+	{"env", "LSF's blaunch", underBlaunch, needsPlain, final},
+	{"env", "PBS's pbsdsh", underPbsdsh, needsPlain, final},
+	{"env", "Cray's aprun", anyOf("ALPS_APP_PE"), needsPlain, final},
+	{"ascend", "the Ascend variables", anyOf("RANK_SIZE", "RANK_TABLE_FILE"), ascend, final},
+	{"env", "the plain variables", anyOf("WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT"), plain, final},
 }
 
 // Detect reads the environment. Without a launcher it reports !found, and a Job of one rank.
@@ -62,40 +97,31 @@ var launchers = []launcher{
 func Detect(getenv func(string) string) (job Job, found bool, err error) {
 	e := env(getenv)
 	alone := Job{Launcher: "none", Size: 1}
-	choice := strings.ToLower(e.get("GOCCL_LAUNCHER"))
-	if choice == "none" {
+	var r reading
+	switch choice := strings.ToLower(e.get("GOCCL_LAUNCHER")); choice {
+	case "none":
 		return alone, false, nil
-	}
-	if choice != "" && choice != "auto" {
+	case "", "auto":
+		present := slices.DeleteFunc(slices.Clone(launchers), func(l launcher) bool { return !l.present(e) })
+		if len(present) > 0 {
+			r = choose(e, present)
+		}
+		if len(present) == 0 || r.kind == hosts && r.single() {
+			alone.Warning, alone.IdleHosts = unusedAllocation(e)
+			return alone, false, nil
+		}
+	default:
 		i := slices.IndexFunc(launchers, func(l launcher) bool { return l.name == choice })
 		if i < 0 {
 			return Job{}, false, fmt.Errorf("%w: GOCCL_LAUNCHER is %q; use one of %s", hal.ErrInvalid, choice, strings.Join(names(), ", "))
 		}
-		return launchers[i].read(e)
+		r = launchers[i].read(e)
 	}
-	for _, l := range launchers {
-		if !l.present(e) {
-			continue
-		}
-		job, found, err = l.read(e)
-		if err == nil && job.Size == 1 && l.startsScripts {
-			if i := slices.IndexFunc(launchers, func(l launcher) bool { return l.setByScripts && l.present(e) }); i >= 0 {
-				return launchers[i].read(e)
-			}
-		}
-		return job, found, err
+	if r.err != nil {
+		return Job{}, false, fmt.Errorf("%w: launched with %s (GOCCL_LAUNCHER=%s), but %w", hal.ErrInvalid, r.title, r.name, r.err)
 	}
-	alone.Warning = unusedAllocation(e)
-	return alone, false, nil
-}
-
-func (l launcher) read(e env) (Job, bool, error) {
-	job, err := l.job(e)
-	if err != nil {
-		return Job{}, false, fmt.Errorf("%w: launched with %s (GOCCL_LAUNCHER=%s), but %w", hal.ErrInvalid, l.title, l.name, err)
-	}
-	job.Launcher = l.name
-	return job, true, nil
+	r.Launcher, r.Hint = r.name, cmp.Or(r.Hint, loneSlurmTask(e, r))
+	return r.Job, true, nil
 }
 
 func names() []string {
@@ -111,10 +137,13 @@ func names() []string {
 // plain reads the variables that `ccl run`, Kubeflow's PyTorchJob, Volcano and users' own scripts set.
 func plain(e env) (Job, error) {
 	job, err := e.place("RANK", "WORLD_SIZE", "LOCAL_RANK")
-	if err != nil || job.Size == 1 {
-		return job, err
+	if err == nil && setByKubeflow(e) && job.LocalRank < 0 {
+		job.LocalRank, job.perPod = 0, e.get("PET_NPROC_PER_NODE")
+		if !e.is("PET_NNODES", job.Size) {
+			err = fmt.Errorf("WORLD_SIZE counts processes that nothing will start: %s", needsTorchrun(job.perPod))
+		}
 	}
-	if err := checkPodsAreRanks(e, job); err != nil {
+	if err != nil || job.Size == 1 {
 		return job, err
 	}
 	host, port, err := e.master()

@@ -68,3 +68,39 @@ func firstNumber(ranges string) (first string, several bool, err error) {
 	}
 	return first, several, nil
 }
+
+// hasNode reports whether a list that firstNode accepts has name.
+func hasNode(list, name string) bool {
+	left, matches := name, true // what the current item has yet to match
+	for rest := list + ","; rest != ""; {
+		i := strings.IndexAny(rest, ",[")
+		after, ok := strings.CutPrefix(left, rest[:i])
+		opens := rest[i] == '['
+		matches, rest = matches && ok, rest[i+1:]
+		switch {
+		case opens:
+			var ranges string
+			ranges, rest, _ = strings.Cut(rest, "]")
+			left = strings.TrimLeft(after, "0123456789")
+			matches = matches && hasNumber(ranges, after[:len(after)-len(left)])
+		case matches && after == "":
+			return true
+		default:
+			left, matches = name, true
+		}
+	}
+	return false
+}
+
+func hasNumber(ranges, digits string) bool {
+	n, _ := strconv.ParseUint(digits, 10, 64)
+	for item := range strings.SplitSeq(ranges, ",") {
+		from, to, _ := strings.Cut(item, "-")
+		lo, _ := strconv.ParseUint(from, 10, 64)
+		hi, _ := strconv.ParseUint(to, 10, 64)
+		if lo <= n && n <= max(lo, hi) && fmt.Sprintf("%0*d", len(from), n) == digits {
+			return true
+		}
+	}
+	return false
+}

@@ -5,6 +5,12 @@ import (
 	"errors"
 )
 
+// underOpenMPI leaves out jsrun's tasks, which have the same variables.
+func underOpenMPI(e env) bool {
+	const rank, size = "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"
+	return (e.has(rank) || e.has(size)) && !jsrun.sameRanks(e, rank, size)
+}
+
 // openMPI gets no address from its launcher, which would take a PMIx client.
 func openMPI(e env) (Job, error) {
 	job, err := e.place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK")

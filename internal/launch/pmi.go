@@ -16,6 +16,22 @@ import (
 	"github.com/ccl/ccl/internal/control"
 )
 
+// pmiOwner returns the launcher, other than Hydra, that set PMI's variables beside its own.
+func pmiOwner(e env) (row, bool) {
+	for _, r := range []row{flux, pals, srunTasks} {
+		if !e.has("MPI_LOCALNRANKS") && r.sameRanks(e, "PMI_RANK", "PMI_SIZE") {
+			return r, true
+		}
+	}
+	return row{}, false
+}
+
+// underPMI leaves a process that has no socket for PMI to a launcher that knows another way to rank 0.
+func underPMI(e env) bool {
+	_, owned := pmiOwner(e)
+	return anyOf("PMI_RANK", "PMI_SIZE", "PMI_PORT")(e) && (e.has("PMI_FD") || !owned)
+}
+
 func pmi(e env) (Job, error) {
 	if e.has("PMI_PORT") && !e.has("PMI_RANK") {
 		return Job{}, errors.New("PMI_RANK is not set, as with mpiexec -pmi-port; leave that option out")
@@ -24,15 +40,10 @@ func pmi(e env) (Job, error) {
 	if err != nil || job.Size == 1 {
 		return job, err
 	}
-	// If srun itself is the launcher, its own variables describe the same ranks.
-	bySrun := !e.has("MPI_LOCALNRANKS") && inSlurmStep(e) && e.is("SLURM_PROCID", job.Rank) && e.is("SLURM_STEP_NUM_TASKS", job.Size)
-	if bySrun && !e.has("PMI_FD") {
-		return slurm(e)
-	}
 	oneHost := e.is("MPI_LOCALNRANKS", job.Size)
-	if bySrun {
-		oneHost = e.is("SLURM_STEP_NUM_NODES", 1)
-		if job, err = e.place("PMI_RANK", "PMI_SIZE", "SLURM_LOCALID"); err != nil {
+	if owner, ok := pmiOwner(e); ok {
+		oneHost = owner.oneHost(e, job.Size)
+		if job, err = e.place("PMI_RANK", "PMI_SIZE", owner.local); err != nil {
 			return job, err
 		}
 	}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 )
@@ -14,15 +15,23 @@ func inSlurmStep(e env) bool {
 	return e.has("SLURM_STEP_NUM_TASKS")
 }
 
-func unusedAllocation(e env) string {
-	if tasks, err := e.number("SLURM_NTASKS", 2); err == nil {
-		return fmt.Sprintf("Slurm allocated %d tasks, but srun did not start this process, so it runs alone", tasks)
+var srunTasks = row{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", local: "SLURM_LOCALID", hostCount: "SLURM_STEP_NUM_NODES"}
+
+// loneSlurmTask gives a hint for rank 0 where Slurm's variables promise peers that may never have been started.
+func loneSlurmTask(e env, r reading) string {
+	switch {
+	case r.Size == 1 || r.Rank != 0:
+	case inSlurmStep(e) && e.has("SLURM_PTY_PORT") && e.is(srunTasks.size, r.Size):
+		return fmt.Sprintf("if this was typed in the interactive shell of srun --pty, the other %d tasks do not run it; "+
+			"start it with srun --overlap, or set GOCCL_LAUNCHER=none to run alone", r.Size-1)
+	case r.kind == script && e.has("SLURM_JOB_ID") && !inSlurmStep(e) && e.is("SLURM_NTASKS", r.Size):
+		return "srun did not start this process; unless the batch script starts the other ranks itself, put srun before the program"
 	}
 	return ""
 }
 
 func slurm(e env) (Job, error) {
-	job, err := e.place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
+	job, err := e.place(srunTasks.rank, srunTasks.size, srunTasks.local)
 	if err != nil || job.Size == 1 {
 		return job, err
 	}
@@ -36,14 +45,31 @@ func slurm(e env) (Job, error) {
 			return "", fmt.Errorf("SLURM_STEP_NODELIST is not set, and %w", errNoMaster)
 		case listErr != nil:
 			return "", fmt.Errorf("SLURM_STEP_NODELIST cannot be read (%w), and %w", listErr, errNoMaster)
-		case job.Rank == 0 && e.has("SLURM_NODEID") && !e.is("SLURM_NODEID", 0):
-			return "", fmt.Errorf("task 0 is not on the step's first node, %s, and %w", first, errNoMaster)
 		}
-		return first, nil
+		head := firstComponent(e, first)
+		if job.Rank == 0 && (e.has("SLURM_NODEID") && !e.is("SLURM_NODEID", 0) || e.has("SLURMD_NODENAME") && e.get("SLURMD_NODENAME") != head) {
+			return "", fmt.Errorf("task 0 is not on the step's first node, %s, and %w, or give srun --mpi=pmi2", head, errNoMaster)
+		}
+		return head, nil
 	}}
-	if listErr == nil && !several || e.is("SLURM_STEP_NUM_NODES", 1) {
+	if listErr == nil && !several || srunTasks.oneHost(e, job.Size) {
 		l.localName = job.ID + " on " + first
 	}
 	job.Meet, err = e.follow(l)
 	return job, err
+}
+
+// firstComponent returns the first node of the first component that has a part in the step. Tasks are numbered by
+// component, but a heterogeneous step's own node list, whose first name is given, is sorted.
+func firstComponent(e env, first string) string {
+	for i := 0; ; i++ {
+		list := cmp.Or(e.get(fmt.Sprint("SLURM_JOB_NODELIST_HET_GROUP_", i)), e.get(fmt.Sprint("SLURM_JOB_NODELIST_PACK_GROUP_", i)))
+		head, _, err := firstNode(list)
+		switch {
+		case err != nil || hasNode(list, first):
+			return first
+		case hasNode(e.get("SLURM_STEP_NODELIST"), head):
+			return head
+		}
+	}
 }

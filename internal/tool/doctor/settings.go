@@ -59,14 +59,20 @@ func (e *exam) checkJob(s *config.Settings) {
 	if job.Warning != "" {
 		e.add(Warning, "launcher", job.Warning, "set GOCCL_LAUNCHER=none if one rank is what you want")
 	}
+	if job.Hint != "" {
+		e.add(Note, "launcher", job.Hint, "look here first if ranks do not join")
+	}
 	if b := e.backend(e.Selected); b != nil && len(b.Devices) > 0 {
-		switch n := len(b.Devices); {
+		n := len(b.Devices)
+		switch device, _, err := job.Device(n); {
+		case s.Device < 0 && err != nil:
+			e.add(Error, "launcher", plain(err), "do either, or set GOCCL_DEVICE to use one device")
 		case s.Device >= n:
 			e.add(Error, "GOCCL_DEVICE", fmt.Sprintf("it is %d, but %s's last device is %d", s.Device, b.Name, n-1),
 				"lower it, or unset it to use the local rank")
-		case s.Device < 0 && job.LocalRank >= n && !job.PhysicalDevice:
+		case s.Device < 0 && device >= n && !job.PhysicalDevice:
 			e.add(Error, "launcher", fmt.Sprintf("the local rank is %d, but %s's last device is %d", job.LocalRank, b.Name, n-1),
-				"start one rank per device, or set GOCCL_DEVICE if each rank sees only its own")
+				"start one rank per device, or set GOCCL_DEVICE")
 		}
 	}
 	readsTable := func(b Backend) bool { return matrix.VendorOf(b.Name).RankTable }
