@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/hal"
 )
 
 var metrics = []struct {
@@ -39,6 +40,7 @@ type collector struct {
 
 // NewCollector returns a collector of c's statistics. Its metrics have the labels op, rank, backend and comm.
 // comm is name, which tells a process's communicators apart.
+// Every operation is there from the start, at zero, since increase() and rate() miss a series' first value.
 func NewCollector(c *ccl.Comm, name string) prometheus.Collector {
 	labels := prometheus.Labels{"comm": strings.ToValidUTF8(name, "\ufffd"), "rank": strconv.Itoa(c.Rank()), "backend": c.Backend()}
 	col := &collector{comm: c}
@@ -55,9 +57,14 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
+	called := map[string]ccl.OpStats{}
 	for _, stats := range c.comm.Stats() {
+		called[stats.Op] = stats
+	}
+	for _, kind := range hal.Kinds() {
+		op := kind.String()
 		for i, m := range metrics {
-			metric, err := prometheus.NewConstMetric(c.descs[i], m.kind, m.value(stats), stats.Op)
+			metric, err := prometheus.NewConstMetric(c.descs[i], m.kind, m.value(called[op]), op)
 			if err != nil {
 				metric = prometheus.NewInvalidMetric(c.descs[i], err)
 			}
