@@ -194,7 +194,7 @@ func TestBadSettingsNameTheirVariable(t *testing.T) {
 	for variable, value := range map[string]string{
 		"GOCCL_BACKEND": "mpi", "GOCCL_DEVICE": "-1", "GOCCL_TIMEOUT": "soon", "GOCCL_HEARTBEAT": "0", "GOCCL_CHECK": "maybe",
 		"GOCCL_TRANSPORT": "udp", "GOCCL_ALGO": "star", "GOCCL_PRODUCT": "tpu", "GOCCL_WORKLOAD": "x", "GOCCL_SCOPE": "x",
-		"GOCCL_POLICY": "x", "GOCCL_ENCRYPT": "on",
+		"GOCCL_POLICY": "x", "GOCCL_ENCRYPT": "tls", "GOCCL_INSECURE": "x", "GOCCL_TOKEN_FILE": "absent", "GOCCL_TOKN": "x",
 	} {
 		t.Run(variable, func(t *testing.T) {
 			t.Setenv(variable, value)

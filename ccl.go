@@ -81,6 +81,8 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 
 // Join joins a job of size ranks as the given rank. Rank 0 listens on addr, a host:port, and the others connect
 // to it, waiting for it if they are first. ctx limits only the joining.
+//
+// Without [WithToken], the ranks must be one user's, in one batch job, and on one host or with a shared home folder.
 func Join(ctx context.Context, addr string, rank, size int, opts ...Option) (*Comm, error) {
 	if rank < 0 || rank >= size {
 		return nil, invalid("Join", fmt.Sprintf("rank %d is not in a job of size %d", rank, size))
@@ -128,11 +130,15 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 		setup.Settings.Logger.Warn("ccl: " + job.Warning)
 	}
 	setup.Settings.Logger.Debug("ccl: joining", "launcher", job.Launcher, "rank", job.Rank, "size", job.Size, "backend", setup.Backend.Name())
+	cfg, err := setup.JoinConfig(job)
+	if err != nil {
+		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
+	}
 	ctx, cancel := comm.Limit(ctx, setup.Settings.Timeout)
 	defer cancel()
 
 	var c *comm.Comm
-	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, setup.ControlConfig(job.Rank, job.ID))
+	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, cfg)
 	if err == nil {
 		c, err = setup.Connect(ctx, ctl, job.LocalRank)
 	} else if job.Launcher != "" {

@@ -68,10 +68,19 @@ func WithScope(name string) Option { return override("GOCCL_SCOPE", name) }
 // "vendor" (up to [Fallback], the default) or "portable" (all).
 func WithPolicy(name string) Option { return override("GOCCL_POLICY", name) }
 
-// WithToken sets GOCCL_TOKEN: a secret that each of ccl's connections must prove. A vendor's own are not covered.
+// WithToken sets GOCCL_TOKEN: the secret that each of ccl's connections must prove. A vendor's own are not covered.
+// A job needs none on one host, under an MPI, or with a shared home folder. Elsewhere, joining without one fails.
 func WithToken(token string) Option { return override("GOCCL_TOKEN", token) }
 
-// WithEncrypt sets GOCCL_ENCRYPT: whether ccl's traffic between hosts uses TLS. It needs a token.
+// WithTokenFile sets GOCCL_TOKEN_FILE: a file of up to 64 KiB that holds the token, such as a mounted Secret.
+func WithTokenFile(path string) Option { return override("GOCCL_TOKEN_FILE", path) }
+
+// WithInsecure sets GOCCL_INSECURE: whether a job that has no token runs with no secret, so that anyone who reaches
+// it can join. It also turns off the default encryption.
+func WithInsecure(on bool) Option { return override("GOCCL_INSECURE", strconv.FormatBool(on)) }
+
+// WithEncrypt sets GOCCL_ENCRYPT: whether ccl's traffic between hosts uses TLS, as it does by default.
+// Turning it on by name, with the transport "tcp", also encrypts within a host.
 func WithEncrypt(on bool) Option { return override("GOCCL_ENCRYPT", strconv.FormatBool(on)) }
 
 // WithTraceDir sets GOCCL_TRACE_DIR: the folder to which each rank writes its flight record on a failure.

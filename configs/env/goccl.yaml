@@ -90,14 +90,23 @@ variables:
     default: vendor
   - name: GOCCL_TOKEN
     option: WithToken
-    about: A shared secret that each of ccl's connections must prove. The vendor's own are not covered.
+    about: The secret that each of ccl's connections must prove. The vendor's own are not covered.
     type: text
-    unset: none; ccl run makes one
-  - name: GOCCL_ENCRYPT
-    option: WithEncrypt
-    about: Whether ccl's own connections between hosts are encrypted. It needs GOCCL_TOKEN.
+    unset: made for the job on one host, under an MPI, or with a shared home folder
+  - name: GOCCL_TOKEN_FILE
+    option: WithTokenFile
+    about: A file of up to 64 KiB that holds the token. GOCCL_TOKEN wins over it.
+    type: path
+  - name: GOCCL_INSECURE
+    option: WithInsecure
+    about: Whether a job that has no token runs with no secret, open to anyone. It also turns off the default encryption.
     type: toggle
     default: "off"
+  - name: GOCCL_ENCRYPT
+    option: WithEncrypt
+    about: Whether ccl's own connections between hosts use TLS. Set to on with GOCCL_TRANSPORT=tcp, it also covers those within a host.
+    type: toggle
+    unset: on, unless GOCCL_INSECURE is
   - name: GOCCL_TRACE_DIR
     option: WithTraceDir
     about: The folder for the flight recorder's files.

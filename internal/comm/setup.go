@@ -25,6 +25,9 @@ type Setup struct {
 
 // Prepare chooses and probes the backend, and checks the settings that depend on it. It talks to no other rank.
 func Prepare(s *config.Settings) (*Setup, error) {
+	if err := envcheck.Own(s.Logger, os.Environ()); err != nil {
+		return nil, err
+	}
 	if s.Product != "" {
 		product, err := matrix.FindProduct(s.Product)
 		if err != nil {

@@ -29,7 +29,9 @@ type Settings struct {
 	Algo         schedule.Algo
 	Policy       string
 	Token        string
-	Encrypt      bool
+	Insecure     bool // without a token, run with no secret
+	Encrypt      bool // between hosts
+	EncryptLocal bool // also TCP within a host
 	Heartbeat    time.Duration
 	TraceDir     string
 	Name         string
@@ -42,6 +44,7 @@ type Settings struct {
 	// It may block until ctx ends. An error fails the call and breaks the communicator.
 	Intercept func(ctx context.Context, rank int, ops []hal.Op) error
 
+	tokenFile string
 	getenv    func(string) string
 	overrides map[string]string
 }
@@ -70,7 +73,9 @@ var variables = []variable{
 	{"GOCCL_WORKLOAD", func(s *Settings, v string) string { return choice(&s.Workload, v, "inference", "training") }},
 	{"GOCCL_SCOPE", func(s *Settings, v string) string { return choice(&s.Scope, v, "server", "supernode", "cluster") }},
 	{"GOCCL_POLICY", func(s *Settings, v string) string { return choice(&s.Policy, v, "strict", "vendor", "portable") }},
-	{"GOCCL_TOKEN", func(s *Settings, v string) string { return text(&s.Token, v) }},
+	{"GOCCL_TOKEN", func(s *Settings, v string) string { return text(&s.Token, strings.TrimSpace(v)) }},
+	{"GOCCL_TOKEN_FILE", func(s *Settings, v string) string { return text(&s.tokenFile, v) }},
+	{"GOCCL_INSECURE", func(s *Settings, v string) string { return toggle(&s.Insecure, v) }},
 	{"GOCCL_ENCRYPT", func(s *Settings, v string) string { return toggle(&s.Encrypt, v) }},
 	{"GOCCL_TRACE_DIR", func(s *Settings, v string) string { return text(&s.TraceDir, v) }},
 	{"GOCCL_NAME", func(s *Settings, v string) string { return name(&s.Name, v) }},
@@ -116,8 +121,8 @@ func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option
 			}
 		}
 	}
-	if s.Encrypt && s.Token == "" {
-		return nil, fmt.Errorf("%w: GOCCL_ENCRYPT is on, which needs GOCCL_TOKEN to be set", hal.ErrInvalid)
+	if err := s.resolveSecurity(); err != nil {
+		return nil, err
 	}
 	if s.Logger == nil {
 		s.Logger = slog.Default()

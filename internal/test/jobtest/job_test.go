@@ -65,6 +65,7 @@ func launch(t testing.TB, s spec) job {
 	env = append(env, workerVariable+"=1", "GOCCL_LAUNCHER=env", "GOCCL_BACKEND=fake", "GOCCL_TIMEOUT=0", "GORACE=halt_on_error=1 atexit_sleep_ms=0",
 		"MASTER_ADDR="+cmp.Or(s.master, "127.0.0.1"), fmt.Sprint("MASTER_PORT=", s.masterPort(t)), fmt.Sprint("WORLD_SIZE=", s.size))
 	dir := t.TempDir()
+	env = append(env, "HOME="+dir, "XDG_CONFIG_HOME=") // hosts share the secret that is kept there
 	j := make(job, s.size)
 	for rank := range j {
 		command := []string{self}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -31,7 +30,7 @@ func TestNetworkEveryAlgorithmOnUnevenHosts(t *testing.T) {
 		j.must(order{Do: "steps", N: 30})
 		assert.Positive(t, j[:1].must(order{Do: "usage"})[0].Usage.Mappings, "shared memory within a host")
 		j.finish()
-		assert.Equal(t, 1, strings.Count(j[1].log(), "GOCCL_INSECURE is on"))
+		assert.Empty(t, j[1].log())
 	}
 }
 
@@ -139,14 +138,17 @@ func TestNetworkAKilledJobLeavesNothingInDevShm(t *testing.T) {
 
 func TestNetworkEncryptionHidesTheData(t *testing.T) {
 	t.Parallel()
-	for encrypt, packets := range map[string]string{"off": "packets [1-9]", "on": "packets 0 "} {
+	const readable, hidden = "packets [1-9]", "packets 0 "
+	for setting, packets := range map[string]string{
+		"GOCCL_ENCRYPT=": hidden, "GOCCL_TOKEN=secret": hidden, "GOCCL_ENCRYPT=off": readable, "GOCCL_INSECURE=on": readable,
+	} {
 		c := newCluster(t, 2)
 		c.in(c.host(1), "nft add table ip f ; add chain ip f c { type filter hook input priority 0 ; } ; add rule ip f c @th,1600,64 0x%x counter",
 			slices.Repeat([]byte{pattern}, 8))
-		j := join(t, c.spec([]int{0, 1}, "GOCCL_TOKEN=secret", "GOCCL_ENCRYPT="+encrypt))
+		j := join(t, c.spec([]int{0, 1}, setting))
 		j.must(order{Do: "pattern", N: 1 << 20})
 		j.finish()
-		assert.Regexp(t, packets, c.in(c.host(1), "nft list ruleset"))
+		assert.Regexp(t, packets, c.in(c.host(1), "nft list ruleset"), setting)
 	}
 }
 

@@ -1,0 +1,18 @@
+package comm
+
+import (
+	"os"
+
+	"github.com/ccl/ccl/internal/control"
+	"github.com/ccl/ccl/internal/launch"
+)
+
+// JoinConfig is ControlConfig for a job of processes, which has a secret unless the settings ask for none.
+func (p *Setup) JoinConfig(job launch.Job) (cfg control.Config, err error) {
+	cfg = p.ControlConfig(job.Rank, job.ID)
+	cfg.EncryptLocal = p.Settings.EncryptLocal
+	if cfg.Token == "" && !p.Settings.Insecure {
+		cfg.Token, cfg.Default, err = job.Secret(os.Getenv)
+	}
+	return cfg, err
+}
