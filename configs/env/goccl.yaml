@@ -130,7 +130,8 @@ variables:
     about: The launcher whose variables Init believes.
     type: choice
     case: any
-    values: {auto: "", none: run alone, torchrun: "", openmpi: "", pmi: "", slurm: "", env: RANK and WORLD_SIZE, ascend: "", kubeflow: "", lws: "", indexed-job: ""}
+    values: {auto: "", none: run alone, torchrun: "", horovod: "", paddle: "", openmpi: "", mvapich: "", pmi: "", pmix: "", flux: "", lsf: "", pbs: "",
+      slurm: "", env: RANK and WORLD_SIZE, ascend: "", kubeflow: "", lws: "", indexed-job: "", sagemaker: "", aws-batch: ""}
     default: auto
 
 conflicts:
