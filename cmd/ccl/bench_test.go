@@ -103,9 +103,41 @@ func TestBenchJoinsALaunchersJob(t *testing.T) {
 	t.Parallel()
 	self, err := os.Executable()
 	require.NoError(t, err)
-	results := benchResults(t, nil, 0, "run", "-n", "3", self, "bench", "all_gather_perf", "-e", "12")
+	results := benchResults(t, nil, 0, "run", "-n", "3", self, "bench", "all_gather_perf", "-e", "48")
 	require.Len(t, results, 2)
 	assert.Equal(t, 3, results[0].Ranks)
+}
+
+func TestBenchRunsOtherToolsLines(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]struct {
+		ranks int
+		sizes []int // of the results that are not in place
+	}{
+		"all_reduce_perf -b 8 -e 32 -f 2 -g 1":                          {1, []int{8, 16, 32}},
+		"./build/all_gather_perf_mpi -b 32 -e 128 -f 2 -i 1 -g 3":       {3, []int{0, 48, 96}},
+		"reduce_perf -b 8 -e 1.5M -t 2 -g 2 -G 0 -R 0 -p 1":             {4, []int{8, 1<<20 + 8}},
+		"broadcast_perf -b 8 -e 8 -g 2 -r all -N 2":                     {2, []int{8, 8, 8, 8}},
+		"sendrecv_perf -b 8 -e 24 -f 1 -i 8 -g 2 -m 3 -z 3 -a 3 -T 600": {2, []int{8, 16, 24}},
+		"bin/all_reduce_test -b 8 -e 32 -f 2.0 -i 0 -d fp32 -p 3 -c 2":  {3, []int{8, 16, 32}},
+		"scatter_test -b 32 -e 352 -p 2 -t 0 -z 0 -m 0 -a default":      {2, []int{32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352}},
+	} {
+		var sizes []int
+		for _, r := range benchResults(t, nil, 0, strings.Fields("bench "+line)...) {
+			assert.Equal(t, want.ranks, r.Ranks, line)
+			assert.Equal(t, "alloc", r.Memory, line)
+			assert.Equal(t, new(0), r.Wrong, line)
+			if !r.InPlace {
+				sizes = append(sizes, r.Size)
+			}
+		}
+		assert.Equal(t, want.sizes, sizes, line)
+	}
+
+	got := finishProcess(t, cclProcess(t, nil, strings.Fields("bench alltoall_perf -b 64 -e 64 -g 2 -w 0 -C 1 -S 1")...))
+	require.Zero(t, got.status, got.stderr)
+	assert.Regexp(t, `( +cputime +algbw +busbw +#wrong){2} +timestamp\n`, got.stdout)
+	assert.Regexp(t, `\n +64 +8 +float +none +-1( +[\d.]+){3} +0( +[\d.]+){3} +N/A \d{4}-\d\d-\d\d \d\d:\d\d:\d\d\n`, got.stdout)
 }
 
 func TestBenchCountsWrongValuesOnOtherRanks(t *testing.T) {
@@ -125,6 +157,7 @@ func TestBenchSkipsWhatTheProductRefuses(t *testing.T) {
 	assert.Contains(t, types, "float32")
 	assert.NotContains(t, types, "float64")
 	assert.Empty(t, benchResults(t, a2, 1, "bench", "-e", "8", "-d", "float64"))
+	assert.Empty(t, benchResults(t, a2, 1, "bench", "reducescatter", "-e", "32", "-d", "float64"), "not even the empty sizes")
 }
 
 func TestBenchRefuses(t *testing.T) {
@@ -136,7 +169,8 @@ func TestBenchRefuses(t *testing.T) {
 		"-b 1Q":                      "no size",
 		"-b 2M -e 1M":                "above the largest",
 		"-e 2T":                      "over the limit",
-		"-f 1":                       "2 or more",
+		"-f 1.5":                     "use -i",
+		"-i 0":                       "above zero",
 		"-i 1":                       "over the limit",
 		"-n 0":                       "1 or more",
 		"-w -1":                      "negative",
@@ -145,6 +179,24 @@ func TestBenchRefuses(t *testing.T) {
 		"--plot main.go":             "must end in .svg",
 		"barrier --plot x.svg":       "have none",
 		"-d all -o all --plot x.svg": "not both",
+		"-N 2 --plot x.svg":          "one cycle",
+		"-N 0 --json":                "-N",
+		"-g 0":                       "1 to 4096",
+		"-g 4096 -t 2":               "1 to 4096",
+		"-m 2000":                    "1 to 1024",
+		"-z 4":                       "0 to 3",
+		"-p 8":                       "all_reduce_test",
+		"hypercube_perf":             "use all_gather_perf",
+		"reduce_perf -o mulsum":      "use -o sum",
+		"reduce_perf -G 100":         "Use -G 0",
+		"reduce_perf -R 2":           "Use -R 0",
+		"reduce_perf -J x.json":      "Use --json",
+		"reduce_perf -a ccu_ms":      "0 to 3",
+		"reduce_test -a ccu_ms":      "HCCL_OP_EXPANSION_MODE",
+		"reduce_test -t 1":           "-t (--onlydevicetime)",
+		"reduce_test -z 1":           "zero copy",
+		"reduce_test -m 1":           "symmetric memory",
+		"reduce_test -p 0":           "-p (--npus)",
 	} {
 		cmd := cclProcess(t, nil, strings.Fields("bench "+line)...)
 		cmd.Dir = t.TempDir()
@@ -156,6 +208,14 @@ func TestBenchRefuses(t *testing.T) {
 	got := finishProcess(t, cclProcess(t, []string{"RANK=0", "WORLD_SIZE=1"}, "bench", "--ranks", "4"))
 	assert.Equal(t, 2, got.status)
 	assert.Contains(t, got.stderr, "one of 1")
+
+	got = finishProcess(t, cclProcess(t, []string{"RANK=0", "WORLD_SIZE=1"}, "bench", "-g", "4"))
+	assert.Equal(t, 2, got.status)
+	assert.Contains(t, got.stderr, "4 processes in place of each")
+
+	got = finishProcess(t, cclProcess(t, []string{"NCCL_TESTS_SPLIT=MOD 8"}, "bench", "reduce_perf"))
+	assert.Equal(t, 2, got.status)
+	assert.Contains(t, got.stderr, "NCCL_TESTS_SPLIT")
 
 	got = finishProcess(t, cclProcess(t, []string{"RANK=0"}, "bench"))
 	assert.Equal(t, 1, got.status)

@@ -1,13 +1,18 @@
 package perf
 
 import (
+	"context"
 	"encoding/xml"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/config"
+	"github.com/ccl/ccl/internal/test/simulator"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
@@ -40,13 +45,72 @@ func TestBusFactorsOnFourRanks(t *testing.T) {
 	}
 }
 
-func TestSizesRoundToWholeParts(t *testing.T) {
-	cfg := Config{Kind: hal.AllGather, DTypes: []hal.DType{hal.Float32}, Sizes: []int{0, 1, 8, 16, 32, 64}}
-	var counts []int
-	for _, cs := range cfg.cases(3) {
-		counts = append(counts, cs.Count)
+func TestPartsAreRoundedDownTo16Bytes(t *testing.T) {
+	assert.Equal(t, 87380, count(hal.AllGather, hal.Float32, 1<<20, 3))
+	assert.Equal(t, 16, count(hal.AllToAll, hal.Int8, 95, 3))
+	assert.Zero(t, count(hal.Scatter, hal.Float32, 8, 1))
+	assert.Equal(t, 2, count(hal.AllReduce, hal.Float32, 11, 3))
+}
+
+func TestAverages(t *testing.T) {
+	for a, want := range map[Average]int64{RankZero: 3, Mean: 4, Fastest: 1, Slowest: 8} {
+		assert.Equal(t, want, a.of([]int64{3, 8, 1}))
 	}
-	assert.Equal(t, []int{0, 1, 2, 5}, counts)
+}
+
+func TestEveryRowHasThirteenFields(t *testing.T) {
+	r := Result{Size: 8, Count: 4, DType: "float16", Root: -1, Time: 12345.678, AlgBW: 1234.56, BusBW: 0.126, Wrong: new(2)}
+	for kind, inPlace := range map[hal.Kind]string{
+		hal.Broadcast: "12345.7 1234.6 0.13 2", hal.AllToAll: "12345.7 1234.6 0.13 N/A", hal.AllGather: "N/A N/A N/A N/A",
+	} {
+		var row strings.Builder
+		Table{Config: Config{Kind: kind}, VendorNames: true}.WriteRow(&row, []Result{r})
+		assert.Equal(t, strings.Fields("8 4 half none -1 12345.7 1234.6 0.13 2 "+inPlace), strings.Fields(row.String()), kind)
+	}
+}
+
+// callCounts runs cfg on a device with streams. It returns the row, and how often rank 0 made each kind of call.
+func callCounts(t *testing.T, cfg Config) (row Row, calls map[string]int) {
+	t.Helper()
+	cfg.Kind, cfg.Sizes, cfg.Alloc, cfg.Streams, cfg.Checks, cfg.Cycles = hal.AllReduce, []int{64}, true, true, 1, 1
+	device := simulator.New(simulator.Library{})
+	calls = map[string]int{}
+	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
+		err := Run(ctx, c, cfg, func(string, int, int) {}, func(r Row) {
+			if c.Rank() == 0 {
+				row = r
+			}
+		})
+		if c.Rank() == 0 {
+			for _, s := range c.Stats() {
+				calls[s.Op] = int(s.Calls)
+			}
+		}
+		return err
+	}, func(s *config.Settings) { s.Instance = device }))
+	require.Len(t, row.Results, 2)
+	for _, r := range row.Results {
+		assert.Equal(t, new(0), r.Wrong)
+	}
+	return row, calls
+}
+
+func TestWaysToWait(t *testing.T) {
+	cfg := Config{DTypes: []hal.DType{hal.Int32}, Ops: []hal.ReduceOp{hal.Sum}, Iterations: 5, Batch: 3, CPUTime: true}
+	const iterations = 1 + 5 + 1
+	for blocking, barriers := range map[Blocking]int{AtTheEnd: 0, TimedBarrier: iterations, AfterEach: 0, UntimedBarrier: iterations} {
+		cfg.Blocking = blocking
+		row, calls := callCounts(t, cfg)
+		assert.Equal(t, blocking == AtTheEnd, row.Results[0].Queued)
+		assert.Positive(t, row.Results[0].CPUTime)
+		assert.Equal(t, 2*3*iterations, calls["allreduce"])
+		assert.Equal(t, 2*(1+barriers), calls["barrier"])
+	}
+
+	cfg.Blocking, cfg.Ops = AtTheEnd, []hal.ReduceOp{hal.Avg}
+	row, _ := callCounts(t, cfg)
+	assert.False(t, row.Results[0].Queued)
+	assert.ErrorContains(t, row.Waited, "the host takes part")
 }
 
 func TestPlot(t *testing.T) {

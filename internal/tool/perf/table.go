@@ -7,7 +7,9 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/tool/verify"
 )
 
@@ -29,46 +31,96 @@ func Describe(cfg Config, ranks int) string {
 	return fmt.Sprintf("%s on %d %s, backend %s, %v", Name(cfg.Kind), ranks, noun, cfg.Backend, memory)
 }
 
+// Table prints the results of one run.
+type Table struct {
+	Config
+	VendorNames bool // types are spelt as nccl-tests spells them
+	Timestamps  bool // each row ends with the time of day
+}
+
+var vendorNames = map[string]string{
+	"float16": "half", "float32": "float", "float64": "double", "float8e4m3": "f8e4m3", "float8e5m2": "f8e5m2",
+}
+
 // WriteHeader begins the table.
-func WriteHeader(w io.Writer, cfg Config, title string) {
-	forms := []string{""}
-	if verify.HasInPlace(cfg.Kind) {
-		forms = []string{"out-of-place", "in-place"}
+func (t Table) WriteHeader(w io.Writer, title string) {
+	waits := "each waited for"
+	if t.queues() {
+		waits = "queued on a stream"
 	}
-	fmt.Fprintf(w, "# %s\n# per result: %d warm-up, %d timed and %d checked calls\n#\n",
-		title, cfg.Warmups, cfg.Iterations, cfg.Checks)
+	if t.Batch > 1 {
+		waits = fmt.Sprintf("of %d calls, %s", t.Batch, waits)
+	}
+	fmt.Fprintf(w, "# %s\n# per result: %d warm-up, %d timed and %d checked iterations, %s\n",
+		title, max(t.Warmups, 1), t.Iterations, t.Checks, waits)
+	if !verify.HasInPlace(t.Kind) {
+		fmt.Fprintf(w, "# %s has one form, so both sets of columns show the same calls\n", Name(t.Kind))
+	}
 	over := fmt.Sprintf("#"+caseColumns, "", "", "", "", "")
 	names := fmt.Sprintf("#"+caseColumns, "size", "count", "type", "redop", "root")
 	units := fmt.Sprintf("#"+caseColumns, "(B)", "(elements)", "", "", "")
-	for _, form := range forms {
+	timeName := "time"
+	if t.CPUTime {
+		timeName = "cputime"
+	}
+	for _, form := range []string{"out-of-place", "in-place"} {
 		over += fmt.Sprintf("%*s%*s", 21+len(form)/2, form, 16-len(form)/2, "")
-		names += fmt.Sprintf(resultColumns, "time", "algbw", "busbw", "#wrong")
+		names += fmt.Sprintf(resultColumns, timeName, "algbw", "busbw", "#wrong")
 		units += fmt.Sprintf(resultColumns, "(us)", "(GB/s)", "(GB/s)", "")
 	}
-	for _, line := range []string{over, names, units} {
-		if line = strings.TrimRight(line, " "); line != "#" {
-			fmt.Fprintln(w, line)
-		}
+	if t.Timestamps {
+		names += fmt.Sprintf(" %*s", len(time.DateTime), "timestamp")
+	}
+	for _, line := range []string{"#", over, names, units} {
+		fmt.Fprintln(w, strings.TrimRight(line, " "))
 	}
 }
 
 // WriteRow adds the results of one row, if it has any.
-func WriteRow(w io.Writer, results []Result) {
+func (t Table) WriteRow(w io.Writer, results []Result) {
 	if len(results) == 0 {
 		return
 	}
 	first := results[0]
+	dtype := cmp.Or(first.DType, "none")
+	if t.VendorNames {
+		dtype = cmp.Or(vendorNames[dtype], dtype)
+	}
 	line := fmt.Sprintf(" "+caseColumns, strconv.Itoa(first.Size), strconv.Itoa(first.Count),
-		cmp.Or(first.DType, "none"), cmp.Or(first.Op, "none"), strconv.Itoa(first.Root))
-	for _, r := range results {
-		wrong := "N/A"
-		if r.Wrong != nil {
-			wrong = strconv.Itoa(*r.Wrong)
-		}
-		decimals := func(v float64) string { return strconv.FormatFloat(v, 'f', 2, 64) }
-		line += fmt.Sprintf(resultColumns, decimals(r.Time), decimals(r.AlgBW), decimals(r.BusBW), wrong)
+		dtype, cmp.Or(first.Op, "none"), strconv.Itoa(first.Root)) + resultText(first)
+	switch {
+	case len(results) > 1:
+		line += resultText(results[1])
+	case verify.HasInPlace(t.Kind): // that form was refused
+		line += fmt.Sprintf(resultColumns, "N/A", "N/A", "N/A", "N/A")
+	case t.Kind == hal.Broadcast: // its one form is in place
+		line += resultText(first)
+	default:
+		first.Wrong = nil
+		line += resultText(first)
+	}
+	if t.Timestamps {
+		line += " " + time.Now().Format(time.DateTime)
 	}
 	fmt.Fprintln(w, line)
+}
+
+func resultText(r Result) string {
+	wrong := "N/A"
+	if r.Wrong != nil {
+		wrong = strconv.Itoa(*r.Wrong)
+	}
+	return fmt.Sprintf(resultColumns, fit(cmp.Or(r.CPUTime, r.Time), 7), fit(r.AlgBW, 6), fit(r.BusBW, 6), wrong)
+}
+
+// fit rounds as nccl-tests does: to two decimals, or to as many as leave at most width characters.
+func fit(v float64, width int) (text string) {
+	for decimals := 2; decimals >= 0; decimals-- {
+		if text = strconv.FormatFloat(v, 'f', decimals, 64); len(text) <= width {
+			break
+		}
+	}
+	return text
 }
 
 // WriteFooter ends the table of these results.
@@ -86,7 +138,7 @@ func WriteFooter(w io.Writer, results []Result) {
 	} else if results[0].Wrong == nil {
 		verdict = "not checked"
 	}
-	fmt.Fprintf(w, "# Out of bounds values : %s\n# Avg bus bandwidth    : %.3f\n", verdict, sum/float64(len(results)))
+	fmt.Fprintf(w, "# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n", verdict, sum/float64(len(results)))
 }
 
 // Wrong is the number of wrong elements in all the results.
