@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 )
 
@@ -54,6 +55,7 @@ const causeDelay = time.Second
 //
 // That peer may only be reacting to another rank's failure, so Lost first waits up to a second for ccl to learn the
 // true cause and end ctx. It then returns ctx's error, and otherwise a *PeerError that blames peer.
+// If why wraps a *net.OpError, as those of a net.Conn do, the text names its address and the network as the likely cause.
 // For a library that does not say which rank it lost, peer is negative, and why takes that PeerError's place.
 func Lost(ctx context.Context, peer int, why error) error {
 	timer := time.NewTimer(causeDelay)
@@ -65,6 +67,13 @@ func Lost(ctx context.Context, peer int, why error) error {
 		if peer < 0 {
 			return why
 		}
-		return &PeerError{Err: ErrPeer, Peers: []int{peer}, Text: fmt.Sprintf("lost rank %d: %v", peer, why)}
+		text := fmt.Sprintf("lost rank %d: %v", peer, why)
+		if broke, ok := errors.AsType[*net.OpError](why); ok {
+			if far, isTCP := broke.Addr.(*net.TCPAddr); isTCP && !far.IP.IsLoopback() {
+				text = fmt.Sprintf("the connection to rank %d at %v broke (%v), with no word that the rank has ended: "+
+					"the likely cause is a firewall or the network between the hosts", peer, far, broke.Err)
+			}
+		}
+		return &PeerError{Err: ErrPeer, Peers: []int{peer}, Text: text}
 	}
 }

@@ -77,7 +77,7 @@ func TestARanksPortAdmitsOnlyItsPeers(t *testing.T) {
 		"another group":   {Purpose: forData, Group: newID()},
 		"no such rank":    {Purpose: forData, Group: g.ID(), Rank: 2},
 		"local over TCP":  {Purpose: forLocal, Group: g.ID()},
-		"no such purpose": {Purpose: forProbe + 1, Group: g.ID()},
+		"no such purpose": {Purpose: forReset + 1, Group: g.ID()},
 	} {
 		assert.ErrorIs(t, try("secret", true, request), errAbsent, why)
 	}

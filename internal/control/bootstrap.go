@@ -19,6 +19,9 @@ const (
 	lingerAfterLoss     = time.Second
 )
 
+// slowLocalJoin is when a rank 0 that other hosts cannot reach first says so.
+const slowLocalJoin = 5 * time.Second
+
 // A bootstrap is rank 0's side of a join. First every rank says hello. Only then is it known whether the job spans
 // hosts, so only then do the ranks bind their listeners and report them. Last, each gets the list of all.
 type bootstrap struct {
@@ -138,6 +141,9 @@ func (b *bootstrap) post(e joinEvent) bool {
 func (b *bootstrap) run(ctx context.Context) (*Group, error) {
 	slow := time.NewTicker(slowJoin)
 	defer slow.Stop()
+	if b.onlyOwnHost() {
+		slow.Reset(slowLocalJoin)
+	}
 	var own *memberMsg
 	for b.failure == nil && b.bound < b.size-1 {
 		select {
@@ -153,7 +159,8 @@ func (b *bootstrap) run(ctx context.Context) (*Group, error) {
 		case <-b.lockouts.due:
 			b.checkLockouts()
 		case <-slow.C:
-			b.cfg.Logger.Warn("ccl: still waiting for ranks to join", "missing", call.Ranks(b.missing()))
+			slow.Reset(slowJoin)
+			b.cfg.Logger.Warn("ccl: still waiting for ranks to join", "missing", call.Ranks(b.missing()), "listening", b.listening())
 		case <-ctx.Done():
 			late := b.lateError(ctx.Err())
 			if !errors.Is(late, context.DeadlineExceeded) {
@@ -255,9 +262,16 @@ func (b *bootstrap) askToBind(ctx context.Context) (*memberMsg, error) {
 		b.fail(blame(hal.ErrPeer, early, "%s timed out before the last rank came", call.Ranks(early)))
 		return nil, nil
 	}
+	// The address that another host used is the best, as this host may know rank 0's name by one that others cannot reach.
 	routed := loopback
-	for rank := 1; rank < b.size && routed.IsLoopback(); rank++ {
-		if ip := ipOf(b.joiners[rank].conn.LocalAddr()); ip.IsValid() && (!ip.IsLoopback() || ip.Is6()) {
+	for rank := 1; rank < b.size; rank++ {
+		conn := b.joiners[rank].conn
+		ip := ipOf(conn.LocalAddr())
+		if !withinHost(conn) {
+			routed = ip
+			break
+		}
+		if routed.IsLoopback() && ip.IsValid() && (!ip.IsLoopback() || ip.Is6()) {
 			routed = ip
 		}
 	}
@@ -280,8 +294,7 @@ func (b *bootstrap) askToBind(ctx context.Context) (*memberMsg, error) {
 func (b *bootstrap) checkReach(own *memberMsg) {
 	spans := false
 	for _, j := range b.joiners {
-		from := ipOf(j.conn.RemoteAddr())
-		spans = spans || from.IsValid() && !from.IsLoopback() && from != ipOf(j.conn.LocalAddr()) && j.member.Host != b.cfg.Host
+		spans = spans || !withinHost(j.conn) && j.member.Host != b.cfg.Host
 	}
 	hidden := ranksWhere(b.size, func(rank int) bool {
 		return rank == 0 && own.addr().Addr().IsLoopback() || rank > 0 && b.joiners[rank].member.addr().Addr().IsLoopback()
@@ -298,9 +311,24 @@ func (b *bootstrap) missing() []int {
 	})
 }
 
+// onlyOwnHost reports whether rank 0 was told to listen on loopback, by someone who may expect ranks from other hosts.
+func (b *bootstrap) onlyOwnHost() bool {
+	_, told := b.rendezvous.(fixed)
+	return told && ipOf(b.acceptor.listener.Addr()).IsLoopback()
+}
+
+func (b *bootstrap) listening() string {
+	where := b.acceptor.listener.Addr().String()
+	if b.onlyOwnHost() {
+		return where + ", which only its own host can reach: if there are others, give rank 0 the MASTER_ADDR that they have"
+	}
+	return where
+}
+
 func (b *bootstrap) lateError(kind error) *hal.PeerError {
 	missing := b.missing()
 	err := blame(kind, missing, "missing %s: %d of %d ranks joined", call.Ranks(missing), b.size-len(missing), b.size)
+	err.Text += "; rank 0 listens on " + b.listening()
 	if rejection := b.acceptor.lastRejection.Load(); rejection != nil {
 		err.Text += fmt.Sprintf("; rank 0 turned a connection away: %v", *rejection)
 	}

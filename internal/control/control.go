@@ -53,6 +53,7 @@ type Config struct {
 	Encrypt, EncryptLocal bool
 
 	Ifname string // interfaces to choose from, in NCCL's list grammar; empty for the one that routes to rank 0
+	Ports  Ports
 	// Heartbeat is the longest silence that is forgiven. A peer that is frozen or cut off for less loses nothing,
 	// and one that stays so is lost within 1.4 times this. It must be equal on all ranks.
 	Heartbeat time.Duration
@@ -73,6 +74,16 @@ type Fault struct {
 type Loss struct {
 	Why     string
 	Reacted bool // it may only have gone because of a failure: it had told of one, or had no coordinator left to tell
+	// Cut, unless empty, is two ranks whose connection has failed. The rank is one of them and is alive, and Why says it all.
+	Cut []int
+}
+
+// Describe words the loss of rank.
+func (l Loss) Describe(rank int) string {
+	if len(l.Cut) > 0 {
+		return l.Why
+	}
+	return fmt.Sprintf("lost rank %d: %s", rank, l.Why)
 }
 
 // Handler receives a group's events, one at a time, on a goroutine of this package. Its methods must not block, and

@@ -15,8 +15,11 @@ import (
 // Dial makes an authenticated connection to peer, which takes it from Accept with the same channel, then or later.
 // The result is a *net.TCPConn with nothing read ahead, unless it is encrypted. The caller closes it.
 // Dial outlasts a short outage, and returns a *hal.PeerError if the peer is lost or has left.
+// If the connection later stops passing packets, the handler hears of a loss.
 func (g *Group) Dial(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
-	return g.dial(ctx, peer, forData, channel)
+	conn, err := g.dial(ctx, peer, forData, channel)
+	g.watchData(peer, conn)
+	return conn, err
 }
 
 // DialLocal is Dial over a socket that can carry descriptors, to a peer on the same host.
@@ -58,18 +61,16 @@ func (g *Group) dial(ctx context.Context, peer int, why purpose, channel uint64)
 	}
 	attempt, release := g.untilGone(ctx, peer)
 	defer release()
-	// A route that only these two ranks lack is no business of the coordinator's.
-	slow := time.AfterFunc(ticksToProbe*g.tick(), func() { g.LinkDirectly(peer) })
-	defer slow.Stop()
-
+	stop := g.watchDial(peer)
 	conn, err := g.connectWithRetries(attempt, peer, why, channel, 2*ticksToLose*g.tick())
-	if err == nil || errors.Is(err, hal.ErrUnavailable) {
+	if stop(); err == nil || errors.Is(err, hal.ErrUnavailable) {
 		return conn, err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if isAbsence(err) {
-		// Whether it left or died is on its way from the coordinator; without one, a direct link will tell.
+		// The coordinator knows whether it left, died or is behind a firewall; without one, a direct link will tell.
+		g.reportRoute(ctx, peer, fmt.Sprintf(routeRefused, err))
 		g.linkDirectly(peer, true)
 		_ = g.await(ctx, func() bool { return g.isGone(peer) || g.routes[peer] != nil && g.routes[peer].direct() })
 	}
@@ -173,6 +174,12 @@ func (g *Group) openSocket(ctx context.Context, to endpoint, why purpose) (net.C
 		if address, err = to.node.listenOnDemand(ctx, network); err != nil {
 			return nil, err
 		}
+	}
+	// A route that returns is not left to TCP's backoff.
+	ctx, cancel := context.WithTimeout(ctx, max(ticksPerProbe*g.tick(), time.Second))
+	defer cancel()
+	if why == forData {
+		return dialWith(ctx, network, address, 0)
 	}
 	return dialSocket(ctx, network, address)
 }

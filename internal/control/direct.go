@@ -13,9 +13,9 @@ import (
 
 // A linkAttempt is this rank's attempt at a direct link.
 type linkAttempt struct {
-	needed bool   // failure means that the peer is lost; otherwise only a poll wanted it
-	failed string // why it could not be made
-	absent bool   // the peer is no longer at its address
+	needed bool // failure means that the peer is lost; otherwise only a poll wanted it
+	failed bool // it could not be made
+	absent bool // the peer is no longer at its address
 }
 
 // LinkDirectly keeps a direct link to peer, for when the coordinator has gone or the route to peer is in doubt. The
@@ -35,7 +35,7 @@ func (g *Group) linkDirectly(peer int, needed bool) {
 		return
 	}
 	w := g.attempts[peer]
-	if w != nil && (w.failed == "" || w.needed || !needed) {
+	if w != nil && (!w.failed || w.needed || !needed) {
 		w.needed = w.needed || needed
 		return
 	}
@@ -62,6 +62,7 @@ func (g *Group) makeLink(peer int, w *linkAttempt) {
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	trouble, alone := routeDropped, Loss{Why: g.noHeartbeat(peer)}
 	switch {
 	case err == nil:
 		g.attach(peer, conn).sendFrame(heartbeatFrame)
@@ -71,13 +72,14 @@ func (g *Group) makeLink(peer int, w *linkAttempt) {
 		delete(g.attempts, peer)
 		return
 	case isAbsence(err):
-		w.absent, w.failed = true, fmt.Sprintf("it no longer answers%s: it has exited or closed the communicator", g.at(peer))
-	default:
-		w.failed = fmt.Sprintf("it cannot be reached%s (check the network, firewalls and GOCCL_SOCKET_IFNAME): %v", g.at(peer), err)
+		w.absent, trouble = true, fmt.Sprintf(routeRefused, err)
+		alone = Loss{Reacted: true,
+			Why: fmt.Sprintf("it no longer answers%s: it has exited or closed the communicator, or a firewall rejects the connection", g.at(peer))}
 	}
+	w.failed = true
 	g.wake()
 	if w.needed {
-		g.loseUnlessLeft(peer, Loss{Why: w.failed, Reacted: w.absent && g.isGone(g.coordinator)})
+		g.loseRoute(peer, trouble, alone)
 	}
 }
 
@@ -103,13 +105,4 @@ func (g *Group) acceptDirect(peer int, conn net.Conn) (kept bool) {
 func sendFinal(conn net.Conn, frames []byte) {
 	sendLast(conn, frames)
 	_, _ = io.Copy(io.Discard, conn)
-}
-
-// loseUnlessLeft loses a peer that cannot be reached directly, after the coordinator has passed on what it knows: the peer
-// may have left in good order.
-func (g *Group) loseUnlessLeft(peer int, loss Loss) {
-	if !g.closed && !g.isGone(peer) {
-		g.pingCoordinator(g.ctx)
-		g.lose(peer, loss)
-	}
 }

@@ -76,7 +76,7 @@ func (g *Group) lateError(ctx context.Context, err error) error {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), SilenceLimit)
 		defer cancel()
 		late = []int{g.coordinator}
-		if pong := g.pingCoordinator(brief); pong != nil {
+		if pong := g.ping(brief, g.coordinator); pong != nil {
 			late = pong.Awaited
 		}
 	}

@@ -34,6 +34,7 @@ type Group struct {
 	writers   int           // links that are writing
 	routes    map[int]*link // by rank: the star's links, any direct ones, and one with no connection for this rank
 	gone      map[int]exitReason
+	givenUp   bool // the others go on without this rank, as a route of its is cut
 	failed    map[int]*faultMsg
 	faultKeys map[string]bool // on the coordinator: those that it has passed on
 	fault     []byte          // the frames that say why this rank gave up: its own fault, or what it passes on
@@ -47,6 +48,7 @@ type Group struct {
 	inbox       inbox
 	acceptErr   error // the latest lasting failure to accept a connection; each is a new value
 	attempts    map[int]*linkAttempt
+	watches     map[*watch]struct{}
 	serial      uint64 // numbers requests and polls
 	requests    map[uint64]*request
 	polls       map[uint64]*poll
@@ -58,7 +60,7 @@ type Group struct {
 // An exitReason is how a rank went.
 type exitReason struct {
 	lost bool
-	why  string
+	Loss
 }
 
 // newGroup makes a group that has no links yet, and enters it in its node.
@@ -68,7 +70,7 @@ func newGroup(n *node, id string, rank int, members []Member, endpoints []endpoi
 		formed: make(chan struct{}), exchange: exchangeState{parts: map[int][][]byte{}},
 		inbox: inbox{map[slot][]net.Conn{}, map[slot]int{}, map[int]int{}, map[subKey][]byte{}},
 		links: map[*link]struct{}{}, routes: map[int]*link{}, gone: map[int]exitReason{},
-		failed: map[int]*faultMsg{}, faultKeys: map[string]bool{},
+		failed: map[int]*faultMsg{}, faultKeys: map[string]bool{}, watches: map[*watch]struct{}{},
 		attempts: map[int]*linkAttempt{}, requests: map[uint64]*request{}, polls: map[uint64]*poll{}, sharedPolls: map[string]*poll{},
 	}
 	g.routes[rank] = &link{group: g, peer: rank}
@@ -179,8 +181,10 @@ func (g *Group) isGone(rank int) bool {
 
 // goneError names a rank that is gone as the cause of a failure.
 func (g *Group) goneError(rank int) *hal.PeerError {
-	if f := g.gone[rank]; f.lost {
-		return blame(hal.ErrPeer, []int{rank}, "rank %d was lost: %s", rank, f.why)
+	if f := g.gone[rank]; len(f.Cut) > 0 {
+		return blame(hal.ErrPeer, []int{rank}, "%s", f.Why)
+	} else if f.lost {
+		return blame(hal.ErrPeer, []int{rank}, "rank %d was lost: %s", rank, f.Why)
 	}
 	return blame(hal.ErrPeer, []int{rank}, "rank %d has closed the communicator", rank)
 }
@@ -215,7 +219,7 @@ func (g *Group) PassOn(rank int) (known bool) {
 	}
 	f := g.gone[rank]
 	if f.lost && rank != g.coordinator { // each rank judges the coordinator by its own link
-		frames = append(frames, codec.Encode(&lostMsg{rank, Loss{Why: f.why}})...)
+		frames = append(frames, codec.Encode(&lostMsg{rank, Loss{Why: f.Why, Cut: f.Cut}})...)
 	}
 	if !g.coordinates() { // the coordinator repeats everything as it hears it
 		g.giveUp(frames)

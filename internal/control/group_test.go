@@ -190,10 +190,11 @@ func TestALossThatOneRankFindsReachesAll(t *testing.T) {
 		groups[2].node.close() // its link to the coordinator stays
 		groups[2].node.mu.Unlock()
 		groups[1].LinkDirectly(2)
-		logs[1].expect(t, "lost 2: it no longer answers")
-		logs[0].expect(t, "lost 2: as rank 1 sees it")
-		logs[3].expect(t, "lost 2: as rank 1 sees it")
-		logs[2].expect(t, "lost 0: it gave this rank up")
+		const why = ": both ranks are alive, but the connection from rank 1 .*to rank 2 .*is refused .*firewall"
+		for _, rank := range []int{0, 1, 3} {
+			logs[rank].expect(t, "lost 2"+why)
+		}
+		logs[2].expect(t, "lost 1"+why)
 		requireShrinks(t, groups, []int{0, 1, 3}, func(int) context.Context { return t.Context() })
 	})
 }

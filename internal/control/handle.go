@@ -3,6 +3,7 @@ package control
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ccl/ccl/internal/control/wire"
 )
@@ -28,9 +29,13 @@ func (g *Group) handle(l *link, m wire.Message) error {
 	case *lostMsg:
 		if l.gaveUp = l.gaveUp || !l.toCoordinator(); m.Rank != g.rank {
 			g.onLost(l, m)
+		} else if len(m.Cut) > 0 {
+			g.onGivenUp(l, m.Loss)
 		} else if l.toCoordinator() {
 			g.lose(l.peer, Loss{Why: "it gave this rank up for lost: " + m.Why})
 		}
+	case *cutMsg:
+		g.onCut(l.peer, m)
 	case *askMsg:
 		g.onAsk(l, m)
 	case *pollMsg:
@@ -74,7 +79,9 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 	case *leftMsg:
 		return m.Rank == l.peer || l.toCoordinator() && m.Rank != g.rank
 	case *lostMsg:
-		return m.Rank != g.coordinator
+		return m.Rank != g.coordinator && (len(m.Cut) == 0 || len(m.Cut) == 2 && m.Cut[0] != m.Cut[1] && slices.Contains(m.Cut, m.Rank))
+	case *cutMsg:
+		return g.coordinates() && m.Peer != l.peer
 	case *pollMsg:
 		return len(m.Questions) == max(1, len(m.Ranks))
 	case *answerMsg:
@@ -125,31 +132,33 @@ func (g *Group) onFault(m *faultMsg) {
 	})
 }
 
-// lose records this rank's own finding that a peer is dead. The coordinator takes its word for it, so that a route
-// that only two ranks lack stops the others too, and Shrink leaves one of the two out.
+// lose records this rank's own finding that a peer is dead or cut off.
 func (g *Group) lose(rank int, loss Loss) {
-	if g.closed {
-		return
+	if !g.closed {
+		g.onLost(nil, &lostMsg{rank, loss})
 	}
-	if rank != g.coordinator && !g.coordinates() && !g.isGone(rank) {
-		g.routes[g.coordinator].send(&lostMsg{rank, Loss{fmt.Sprintf("as rank %d sees it, %s", g.rank, loss.Why), loss.Reacted}})
-	}
-	g.onLost(nil, &lostMsg{rank, loss})
 }
 
 // onLost takes a loss that came over l, or that this rank found if l is nil.
 func (g *Group) onLost(l *link, m *lostMsg) {
-	if !g.markGone(l, m.Rank, exitReason{lost: true, why: m.Why}, m) {
+	if !g.markGone(l, m.Rank, exitReason{true, m.Loss}, m) {
 		return
 	}
-	g.emit(func(h Handler) {
-		g.flushFailure()
-		h.Lost(m.Rank, m.Loss)
-	})
+	if !g.givenUp {
+		g.emit(func(h Handler) {
+			g.flushFailure()
+			h.Lost(m.Rank, m.Loss)
+		})
+	}
+	// A rank that is alive, or that wakes up, learns why it is alone.
 	for other := range g.links {
-		if other.peer == m.Rank && g.coordinates() {
-			other.finish(codec.Encode(m)) // should it wake up, it learns why it is alone
-		} else if other.peer == m.Rank {
+		switch cut := len(m.Cut) > 0; {
+		case other.peer != m.Rank:
+		case cut && other.toCoordinator():
+			other.finish(codec.Encode(&cutMsg{m.Rank, strings.TrimPrefix(m.Why, bothAlive)}))
+		case cut || g.coordinates():
+			other.finish(codec.Encode(m))
+		default:
 			wire.Drop(other.conn)
 		}
 	}

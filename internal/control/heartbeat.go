@@ -17,14 +17,17 @@ import (
 const (
 	ticksPerHeartbeat = 10
 	ticksToProbe      = 5
+	ticksPerProbe     = 3
 	ticksToLose       = 14
-	ticksToResume     = 40 // the longest silence that answered probes can excuse
+	ticksToCut        = 15 // the silence of one connection that is forgiven while probes are answered at once
+	ticksToResume     = 40 // the longest silence that outages can excuse
 )
 
-// liveness is what is known of whether a link's peer is alive.
+// liveness is what is known of whether a connection and its peer are alive.
 type liveness struct {
-	silent    int // ticks since bytes came on the link
+	silent    int // ticks since the connection last moved
 	unreached int // ticks since that, or since a probe was answered
+	outage    int // the silent tick at which an outage was last seen to end
 }
 
 // advance counts one tick and says what to do about the peer.
@@ -34,8 +37,19 @@ func (p *liveness) advance(heard bool) (probe, lost bool) {
 	}
 	p.silent++
 	p.unreached++
-	return p.unreached >= ticksToProbe, p.unreached >= ticksToLose || p.silent >= ticksToResume
+	return p.unreached >= ticksToProbe, !p.reached() || p.silent >= min(max(2*p.outage+4, ticksToCut), ticksToResume)
 }
+
+// answered notes that a probe got through.
+func (p *liveness) answered() {
+	if p.unreached > ticksToProbe+1 {
+		p.outage = p.silent
+	}
+	p.unreached = 0
+}
+
+// reached reports whether the peer has lately given any sign of life.
+func (p *liveness) reached() bool { return p.unreached < ticksToLose }
 
 func (g *Group) tick() time.Duration {
 	return max(g.node.cfg.Heartbeat/ticksPerHeartbeat, time.Millisecond)
@@ -59,6 +73,9 @@ func (g *Group) sendHeartbeats() {
 				g.checkLiveness(l)
 			}
 		}
+		if !g.closed {
+			g.checkWatches()
+		}
 		g.mu.Unlock()
 	}
 }
@@ -67,24 +84,45 @@ func (g *Group) checkLiveness(l *link) {
 	if !l.writing {
 		l.sendFrame(heartbeatFrame)
 	}
-	switch probe, lost := l.liveness.advance(l.heard.Swap(false)); {
-	case lost:
-		g.lose(l.peer, Loss{Why: fmt.Sprintf("no heartbeat for more than %v: the process is frozen, or its host or the network is down",
-			g.node.cfg.Heartbeat)})
-	case probe:
-		g.wg.Go(func() { g.probe(l) })
+	switch {
+	case !g.countTick(l.peer, &l.liveness, l.heard.Swap(false)):
+	case l.direct():
+		g.loseStuck(l.peer, l.liveness, false)
+		l.liveness = liveness{} // not to be reported again at once
+	case l.liveness.reached():
+		g.lose(l.peer, g.cutFrom(l.peer, routeStalled).withBothAlive())
+	default:
+		g.lose(l.peer, Loss{Why: g.noHeartbeat(l.peer)})
 	}
 }
 
-func (g *Group) probe(l *link) {
-	ctx, cancel := context.WithTimeout(g.ctx, 3*g.tick())
-	defer cancel()
-	conn, err := g.connectOnce(ctx, l.peer, forProbe, 0)
-	if err != nil {
-		return
+func (g *Group) noHeartbeat(peer int) string {
+	return fmt.Sprintf("no heartbeat for more than %v: the process%s is frozen, its host or the network is down, or a firewall drops its packets",
+		g.node.cfg.Heartbeat, g.at(peer))
+}
+
+// countTick advances p, probes peer if that is due, and reports whether the connection is to be given up.
+func (g *Group) countTick(peer int, p *liveness, heard bool) (lost bool) {
+	probe, lost := p.advance(heard)
+	if probe && !lost {
+		g.wg.Go(func() {
+			if g.probe(peer, forProbe, ticksPerProbe*g.tick()) {
+				g.mu.Lock()
+				defer g.mu.Unlock()
+				p.answered()
+			}
+		})
 	}
-	wire.Drop(conn)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	l.liveness.unreached = 0
+	return lost
+}
+
+// probe reports whether peer answers a new connection.
+func (g *Group) probe(peer int, why purpose, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(g.ctx, limit)
+	defer cancel()
+	conn, err := g.connectOnce(ctx, peer, why, 0)
+	if err == nil {
+		wire.Drop(conn)
+	}
+	return err == nil
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestLiveness(t *testing.T) {
-	ticksUntilLost := func(probesAnswered bool) (ticks int) {
+	ticksUntilLost := func(answeredFrom int) (ticks int) {
 		var p liveness
 		for heard := true; ; heard = false {
 			ticks++
@@ -21,13 +21,14 @@ func TestLiveness(t *testing.T) {
 			if lost {
 				return ticks
 			}
-			if probe && probesAnswered {
-				p.unreached = 0
+			if probe && ticks >= answeredFrom {
+				p.answered()
 			}
 		}
 	}
-	assert.Equal(t, 14, ticksUntilLost(false), "the documented 1.4 heartbeats")
-	assert.Equal(t, 40, ticksUntilLost(true), "a link that never resumes")
+	assert.Equal(t, 14, ticksUntilLost(100), "the documented 1.4 heartbeats")
+	assert.Equal(t, 15, ticksUntilLost(0), "only this connection is dead")
+	assert.Equal(t, 28, ticksUntilLost(12), "after an outage, TCP may wait as long again")
 }
 
 // stallable is a rendezvous whose connections to rank 0 deliver nothing while it is locked.
@@ -80,12 +81,12 @@ func joinStallable(t *testing.T, heartbeat time.Duration) ([]*Group, *sync.RWMut
 
 func TestALinkThatIsSlowToResumeLosesNothing(t *testing.T) {
 	t.Parallel()
-	const heartbeat = time.Second
+	const heartbeat = 2 * time.Second
 	groups, gate := joinStallable(t, heartbeat)
 	logs := listen(groups)
 	gate.Lock() // new connections get through, as when TCP is still backing off
 	groups[2].Fail(fault("held up"))
-	time.Sleep(2 * heartbeat)
+	time.Sleep(heartbeat)
 	gate.Unlock()
 	logs[1].expect(t, "failed 2 .*held up")
 	requireExchanges(t, groups)

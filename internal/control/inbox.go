@@ -65,6 +65,9 @@ func (g *Group) receiveConn(request *requestMsg, conn net.Conn, encrypted bool, 
 	case request.Purpose == forProbe && g.ctx.Err() == nil:
 		reply(okFrame)
 		return false
+	case request.Purpose == forReset && g.takeReset(peer):
+		reply(okFrame)
+		return false
 	case request.Purpose == forDirect && peer != g.coordinator && !g.coordinates():
 		return reply(okFrame) && g.acceptDirect(peer, conn)
 	case request.Purpose >= forData && request.Purpose <= forShrink:
@@ -113,7 +116,9 @@ func (g *Group) enqueue(s slot, conn net.Conn, reply func(frame []byte) bool) (k
 // Accept returns the next connection that peer made with Dial on this channel, even if peer has gone since.
 // If there is none and peer is lost or has left, it returns a *hal.PeerError. The caller closes the connection.
 func (g *Group) Accept(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
-	return g.accept(ctx, slot{subKey{forData, channel}, peer})
+	conn, err := g.accept(ctx, slot{subKey{forData, channel}, peer})
+	g.watchData(peer, conn)
+	return conn, err
 }
 
 // AcceptLocal is Accept for DialLocal.

@@ -55,6 +55,7 @@ func Join(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg Config
 	if err != nil {
 		return nil, err
 	}
+	ctx = context.WithValue(ctx, portsKey{}, cfg.Ports)
 	j := &joinParams{rendezvous: rendezvous, closeRendezvous: closeRendezvous, rank: rank, size: size, cfg: cfg, allowed: allowed}
 	switch {
 	case size == 1:
@@ -103,7 +104,7 @@ func (j *joinParams) join(ctx context.Context) (*Group, error) {
 		}
 		if !retry.sleep(ctx) {
 			return nil, blame(ctx.Err(), []int{0},
-				"rank 0 is missing: it has not started, has given up, is at another address, or took another process as this rank (%v)", last)
+				"rank 0 is missing: it has not started, has given up, is at another address (with MASTER_ADDR=localhost it takes only its own host), is behind a firewall, or took another process as this rank (%v)", last)
 		}
 		if time.Now().After(logAt) {
 			logAt = time.Now().Add(slowJoin)
@@ -158,9 +159,9 @@ func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err
 		return nil, err
 	}
 	j.cfg.Token = cmp.Or(bind.Token, j.cfg.Token)
-	// A rank that reached rank 0 over loopback is on its host, and must be as reachable as rank 0 is.
+	// A rank on rank 0's host must be as reachable as rank 0 is.
 	routed := ipOf(conn.LocalAddr())
-	if first, err := netip.ParseAddr(bind.Addr); err == nil && (!routed.IsValid() || routed.IsLoopback()) {
+	if first, err := netip.ParseAddr(bind.Addr); err == nil && withinHost(conn) {
 		routed = first
 	}
 	n := newNode(j.cfg, chooseAddr(j.allowed, routed), j.size)

@@ -135,7 +135,7 @@ func TestEarlyRanksWaitAndThePortServesAgainAtOnce(t *testing.T) {
 
 func TestWhereRankZeroListensForAName(t *testing.T) {
 	listenAt := func(name string, failures int, addr string) netip.Addr {
-		l, err := fixed{name + ":0", func(context.Context, string, string) ([]netip.Addr, error) {
+		l, err := fixed{hostport: name + ":0", lookup: func(context.Context, string, string) ([]netip.Addr, error) {
 			if failures--; failures >= 0 {
 				return nil, errors.New("no such host")
 			}
@@ -147,9 +147,10 @@ func TestWhereRankZeroListensForAName(t *testing.T) {
 	}
 	assert.Equal(t, loopback, listenAt("localhost", 0, "127.0.0.1"))
 	assert.True(t, listenAt("node0", 0, "127.0.1.1").IsUnspecified(), "other hosts know the name by its real address")
+	assert.True(t, listenAt("node0", 0, "192.0.2.1").IsUnspecified(), "other hosts may know the name by another address")
 	assert.Equal(t, loopback, listenAt("late.localhost", 3, "127.0.0.1"))
 
-	_, err := fixed{"never:0", func(context.Context, string, string) ([]netip.Addr, error) {
+	_, err := fixed{hostport: "never:0", lookup: func(context.Context, string, string) ([]netip.Addr, error) {
 		return nil, errors.New("no such host")
 	}}.Listen(within(t, 10*time.Millisecond))
 	require.ErrorIs(t, err, context.DeadlineExceeded)

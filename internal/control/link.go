@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/ccl/ccl/internal/control/wire"
@@ -19,6 +18,8 @@ const (
 	// lingerTimeout bounds the wait for the peer to close after them. Closing first, with a heartbeat unread, would
 	// send a reset that may destroy them.
 	lingerTimeout = time.Second
+	// resetProbeTimeout bounds the question whether the peer of a link that was reset is alive.
+	resetProbeTimeout = 500 * time.Millisecond
 	// failureFlushTimeout bounds flushFailure.
 	failureFlushTimeout = 100 * time.Millisecond
 )
@@ -189,6 +190,9 @@ func (l *link) read() {
 	}
 	wire.Drop(l.conn)
 
+	// A firewall resets a connection as a killed process does, but then the peer still answers.
+	alive := !l.direct() && isReset(err) && g.probe(l.peer, forReset, resetProbeTimeout)
+
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	l.finished = true
@@ -196,9 +200,12 @@ func (l *link) read() {
 	if g.routes[l.peer] == l {
 		delete(g.routes, l.peer)
 	}
-	if loss := (Loss{Why: describeBreak(err), Reacted: l.gaveUp}); l.direct() {
-		g.loseUnlessLeft(l.peer, loss)
-	} else {
+	switch loss := (Loss{Why: describeBreak(err), Reacted: l.gaveUp}); {
+	case l.direct():
+		g.loseRoute(l.peer, routeReset, loss)
+	case alive:
+		g.loseReset(l.peer)
+	default:
 		g.lose(l.peer, loss)
 	}
 }
@@ -206,7 +213,7 @@ func (l *link) read() {
 const whyClosed = "its connection ended without a goodbye, as when a process is killed, crashes or exits without Close"
 
 func describeBreak(err error) string {
-	if isAny(err, io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe) || isErrno(err, syscall.ECONNRESET, 10054) {
+	if isAny(err, io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe) || isReset(err) {
 		return whyClosed
 	}
 	return fmt.Sprintf("its connection failed: %v", err)

@@ -53,7 +53,7 @@ func (n *node) bind(ctx context.Context, network string) (l net.Listener, err er
 		return l, nil
 	}
 	if network == "tcp" {
-		l, err = listenTCP(ctx, netip.AddrPortFrom(n.addr, 0).String())
+		l, err = n.cfg.Ports.listen(ctx, n.addr.String())
 	} else {
 		l, err = listenLocal(ctx)
 	}

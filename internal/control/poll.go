@@ -262,12 +262,11 @@ func (g *Group) onAnswer(from int, m *answerMsg) {
 	}
 }
 
-// pingCoordinator waits until all that the coordinator has said so far has arrived. It returns nil if ctx ends or the
-// coordinator goes first.
-func (g *Group) pingCoordinator(ctx context.Context) *pongMsg {
+// ping waits until all that a rank of the star has said so far has arrived. It returns nil if ctx ends or that rank goes first.
+func (g *Group) ping(ctx context.Context, rank int) *pongMsg {
 	id, r := g.newRequest()
 	defer delete(g.requests, id)
-	g.routes[g.coordinator].send(&pingMsg{id})
-	_ = g.await(ctx, func() bool { return r.pong != nil || g.isGone(g.coordinator) })
+	g.routes[rank].send(&pingMsg{id})
+	_ = g.await(ctx, func() bool { return r.pong != nil || g.isGone(rank) })
 	return r.pong
 }

@@ -13,7 +13,7 @@ var codec = wire.Codec{
 	1: &requestMsg{}, &giveUpMsg{}, &bindMsg{}, &memberMsg{}, &welcomeMsg{},
 	8: &okMsg{}, 9: &refusalMsg{}, 10: &helloMsg{},
 	&heartbeatMsg{}, &faultMsg{}, &leftMsg{}, &lostMsg{}, &pollMsg{}, &askMsg{}, &answerMsg{}, &answersMsg{},
-	&pingMsg{}, &pongMsg{}, &partMsg{}, &partsMsg{}, &voteMsg{}, &withdrawnMsg{}, &survivorsMsg{},
+	&pingMsg{}, &pongMsg{}, &partMsg{}, &partsMsg{}, &voteMsg{}, &withdrawnMsg{}, &survivorsMsg{}, &cutMsg{},
 }
 
 var okFrame, refusalFrame = codec.Encode(&okMsg{}), codec.Encode(&refusalMsg{})
@@ -29,6 +29,7 @@ const (
 	forShrink                // the same for the group that Shrink makes in the round that is the channel
 	forDirect                // a direct link
 	forProbe                 // only to see that the peer is alive
+	forReset                 // the same, and to tell it that the link to it was reset
 )
 
 // The handshake and the start of a join. These four keep their numbers and layouts in every version, so that ranks
@@ -95,6 +96,10 @@ type (
 	lostMsg struct {
 		Rank int
 		Loss
+	}
+	cutMsg struct { // to the coordinator: the sender's connection to Peer has failed
+		Peer int
+		Why  string
 	}
 
 	pollMsg struct { // gets a pongMsg at once, and then an answersMsg

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -26,35 +27,45 @@ type Rendezvous interface {
 }
 
 // Fixed returns the rendezvous at an address that every rank was told. An IPv6 host may be written with or without
-// brackets. Rank 0 listens on that address alone, with one exception: if it is a name other than localhost that on
-// rank 0 stands for loopback or for no address of its own, other hosts may see it differently, so rank 0 listens on
-// every interface until all ranks have joined. Port 0 lets Listen pick a port.
+// brackets. Rank 0 listens on that address alone if it is an IP address or localhost. Other hosts may know any other name by
+// another address, so for one of those it listens on every interface until all ranks have joined. Port 0 lets Listen pick
+// one of Config.Ports.
 func Fixed(hostport string) Rendezvous {
 	return fixed{hostport: hostport, lookup: net.DefaultResolver.LookupNetIP}
+}
+
+// Default is Fixed for a port that neither the user nor the launcher chose. Config.Ports moves it into its range.
+func Default(hostport string) Rendezvous {
+	return fixed{hostport: hostport, lookup: net.DefaultResolver.LookupNetIP, movable: true}
 }
 
 type fixed struct {
 	hostport string
 	lookup   func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	movable  bool
 }
 
-func (f fixed) split() (host, port string, err error) {
+func (f fixed) split(ctx context.Context) (host, port string, err error) {
 	host, port, err = net.SplitHostPort(f.hostport)
 	if i := strings.LastIndexByte(f.hostport, ':'); err != nil && i > 0 {
 		host, port = f.hostport[:i], f.hostport[i+1:]
 		_, err = netip.ParseAddr(host)
 	}
+	var number uint64
 	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
+		number, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil {
 		return "", "", fmt.Errorf("%w: the address %q is not host:port with a port up to 65535", hal.ErrInvalid, f.hostport)
 	}
+	if f.movable {
+		return host, strconv.Itoa(portsOf(ctx).confine(int(number))), nil
+	}
 	return host, port, nil
 }
 
-func (f fixed) Resolve(context.Context) (string, error) {
-	host, port, err := f.split()
+func (f fixed) Resolve(ctx context.Context) (string, error) {
+	host, port, err := f.split(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -64,7 +75,7 @@ func (f fixed) Resolve(context.Context) (string, error) {
 func (f fixed) Close() error { return nil }
 
 func (f fixed) Listen(ctx context.Context) (net.Listener, error) {
-	host, port, err := f.split()
+	host, port, err := f.split(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +87,16 @@ func (f fixed) Listen(ctx context.Context) (net.Listener, error) {
 	for retry := (backoff{}); ; {
 		var l net.Listener
 		for _, h := range hosts {
-			if l, err = listenTCP(ctx, net.JoinHostPort(h, port)); err == nil {
+			if port == "0" {
+				l, err = portsOf(ctx).listen(ctx, h)
+			} else {
+				l, err = listenTCP(ctx, net.JoinHostPort(h, port))
+			}
+			if err == nil {
 				return l, nil
+			}
+			if errors.Is(err, errNoPort) {
+				return nil, fmt.Errorf("%w: %w", hal.ErrUnavailable, err)
 			}
 			if isAddrInUse(err) {
 				break
@@ -111,17 +130,13 @@ func (f fixed) candidates(ctx context.Context, host string) ([]string, error) {
 	}
 	name := strings.TrimSuffix(strings.ToLower(host), ".")
 	local := name == "localhost" || name == "ip6-localhost" || name == "localhost.localdomain" || strings.HasSuffix(name, ".localhost")
+	if !local || len(addrs) == 0 {
+		return []string{""}, nil
+	}
 	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.Unmap().BitLen() - b.Unmap().BitLen() })
 	var hosts []string
 	for _, addr := range addrs {
-		if addr = addr.Unmap(); local || !addr.IsLoopback() && !addr.IsLinkLocalUnicast() {
-			hosts = append(hosts, addr.String())
-		} else if addr.IsLoopback() {
-			return []string{""}, nil
-		}
-	}
-	if !local || len(hosts) == 0 {
-		hosts = append(hosts, "")
+		hosts = append(hosts, addr.Unmap().String())
 	}
 	return hosts, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
-// TCP keep-alives are off throughout: they would end a connection on a schedule other than the heartbeat's.
+// Go's TCP keep-alives are off: they would end a connection on a schedule other than the heartbeat's.
 
 func listenTCP(ctx context.Context, hostport string) (net.Listener, error) {
 	config := net.ListenConfig{KeepAlive: -1}
@@ -22,11 +22,33 @@ func listenTCP(ctx context.Context, hostport string) (net.Listener, error) {
 	return config.Listen(ctx, "tcp", hostport)
 }
 
-// connectTimeout bounds one attempt to connect, so that a route that returns is not left to TCP's backoff.
+// connectTimeout bounds one attempt to connect.
 const connectTimeout = 10 * time.Second
 
+// controlSegment keeps the packets of the control plane within the least MTU of IPv6. It then works on a path that loses
+// large packets, and can say so of the data connections.
+const controlSegment = 1200
+
 func dialSocket(ctx context.Context, network, address string) (net.Conn, error) {
-	return (&net.Dialer{KeepAlive: -1, Timeout: connectTimeout}).DialContext(ctx, network, address)
+	return dialWith(ctx, network, address, controlSegment)
+}
+
+// dialWith limits the TCP segments of both directions to that size, unless it is 0.
+func dialWith(ctx context.Context, network, address string, segment int) (net.Conn, error) {
+	dialer := net.Dialer{KeepAlive: -1, Timeout: connectTimeout}
+	if network != "tcp" {
+		return dialer.DialContext(ctx, network, address)
+	}
+	dialer.Control = func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { prepareToDial(fd, segment) })
+	}
+	conn, err := dialer.DialContext(ctx, network, address)
+	// A socket that the system happens to give the port that it calls connects to itself, if nobody listens there.
+	if err == nil && conn.LocalAddr().String() == conn.RemoteAddr().String() {
+		wire.Drop(conn)
+		return nil, &net.OpError{Op: "dial", Net: network, Addr: conn.RemoteAddr(), Err: syscall.ECONNREFUSED}
+	}
+	return conn, err
 }
 
 // errAbsent means that the other end has no such group, or takes no connection for that purpose.
@@ -56,6 +78,12 @@ func ipOf(addr net.Addr) netip.Addr {
 	return netip.Addr{}
 }
 
+// withinHost reports whether conn's addresses show that both its ends are on one host.
+func withinHost(conn net.Conn) bool {
+	far := ipOf(conn.RemoteAddr())
+	return far.IsLoopback() || far == ipOf(conn.LocalAddr())
+}
+
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // isErrno also knows Winsock's number for the error, which package syscall does not map.
@@ -65,6 +93,7 @@ func isErrno(err error, posix, winsock syscall.Errno) bool {
 
 func isAddrInUse(err error) bool { return isErrno(err, syscall.EADDRINUSE, 10048) }
 func isRefused(err error) bool   { return isErrno(err, syscall.ECONNREFUSED, 10061) }
+func isReset(err error) bool     { return isErrno(err, syscall.ECONNRESET, 10054) }
 func isOutOfFiles(err error) bool {
 	return isErrno(err, syscall.EMFILE, 10024) || errors.Is(err, syscall.ENFILE)
 }

@@ -23,6 +23,15 @@ func listenLocal(ctx context.Context) (net.Listener, error) {
 	return new(net.ListenConfig).Listen(ctx, "unix", "@goccl-"+rand.Text())
 }
 
+// prepareToDial sets options that a connection can also do without. With SO_REUSEADDR, the port that it comes from stays
+// free for a listener, also in TIME_WAIT: that may be rank 0's port, or one of GOCCL_PORTS.
+func prepareToDial(fd uintptr, segment int) {
+	_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	if segment > 0 {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, segment)
+	}
+}
+
 // checkUser refuses a local socket whose other end belongs to another user. Other connections pass.
 func checkUser(conn net.Conn) error {
 	local, ok := conn.(*net.UnixConn)

@@ -12,6 +12,8 @@ func socketScope() string { return "" }
 
 func listenLocal(context.Context) (net.Listener, error) { return nil, errors.ErrUnsupported }
 
+func prepareToDial(uintptr, int) {}
+
 func checkUser(net.Conn) error { return nil }
 
 const hasLocalSockets = false

@@ -84,7 +84,7 @@ func (s *State) PeerFailed(from int, data []byte) {
 
 // PeerLost takes the loss of a rank.
 func (s *State) PeerLost(rank int, loss control.Loss) {
-	dead := &hal.PeerError{Err: hal.ErrPeer, Peers: []int{rank}, Text: fmt.Sprintf("lost rank %d: %s", rank, loss.Why)}
+	dead := &hal.PeerError{Err: hal.ErrPeer, Peers: []int{rank}, Text: loss.Describe(rank)}
 	if s.origin != nil && !slices.Contains(s.origin.Culprits, s.WorldRank(rank)) {
 		dead.Text += "; before that, on another communicator: " + s.origin.Text
 	}
@@ -102,7 +102,7 @@ func (s *State) PeerLost(rank int, loss control.Loss) {
 	case s.dead == nil:
 		s.dead = dead
 	// Without rank 0, nobody says whether a later loss is a reaction.
-	case s.dead.Peers[0] != 0 && !slices.Contains(s.dead.Peers, rank):
+	case s.dead.Peers[0] != 0 && len(loss.Cut) == 0 && !slices.Contains(s.dead.Peers, rank):
 		dead.Peers = s.others(append(dead.Peers, s.dead.Peers...))
 		dead.Text = fmt.Sprintf("lost %s; rank %d: %s", call.Ranks(dead.Peers), rank, loss.Why)
 		if errors.Is(s.cause.err, s.dead) {

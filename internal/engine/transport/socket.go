@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -103,6 +104,17 @@ func (d *blocking) result() (int, error) {
 	return d.n, d.err
 }
 
+// withAddress adds the peer's address to an error that lacks it.
+func (s *socket) withAddress(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if _, has := errors.AsType[*net.OpError](err); has {
+		return err
+	}
+	return &net.OpError{Op: op, Net: "tcp", Addr: s.conn.RemoteAddr(), Err: err}
+}
+
 // target returns where to read to, on behalf of b.
 func (s *socket) target(b []byte) []byte {
 	if len(b) < readAhead {
@@ -127,7 +139,7 @@ func (s *socket) Read(b []byte) (n int, err error) {
 			s.Arm(b, nil)
 		}
 		if err != nil || len(b) >= readAhead {
-			return n, err
+			return n, s.withAddress("read", err)
 		}
 		s.ahead = s.buffer[:n]
 	}
@@ -143,9 +155,11 @@ func (s *socket) Write(queue [][]byte) (int, error) {
 	case s.err != nil:
 		return 0, s.err
 	case s.writer.started:
-		return s.writer.result()
+		n, err := s.writer.result()
+		return n, s.withAddress("write", err)
 	case s.fd.usable():
-		return s.fd.write(queue)
+		n, err := s.fd.write(queue)
+		return n, s.withAddress("write", err)
 	}
 	s.e.RelyOnGoroutines()
 	s.Arm(nil, queue[0])
