@@ -104,13 +104,14 @@ func User() (string, error) {
 	return ReadPrivate(path)
 }
 
-// Advice ends an error about a missing secret with the two lines that supply one.
+// Advice ends an error about a missing secret with the two lines that supply one. It has no line break, so that a log
+// keeps it with the error.
 func Advice(kubernetes bool) string {
-	const lead = "give all ranks one secret (GOCCL_INSECURE=on runs without, open to anyone):\n"
+	const open = " (GOCCL_INSECURE=on runs without a secret, open to anyone)"
 	if kubernetes {
-		return lead + "  kubectl create secret generic goccl --from-literal=GOCCL_TOKEN=$(openssl rand -hex 32)\n" +
-			"  envFrom: [{secretRef: {name: goccl}}]   # in each container"
+		return "run `kubectl create secret generic goccl --from-literal=GOCCL_TOKEN=$(openssl rand -hex 32)`, " +
+			"and give each container `envFrom: [{secretRef: {name: goccl}}]`" + open
 	}
-	return lead + "  (umask 077; openssl rand -hex 32 > ~/goccl.token)   # once; copy it to each host\n" +
-		"  export GOCCL_TOKEN_FILE=~/goccl.token               # for each rank"
+	return "run `(umask 077; openssl rand -hex 32 > ~/goccl.token)` once, copy that file to each host, " +
+		"and give each rank `export GOCCL_TOKEN_FILE=~/goccl.token`" + open
 }

@@ -28,7 +28,7 @@ func TestNetworkHostsWithSeparateHomesNeedAToken(t *testing.T) {
 	j.send(order{Do: "init"})
 	for _, r := range append(j[2:].expect("mismatch", 0), j[:2].expect("mismatch", 2)...) {
 		assert.Contains(t, r.Text, "do not share a home folder")
-		assert.Contains(t, r.Text, "\n  export GOCCL_TOKEN_FILE=")
+		assert.Contains(t, r.Text, "export GOCCL_TOKEN_FILE=")
 	}
 
 	c.write("token", "secret\n")
