@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,22 +35,32 @@ func newEnvCommand() *cobra.Command {
 func newEnvCheckCommand() *cobra.Command {
 	var asJSON bool
 	var format envfile.Format
+	formats := strings.Join(envfile.Formats(), ", ")
 	cmd := &cobra.Command{
 		Use:   "check [FILE]",
-		Short: "Check the environment, a .env file or a job script",
-		Long: fmt.Sprintf(`Check the environment, or a .env file or job script of at most %d MiB (- is standard input).
-Nothing in the file is executed.
+		Short: "Check the environment, or a file that sets it",
+		Long: fmt.Sprintf(`Check the environment together with nccl.conf, or one file of at most %d MiB (- is standard input).
+Nothing in the file is executed. Its name gives its format, unless --format does:
+
+  yaml        *.yaml, *.yml, *.json, for Kubernetes or Compose
+  dockerfile  Dockerfile, Dockerfile.*, *.Dockerfile, Containerfile
+  nccl.conf   nccl.conf, .nccl.conf, rccl.conf
+  dotenv      .env, *.env, .env.*
+  shell       any name that implies no other language
+
+A finding is one of:
 
   error        the library would reject or misread the value; the exit status is 1
   warning      a near-miss name, an overridden alias or a conflict
-  not checked  the value depends on an expansion`, envfile.MaxSize>>20),
+  not checked  the value depends on an expansion, or is in text that is not read`, envcheck.MaxFileSize>>20),
 		Example: `  ccl env check
   ccl env check job.sh
-  ccl env check --json .env`,
+  ccl env check --json .env
+  helm template . | ccl env check --format yaml -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if format != "" && format != envfile.Shell && format != envfile.Dotenv {
-				return usageError(fmt.Errorf("--format is %q; use shell or dotenv", format))
+			if format != "" && !slices.Contains(envfile.Formats(), string(format)) {
+				return usageError(fmt.Errorf("--format is %q; use one of %s", format, formats))
 			}
 			where, findings, err := envFindings(args, format, cmd.InOrStdin())
 			if err != nil {
@@ -59,8 +70,8 @@ Nothing in the file is executed.
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print an array with one object for each finding")
-	cmd.Flags().StringVar((*string)(&format), "format", "", "shell or dotenv; by default dotenv for names like .env, a.env and .env.a")
-	suggest(cmd, "format", string(envfile.Shell), string(envfile.Dotenv))
+	cmd.Flags().StringVar((*string)(&format), "format", "", "one of "+formats)
+	suggest(cmd, "format", envfile.Formats()...)
 	return cmd
 }
 
@@ -79,9 +90,12 @@ func envFindings(args []string, format envfile.Format, in io.Reader) (where stri
 		defer file.Close()
 		in = file
 	}
-	format = cmp.Or(format, envfile.FormatOf(where))
+	if format = cmp.Or(format, envfile.FormatOf(where)); format == "" {
+		return "", nil, fmt.Errorf("%s: this kind of file is not read; if it is one of %s, say which with --format",
+			where, strings.Join(envfile.Formats(), ", "))
+	}
 	if findings, err = envfile.Check(in, format); errors.Is(err, envfile.ErrSyntax) && format == envfile.Shell {
-		return "", nil, fmt.Errorf("%s: %w (for a .env file, add --format dotenv)", where, err)
+		return "", nil, fmt.Errorf("%s: %w (for another kind of file, add --format dotenv, yaml, dockerfile or nccl.conf)", where, err)
 	} else if err != nil {
 		return "", nil, fmt.Errorf("%s: %w", where, err)
 	}
@@ -92,8 +106,10 @@ func writeEnvFindings(out io.Writer, where string, findings []envcheck.Finding, 
 	var text strings.Builder
 	failed := false
 	for _, f := range findings {
-		if f.Line > 0 {
-			fmt.Fprintf(&text, "%s:%d: ", call.Printable(where), f.Line)
+		if file := call.Printable(cmp.Or(f.File, where)); f.Line > 0 {
+			fmt.Fprintf(&text, "%s:%d: ", file, f.Line)
+		} else if file != "" {
+			fmt.Fprintf(&text, "%s: ", file)
 		}
 		fmt.Fprintln(&text, call.Printable(f.String()))
 		failed = failed || f.Severity == envcheck.Error

@@ -43,7 +43,7 @@ func TestEnvCheckTakesTheFormatFromTheNameOrTheFlag(t *testing.T) {
 	for _, tc := range []struct {
 		args   []string
 		status int
-	}{{[]string{file}, 0}, {[]string{"--format=shell", file}, 1}, {[]string{"-"}, 1}, {[]string{"--format=dotenv", "-"}, 0}, {[]string{"--format=yaml", "-"}, 2}} {
+	}{{[]string{file}, 0}, {[]string{"--format=shell", file}, 1}, {[]string{"-"}, 1}, {[]string{"--format=dotenv", "-"}, 0}, {[]string{"--format=toml", "-"}, 2}} {
 		status, _, errs := answer(text, append([]string{"env", "check"}, tc.args...)...)
 		assert.Equal(t, tc.status, status, tc.args)
 		assert.Equal(t, tc.status == 1, strings.Contains(errs, "--format dotenv"), errs)
@@ -55,6 +55,24 @@ func TestEnvCheckEnvironment(t *testing.T) {
 	status, out, _ := answer("", "env", "check")
 	assert.Equal(t, 1, status)
 	assert.Contains(t, out, "error: HCCL_OP_EXPANSION_MODE: ")
+}
+
+func TestEnvCheckNamesTheConfFile(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "site")
+	require.NoError(t, os.WriteFile(file, []byte("\nNCCL_BUFFSIZE=8M\n"), 0o600))
+	t.Setenv("NCCL_CONF_FILE", file)
+	status, out, _ := answer("", "env", "check")
+	assert.Equal(t, 1, status)
+	assert.Equal(t, 1, strings.Count(out, file+":2: error: NCCL_BUFFSIZE: "), out)
+}
+
+func TestEnvCheckRefusesOtherLanguages(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "train.service")
+	require.NoError(t, os.WriteFile(file, []byte("[Service]\nEnvironment=NCCL_DEBUG=LOUD\n"), 0o600))
+	status, out, errs := answer("", "env", "check", file)
+	assert.Equal(t, 1, status)
+	assert.Empty(t, out)
+	assert.Contains(t, errs, "--format")
 }
 
 func TestEnvExplain(t *testing.T) {

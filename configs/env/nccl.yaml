@@ -2,6 +2,7 @@ title: NCCL
 source: NVIDIA/nccl 2.30, docs/userguide/source/env.rst and src
 prefixes: [NCCL_]
 integers: c
+conf: {name: nccl.conf, variable: NCCL_CONF_FILE}
 variables:
   - name: NCCL_DEBUG
     about: How much NCCL logs.
@@ -265,7 +266,336 @@ variables:
     about: The signal on which NCCL prints the state of its proxy thread.
     type: integer
     min: -1
-others: [NCCL_ENV_PLUGIN, NCCL_LL_BUFFSIZE, NCCL_NVB_DISABLE, NCCL_PAT_ENABLE]
+  - name: NCCL_CONF_FILE
+    about: The file of settings that NCCL reads in place of ~/.nccl.conf. From 2.23.
+    type: path
+    unset: .nccl.conf in the home folder
+  - name: NCCL_DEBUG_TIMESTAMP_FORMAT
+    about: The strftime pattern of the time in log lines, where %3f gives milliseconds and _ a space. From 2.26.
+    type: text
+    unset: date and time in square brackets
+  - name: NCCL_DEBUG_TIMESTAMP_LEVELS
+    about: The levels whose log lines begin with the time. From 2.26.
+    type: list
+    case: any
+    values: {VERSION: "", WARN: "", INFO: "", ABORT: "", TRACE: "", ALL: ""}
+    default: WARN
+  - name: NCCL_SET_THREAD_NAME
+    about: 1 names NCCL's threads, for debuggers and profilers.
+    type: choice
+    case: any
+    values: {0: "", 1: "", "false": "", "true": "", F: "", T: ""}
+    default: "0"
+    note: Older releases read only the numbers.
+  - name: NCCL_SOCKET_MAGIC
+    about: The number with which NCCL's transport sockets greet each other. One for each job keeps jobs on shared hosts apart.
+    type: unsigned
+    unset: built in
+  - name: NCCL_SOCKET_RETRY_CNT
+    about: How often a refused or timed-out connection is tried again. From 2.24.
+    type: integer
+    min: 0
+    default: "34"
+  - name: NCCL_SOCKET_RETRY_SLEEP_MSEC
+    about: Milliseconds before the first new try of a connection. The nth waits n times as long. From 2.24.
+    type: integer
+    min: 0
+    default: "100"
+  - name: NCCL_SOCKET_POLL_TIMEOUT_MSEC
+    about: Milliseconds for which a socket may sleep in poll during start-up. With 0 it spins. From 2.28.
+    type: integer
+    min: 0
+    default: "0"
+  - name: NCCL_OOB_NET_ENABLE
+    about: 1 runs the all-gather of start-up over NCCL's data network. From 2.23.
+    type: switch
+    default: "0"
+  - name: NCCL_OOB_NET_IFNAME
+    about: The adapter or interface for NCCL_OOB_NET_ENABLE. The first match is used.
+    type: adapters
+    members: 1
+  - name: NCCL_UID_STAGGER_THRESHOLD
+    about: The number of ranks for one unique id above which they take turns to contact its root. From 2.23.
+    type: integer
+    min: 1
+    default: "256"
+  - name: NCCL_UID_STAGGER_RATE
+    about: Messages a second that the root gets while ranks take turns. From 2.23.
+    type: integer
+    min: 1
+    default: "7000"
+  - name: NCCL_TUNER_PLUGIN
+    about: The plug-in that chooses algorithms, by suffix or file name, or none.
+    type: text
+    unset: libnccl-tuner.so, or else the network plug-in
+  - name: NCCL_PROFILER_PLUGIN
+    about: The profiler plug-in, by suffix or file name, or none. STATIC_PLUGIN looks in the program itself.
+    type: text
+    unset: libnccl-profiler.so, if there is one
+  - name: NCCL_ENV_PLUGIN
+    about: The plug-in that supplies NCCL's settings, by suffix or file name, or none. From 2.28.
+    type: text
+    unset: libnccl-env.so, if there is one
+  - name: NCCL_IB_ADDR_FAMILY
+    about: The IP version of the GID that NCCL picks when NCCL_IB_GID_INDEX is unset. From 2.21.
+    type: choice
+    case: exact
+    values: {AF_INET: IPv4, AF_INET6: IPv6}
+    default: AF_INET
+  - name: NCCL_IB_ADDR_RANGE
+    about: The subnet of the GID that NCCL picks when NCCL_IB_GID_INDEX is unset. From 2.21.
+    type: subnet
+    unset: any
+  - name: NCCL_IB_ROCE_VERSION_NUM
+    about: The RoCE version of the GID that NCCL picks when NCCL_IB_GID_INDEX is unset. From 2.21.
+    type: choice
+    values: {1: "", 2: ""}
+    default: "2"
+  - name: NCCL_IB_FIFO_TC
+    about: The InfiniBand traffic class of the short messages that return credits. From 2.22.3.
+    type: integer
+    min: -1
+    max: 255
+    unset: NCCL_IB_TC
+  - name: NCCL_IB_RETURN_ASYNC_EVENTS
+    about: 1 stops InfiniBand transfers after a fatal event of the adapter. With 0 it is only logged. From 2.23.
+    type: switch
+    default: "1"
+  - name: NCCL_IB_ADAPTIVE_ROUTING
+    about: 1 sends in a way that lets switches route adaptively. NCCL_IB_SL must name a level that has it.
+    type: choice
+    values: {-2: the default, 0: "off", 1: "on"}
+    unset: 1 on InfiniBand, 0 on RoCE
+  - name: NCCL_IB_AR_THRESHOLD
+    about: The size in bytes above which data goes in a message of its own, which can be routed adaptively.
+    type: integer
+    min: 0
+    values: {-2: the default}
+    default: "8192"
+  - name: NCCL_IB_OOO_RQ
+    about: 1 lets a queue pair use its posted receives in any order. From 2.30.
+    type: switch
+    default: "0"
+  - name: NCCL_IB_SPLIT_DATA_ON_QPS
+    about: 1 divides each message among a connection's queue pairs. With 0 they take turns.
+    type: switch
+    default: "0"
+    note: The default was 1 in 2.18 and 2.19.
+  - name: NCCL_IB_ECE_ENABLE
+    about: 1 lets adapters agree on features such as congestion control as they connect (ECE). From 2.23.
+    type: switch
+    default: "1"
+  - name: NCCL_IB_MERGE_NICS
+    about: 1 treats the two ports of one adapter as one device. From 2.20.
+    type: switch
+    default: "1"
+  - name: NCCL_IB_CUDA_SUPPORT
+    about: 1 forced GPU Direct RDMA and 0 forbade it, before 2.4.
+    type: switch
+  - name: NCCL_NET_MERGE_POLICY
+    about: Which nearby adapters may become one device. From 2.30.5.
+    type: choice
+    case: any
+    values: {ALL: any, RAIL: those of one rail}
+    default: ALL
+  - name: NCCL_NETDEVS_POLICY
+    about: How many of its NICs each GPU uses. AUTO shares them out within the communicator. From 2.28.
+    type: quota
+    case: any
+    values: {AUTO: "", ALL: ""}
+    default: AUTO
+  - name: NCCL_NET_GDR_C2C
+    about: 1 uses GPU Direct RDMA with a NIC on a CPU that has a chip-to-chip link to the GPU, whatever NCCL_NET_GDR_LEVEL says.
+    type: switch
+    default: "1"
+    note: It came in 2.26, with the default 0.
+  - name: NCCL_NET_SHARED_BUFFERS
+    about: 1 gives all peers on other nodes one pool of buffers for Send and Recv, which saves memory.
+    type: choice
+    values: {-2: the default, 0: "off", 1: "on"}
+    default: "1"
+  - name: NCCL_NET_SHARED_COMMS
+    about: 1 lets transfers that pass through another GPU share connections.
+    type: switch
+    default: "1"
+  - name: NCCL_IGNORE_NET_MISMATCH
+    about: 0 makes joining fail when ranks see different numbers of NICs. From 2.30.
+    type: switch
+    default: "1"
+  - name: NCCL_IGNORE_COLLNET_MISMATCH
+    about: 1 lets ranks join that see different numbers of CollNet devices. From 2.30.
+    type: switch
+    default: "0"
+  - name: NCCL_COLLNET_NODE_THRESHOLD
+    about: The fewest nodes on which CollNet is used.
+    type: integer
+    min: 0
+    default: "2"
+  - name: NCCL_P2P_DIRECT_DISABLE
+    about: 1 keeps the GPUs of one process from reading and writing each other's user buffers.
+    type: switch
+    default: "0"
+  - name: NCCL_P2P_NET_CHUNKSIZE
+    about: Bytes in each network message of a Send or Recv, best a power of two.
+    type: integer
+    min: 1
+    default: "131072"
+  - name: NCCL_P2P_LL_THRESHOLD
+    about: The most bytes for which Send and Recv use the LL protocol.
+    type: integer
+    min: 0
+    default: "16384"
+  - name: NCCL_P2P_PXN_LEVEL
+    about: When Send and Recv reach a NIC through another GPU.
+    type: choice
+    values: {0: never, 1: when no PCI switch leads to that NIC, 2: always}
+    default: "2"
+  - name: NCCL_ALLOC_P2P_NET_LL_BUFFERS
+    about: 1 gives each network connection of Send and Recv its own LL buffers, for lower latency and more memory.
+    type: switch
+    default: "0"
+  - name: NCCL_PXN_C2C
+    about: 1 lets a GPU reach a NIC through a GPU that has a chip-to-chip link on the way to it.
+    type: switch
+    default: "1"
+    note: It came in 2.27, with the default 0.
+  - name: NCCL_NVB_DISABLE
+    about: 1 stops two GPUs of a node from using NVLink through a third.
+    type: switch
+    default: "0"
+  - name: NCCL_MNNVL_UUID
+    about: Replaces both halves of the NVLink fabric's id. From 2.25.
+    type: integer
+    unset: from the Fabric Manager
+  - name: NCCL_MNNVL_CLIQUE_ID
+    about: Replaces the id of the NVLink clique. Only ranks with the same one use NVLink between nodes. From 2.25.
+    type: integer
+    unset: from the Fabric Manager
+  - name: NCCL_CTA_POLICY
+    about: How sparingly kernels use thread blocks. The names need 2.29, and the numbers 2.27.
+    type: flags
+    case: any
+    values: {DEFAULT: or 0, EFFICIENCY: or 1, ZERO: or 2}
+    default: DEFAULT
+  - name: NCCL_CGA_CLUSTER_SIZE
+    about: Thread blocks in each cluster of a kernel, on sm90 and later. It overrides the program's choice.
+    type: integer
+    min: 0
+    max: 8
+    unset: chosen by NCCL
+  - name: NCCL_MEM_SYNC_DOMAIN
+    about: The memory synchronization domain of NCCL's kernels, on sm90 and later.
+    type: choice
+    values: {0: that of other kernels, 1: the remote one}
+    default: "1"
+  - name: NCCL_SET_STACK_SIZE
+    about: 1 sets CUDA's stack size at start-up to what the largest kernel needs, so that loading one cannot hang.
+    type: switch
+    default: "0"
+  - name: NCCL_LAUNCH_MODE
+    about: How a process with several GPUs launches kernels. Deprecated since 2.9.
+    type: choice
+    case: any
+    values: {PARALLEL: one by one, GROUP: as a cooperative group}
+    default: PARALLEL
+  - name: NCCL_LAUNCH_RACE_FATAL
+    about: 1 makes it an error when two threads are seen to launch on one GPU at once. From 2.26.
+    type: switch
+    default: "1"
+  - name: NCCL_LOCAL_REGISTER
+    about: 0 makes ncclCommRegister do nothing. From 2.19.
+    type: switch
+    default: "1"
+  - name: NCCL_GRAPH_REGISTER
+    about: 1 registers the buffers of calls that a CUDA graph captures, which can save copies.
+    type: switch
+    default: "1"
+  - name: NCCL_LEGACY_CUDA_REGISTER
+    about: 1 also registers buffers from cudaMalloc, at the risk of a hang. From 2.24.
+    type: switch
+    default: "0"
+  - name: NCCL_WIN_ENABLE
+    about: 0 turns off the registration of memory as windows. From 2.27.
+    type: switch
+    default: "1"
+  - name: NCCL_GRAPH_MIXING_SUPPORT
+    about: 1 lets a communicator's calls be outstanding in several CUDA graphs, or in one and outside it, at once.
+    type: switch
+    default: "1"
+  - name: NCCL_GRAPH_STREAM_ORDERING
+    about: 0 leaves it to the program to keep captured kernels on one GPU from overlapping. From 2.30.
+    type: switch
+    default: "1"
+  - name: NCCL_SYM_GIN_KERNELS_ENABLE
+    about: 0 turns off the symmetric kernels in which the GPU itself drives the network. From 2.29.
+    type: switch
+    default: "1"
+  - name: NCCL_IPC_USE_ABSTRACT_SOCKET
+    about: 0 passes memory handles over sockets in the file system, which containers with separate networks can share. From 2.29.
+    type: switch
+    default: "1"
+  - name: NCCL_CHECK_MODE
+    about: How thoroughly each call's arguments are checked. From 2.29.7.
+    type: choice
+    case: any
+    values: {DEFAULT: no further checks, DEBUG_LOCAL: on each rank, DEBUG_GLOBAL: also between ranks}
+    default: DEFAULT
+  - name: NCCL_CHECKS_DISABLE
+    about: 1 skipped the checks of each call's arguments. Deprecated since 2.2.12, for NCCL_CHECK_POINTERS.
+    type: switch
+    default: "0"
+  - name: NCCL_RAS_ADDR
+    about: Where the status service listens. Jobs that share a host each need their own. From 2.24.
+    type: endpoint
+    default: localhost:28028
+  - name: NCCL_RAS_TIMEOUT_FACTOR
+    about: Multiplies all of the status service's time limits. From 2.24.
+    type: integer
+    min: 1
+    default: "1"
+  - name: NCCL_SINGLE_RING_THRESHOLD
+    about: The size in bytes below which one ring was used, before 2.3.
+    type: integer
+  - name: NCCL_LL_THRESHOLD
+    about: The size in bytes below which the LL protocol was used, before 2.5.
+    type: integer
+  - name: NCCL_TREE_THRESHOLD
+    about: The size in bytes below which trees were used, in 2.4.
+    type: integer
+undocumented:
+  integer: [
+    NCCL_ALLGATHERV_ENABLE, NCCL_CHUNK_SIZE, NCCL_COMM_SHRINK_SHARE_RESOURCES, NCCL_CONNECT_ROUND_MAX_PEERS, NCCL_DEV_API_JIT,
+    NCCL_DISABLE_MEM_MANAGER, NCCL_ELASTIC_BUFFER_REGISTER, NCCL_ENABLE_VERSION_CHECK, NCCL_GDAKI_USE_RELIABLE_DB,
+    NCCL_GDRCOPY_ENABLE, NCCL_GDRCOPY_FIFO_ENABLE, NCCL_GDRCOPY_FLUSH_ENABLE, NCCL_GDRCOPY_SYNC_ENABLE, NCCL_GDR_FLUSH_DISABLE,
+    NCCL_GIN_ENABLE, NCCL_GIN_ERROR_QUERY_SEC, NCCL_GIN_GDAKI_MAX_DEST_RD_ATOMIC, NCCL_GIN_GDAKI_MAX_QP_RD_ATOMIC,
+    NCCL_GIN_GDAKI_NIC_HANDLER, NCCL_GIN_GDAKI_QP_DEPTH, NCCL_GIN_IB_TC, NCCL_GIN_NCONNECTIONS, NCCL_GIN_PLUGIN_REF_COUNT,
+    NCCL_GIN_PROXY_QUEUE_SIZE, NCCL_GIN_TYPE, NCCL_GRAPH_DUMP_FILE_RANK, NCCL_GRAPH_HELPER_DISABLE, NCCL_GROUP_CUDA_STREAM,
+    NCCL_IB_DATA_DIRECT, NCCL_IB_DEVICE_PCI_ORDER, NCCL_IB_MERGE_VFS, NCCL_IB_MQP_RETRY_ALL, NCCL_IB_MQP_RETRY_CNT,
+    NCCL_IB_MQP_RETRY_SLEEP_MSEC, NCCL_IB_PKEY, NCCL_IB_PREPOST_RECEIVE_WORK_REQUESTS, NCCL_IB_QUERY_PORT_SPEED,
+    NCCL_IB_RECEIVER_SIDE_MATCHING_SCHEME, NCCL_IB_RESILIENCY_PORT_FAILOVER, NCCL_IB_RESILIENCY_PORT_FAILOVER_MAX_ATTEMPTS,
+    NCCL_IB_RESILIENCY_PORT_FAILOVER_PROBE_DELAY, NCCL_IB_RESILIENCY_PORT_RECOVERY, NCCL_IB_RESILIENCY_PORT_RECOVERY_ACK_TIMEOUT,
+    NCCL_IB_RESILIENCY_PORT_RECOVERY_ALIVE_MSG_BATCH_INTERVAL, NCCL_IB_RESILIENCY_PORT_RECOVERY_ALIVE_MSG_BATCH_SIZE,
+    NCCL_IB_RESILIENCY_PORT_RECOVERY_ALIVE_MSG_SEQUENCE_SIZE, NCCL_IB_RESILIENCY_PORT_RECOVERY_ALIVE_MSG_TIMEOUT,
+    NCCL_IB_RESILIENCY_PORT_RECOVERY_ATTEMPTS_MAX, NCCL_IB_RESILIENCY_PORT_RECOVERY_START_DELAY, NCCL_IB_ROUTABLE_FLID_GID_INDEX,
+    NCCL_IB_SUBNET_AWARE_ROUTING, NCCL_IB_SUBNET_PREFIX_LEN, NCCL_IB_USE_INLINE, NCCL_IB_WARN_RAIL_LOCAL,
+    NCCL_IGNORE_DISABLED_P2P, NCCL_L1_SHARED_MEMORY_CARVEOUT, NCCL_LL128_BUFFSIZE, NCCL_LL128_C2C, NCCL_LL128_NTHREADS,
+    NCCL_LL_BUFFSIZE, NCCL_LSA_TEAM_SIZE, NCCL_MAX_P2P_NCHANNELS, NCCL_MIN_P2P_NCHANNELS, NCCL_MLOPART_RDMA_ENABLE,
+    NCCL_MNNVL_CROSS_CLIQUE, NCCL_MNNVL_RAIL_PER_HOST, NCCL_MNNVL_SCATTER_NETS_ENABLE, NCCL_MULTI_SEGMENT_REGISTER,
+    NCCL_NCHANNELS_PER_NET_PEER, NCCL_NET_DISABLE_INTRA, NCCL_NET_FORCE_FLUSH, NCCL_NET_GDR_MLOPART,
+    NCCL_NET_OPTIONAL_RECV_COMPLETION, NCCL_NET_OVERHEAD, NCCL_NET_PLUGIN_REF_COUNT, NCCL_NUM_RMA_CTX, NCCL_NVB_PRECONNECT,
+    NCCL_NVLINK_UTIL_CENTRIC_SCHED_ENABLE, NCCL_NVLSTREE_MAX_CHUNKSIZE, NCCL_NVLS_CHUNKSIZE, NCCL_NVLS_NCHANNELS,
+    NCCL_NVTX_DISABLE, NCCL_P2P_EPOCH_ENABLE, NCCL_P2P_MAX_PEERS, NCCL_P2P_NVL_CHUNKSIZE, NCCL_P2P_PCI_CHUNKSIZE,
+    NCCL_P2P_PER_CHANNEL_NET_BW, NCCL_P2P_READ_ENABLE, NCCL_P2P_SCHEDULE_GROUP_SIZE, NCCL_P2P_USE_CUDA_MEMCPY, NCCL_PAT_ENABLE,
+    NCCL_PROGRESS_APPENDOP_FREQ, NCCL_PROXY_APPEND_BATCH_SIZE, NCCL_REPORT_CONNECT_PROGRESS, NCCL_RMA_DISABLE,
+    NCCL_RMA_PLUGIN_REF_COUNT, NCCL_RMA_PROXY_DUMP_SIGNAL, NCCL_RMA_PROXY_QUEUE_SIZE, NCCL_SET_CPU_STACK_SIZE,
+    NCCL_SHADOW_MEMPOOL_MAX_SIZE, NCCL_SHM_LOCALITY, NCCL_SINGLE_PROC_MEM_REG_ENABLE, NCCL_SOCKET_INLINE,
+    NCCL_SOCKET_MIN_TASKSIZE, NCCL_SOCKET_RCVBUF, NCCL_SOCKET_SNDBUF, NCCL_SYM_CE_THRESHOLD, NCCL_SYM_CTAS, NCCL_SYM_NOWIN_ENABLE,
+    NCCL_SYM_REUSE_SYSMEM_HANDLES, NCCL_SYM_RS_GIN_CHUNK_SIZE, NCCL_SYM_TMA_ENABLE, NCCL_TOPO_DUMP_FILE_RANK,
+    NCCL_TOPO_SPLIT_MLOPART, NCCL_UNPACK_DOUBLE_NCHANNELS, NCCL_WIN_STRIDE, NCCL_WORK_ARGS_BYTES, NCCL_WORK_FIFO_BYTES]
+  text: [
+    NCCL_COMM_ID, NCCL_GIN_PLUGIN, NCCL_GRAPH_DUMP_FILE, NCCL_GRAPH_FILE, NCCL_IBVERBS_LIB, NCCL_NET_FORCE_MERGE,
+    NCCL_NET_MERGE_LEVEL, NCCL_NO_CACHE, NCCL_PARAM_DUMP_ALL, NCCL_PROXY_CPUSET, NCCL_RMA_PLUGIN, NCCL_SYM_KERNEL,
+    NCCL_THREAD_THRESHOLDS, NCCL_WARN_ENABLE_DEBUG_INFO]
 
 conflicts:
   - when: [NCCL_MIN_NCHANNELS > NCCL_MAX_NCHANNELS]
@@ -280,3 +610,5 @@ conflicts:
     text: ccl chooses the mode itself; from NCCL 2.23, a non-blocking communicator starts a thread for every call
   - when: [NCCL_PROXY_DUMP_SIGNAL > 0]
     text: NCCL then installs a signal handler that can crash a Go program
+  - when: [NCCL_GRAPH_STREAM_ORDERING = 0, NCCL_GRAPH_MIXING_SUPPORT = 1]
+    text: NCCL does not support this together with NCCL_GRAPH_MIXING_SUPPORT=1

@@ -3,6 +3,7 @@ source: ROCm/rccl, the parameters in src (October 2024); ROCm/rocm-systems for t
 prefixes: [RCCL_]
 inherits: nccl
 integers: c
+conf: {name: rccl.conf, variable: NCCL_CONF_FILE}
 variables:
   - name: RCCL_MSCCL_ENABLE
     about: 1 turns on the MSCCL algorithms.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -23,6 +24,11 @@ type Catalogue struct {
 	Variables []*Variable `yaml:"variables"`
 	Others    []string    `yaml:"others"`
 	Conflicts []*conflict `yaml:"conflicts"`
+
+	Conf         *conf               `yaml:"conf"`
+	Undocumented map[string][]string `yaml:"undocumented"` // names by type
+
+	all []*Variable // Variables, and then one for each name in Undocumented
 }
 
 // Variable is one entry of a Catalogue.
@@ -91,7 +97,14 @@ func readCatalogue(fsys fs.FS, library string) (*Catalogue, error) {
 	if c.Title == "" || c.Source == "" || !slices.Contains([]string{"c", "digits", "go"}, c.Integers) {
 		errs = append(errs, errors.New("title, source and integers (c, digits or go) are required"))
 	}
-	for _, v := range c.Variables {
+	c.all = slices.Clone(c.Variables)
+	for _, kind := range slices.Sorted(maps.Keys(c.Undocumented)) {
+		for _, name := range c.Undocumented[kind] {
+			c.all = append(c.all, &Variable{Name: name, Type: kind, Unset: "not documented",
+				About: c.Title + " reads it, but its manual does not describe it."})
+		}
+	}
+	for _, v := range c.all {
 		v.catalogue, v.grammar = c, grammars[v.Type]
 		if v.grammar.accepts == nil || v.About == "" || c.find(v.Name) != v || !slices.Contains([]string{"", "any", "exact"}, v.Case) {
 			errs = append(errs, fmt.Errorf("%s is repeated, lacks its about, or has an unknown type or case", v.Name))
@@ -108,7 +121,7 @@ func readCatalogue(fsys fs.FS, library string) (*Catalogue, error) {
 
 // find returns the variable with this name or alias, or nil.
 func (c *Catalogue) find(name string) *Variable {
-	for _, v := range c.Variables {
+	for _, v := range c.all {
 		if v.Name == name || slices.Contains(v.Aliases, name) {
 			return v
 		}
@@ -138,7 +151,7 @@ func newIndex(libraries ...string) (*index, error) {
 			libraries = append(slices.Clip(libraries), c.Inherits)
 		}
 		x.catalogues = append(x.catalogues, c)
-		for _, v := range c.Variables {
+		for _, v := range c.all {
 			for _, name := range append([]string{v.Name}, v.Aliases...) {
 				x.variables[name], x.names = v, append(x.names, name)
 			}

@@ -47,6 +47,7 @@ func TestCataloguesAreConsistent(t *testing.T) {
 		}
 	}
 	assert.Len(t, load(t, "mccl").Variables, 65, "the manual has as many")
+	assert.Len(t, load(t, "nccl").Variables, 116, "the manual's 113, and 3 that only the source has")
 }
 
 func TestTheManualsDefaultRingsAreNotRepaired(t *testing.T) {

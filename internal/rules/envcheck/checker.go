@@ -18,6 +18,9 @@ type Checker struct {
 	changes  int
 	findings []Finding
 	reported map[Finding]bool
+
+	file   string                          // the library's own file that is being read, if any
+	locate func(line int, name string) int // gives the file's line for one of the text being read
 }
 
 // NewChecker returns a Checker for the variables of every library.
@@ -28,7 +31,8 @@ func newChecker(product string, libraries ...string) (*Checker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Checker{index: x, product: product, state: state{}, reported: map[Finding]bool{}}, nil
+	same := func(line int, _ string) int { return line }
+	return &Checker{index: x, product: product, state: state{}, reported: map[Finding]bool{}, locate: same}, nil
 }
 
 // Knows reports whether a catalogue has this name.
@@ -59,17 +63,32 @@ func (c *Checker) Set(line int, name, value string) {
 	if r != nil && r.severity == Error {
 		value = ""
 	}
-	c.state[name] = assignment{name: name, value: value, line: line}
+	c.state[name] = assignment{name: name, value: value, file: c.file, line: c.locate(line, name)}
 	c.changes++
 }
 
 // SetUnknown notes an assignment whose value cannot be known, and why.
 func (c *Checker) SetUnknown(line int, name, why string) {
 	if c.lookup(line, name) != nil {
-		c.Report(Finding{Unchecked, line, name, why})
-		c.state[name] = assignment{name: name, line: line}
+		c.remark(line, name, &remark{Unchecked, why})
+		c.state[name] = assignment{name: name, line: c.locate(line, name)}
 		c.changes++
 	}
+}
+
+// Mention notes a name in text that is not read, and so may or may not set it.
+func (c *Checker) Mention(line int, name, why string) {
+	if c.lookup(line, name) != nil {
+		c.remark(line, name, &remark{Unchecked, why})
+	}
+}
+
+// Inside calls read for a text within the present one, such as a script in YAML. locate turns its lines into the outer text's.
+func (c *Checker) Inside(locate func(line int, name string) int, read func()) {
+	outer := c.locate
+	c.locate = func(line int, name string) int { return outer(locate(line, name), name) }
+	read()
+	c.locate = outer
 }
 
 // Unset forgets a variable.
@@ -82,6 +101,9 @@ func (c *Checker) Unset(name string) {
 
 // Command checks the assignments that assign makes as those of one command, which leave nothing behind.
 func (c *Checker) Command(assign func()) { c.aside(assign, true) }
+
+// Part is as Command, for assignments to which another file may add.
+func (c *Checker) Part(assign func()) { c.aside(assign, false) }
 
 // Branch checks each arm's assignments apart from the others'. Afterwards, what any arm changed has an unknown value.
 func (c *Checker) Branch(arms ...func()) {
@@ -111,15 +133,20 @@ func (c *Checker) aside(assign func(), complete bool) state {
 
 // Report adds a finding, unless it is there already.
 func (c *Checker) Report(f Finding) {
+	f.File, f.Line = c.file, c.locate(f.Line, f.Name)
+	c.add(f)
+}
+
+func (c *Checker) add(f Finding) {
 	if !c.reported[f] {
 		c.reported[f], c.findings = true, append(c.findings, f)
 	}
 }
 
-// Findings ends the series, and returns all that was found in order of line.
+// Findings ends the series, and returns all that was found in order of file and line.
 func (c *Checker) Findings() []Finding {
 	c.checkCombination(true)
-	slices.SortStableFunc(c.findings, func(a, b Finding) int { return cmp.Compare(a.Line, b.Line) })
+	slices.SortStableFunc(c.findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
 	return c.findings
 }
 
@@ -138,7 +165,14 @@ func (c *Checker) lookup(line int, name string) *Variable {
 
 func (c *Checker) remark(line int, name string, r *remark) {
 	if r != nil {
-		c.Report(Finding{r.severity, line, name, r.text})
+		c.Report(Finding{Severity: r.severity, Line: line, Name: name, Text: r.text})
+	}
+}
+
+// remarkOn remarks on an earlier assignment.
+func (c *Checker) remarkOn(a assignment, r *remark) {
+	if r != nil {
+		c.add(Finding{r.severity, a.file, a.line, a.name, r.text})
 	}
 }
 
@@ -149,17 +183,17 @@ func (c *Checker) checkCombination(complete bool) {
 			a, set := c.state.effective(v)
 			for _, alias := range v.Aliases {
 				if old, ok := c.state[alias]; ok && a.name != alias && !a.maybe {
-					c.remark(old.line, alias, warn("it has no effect, since %s overrides this old name", a.name))
+					c.remarkOn(old, warn("it has no effect, since %s overrides this old name", a.name))
 				}
 			}
 			if set && a.value != "" && product.Name != "" {
-				c.remark(a.line, a.name, c.checkForProduct(v, a.value, product))
+				c.remarkOn(a, c.checkForProduct(v, a.value, product))
 			}
 		}
 		for _, conflict := range catalogue.Conflicts {
 			if conflict.holds(c.state, product.Rules, complete) {
 				a, _ := c.state.effective(conflict.tests[0].variable)
-				c.Report(Finding{conflict.Severity, a.line, a.name, conflict.Text})
+				c.remarkOn(a, &remark{conflict.Severity, conflict.Text})
 			}
 		}
 	}

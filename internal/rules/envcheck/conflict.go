@@ -89,6 +89,7 @@ func (t test) holds(s state, complete bool) bool {
 type assignment struct {
 	name  string
 	value string // empty if it is not known, or not valid
+	file  string
 	line  int
 	maybe bool // it was made in a branch that need not have run
 }

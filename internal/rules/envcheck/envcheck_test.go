@@ -31,6 +31,8 @@ func TestGoodSettings(t *testing.T) {
 		"MACA_VISIBLE_DEVICES=S0,s2", "MACA_VISIBLE_DEVICES=GPU-ad23670d-a40e-6b86-6fc3-c44a2cc92c7e",
 		"MCCL_MIN_NCHANNELS=8 & MCCL_MAX_NCHANNELS=-2", "MCCL_MIN_NCHANNELS=9 & MCCL_MAX_NCHANNELS=10",
 		"NCCL_ALGO=ring,collnetdirect;allreduce:^tree", "NCCL_IB_HCA==mlx5_0::0:1", "NCCL_P2P_LEVEL=NVL",
+		"NCCL_CTA_POLICY=efficiency|ZERO", "NCCL_CTA_POLICY=2", "NCCL_NETDEVS_POLICY=max:2", "NCCL_IB_ADDR_RANGE=fd00::/8",
+		"NCCL_RAS_ADDR=[::1]:28028", "NCCL_SET_THREAD_NAME=TRUE", "NCCL_NVLS_CHUNKSIZE=0x20000", "RCCL_GDR_FLUSH_DISABLE=1",
 		"HCCL_ALGO=level0:NA;level1:H-D_R", "HCCL_ALGO=allreduce=level0:NA;level1:ring/allgather=level0:NA;level1:NB",
 		"HCCL_EXEC_TIMEOUT=0.05 & HCCL_OP_EXPANSION_MODE=AIV", "HCCL_DETERMINISTIC=TRUE", "HCCL_IF_IP=fe80::1", "HCCL_RDMA_TC=132",
 		"HCCL_HOST_SOCKET_PORT_RANGE=60000,60050-60100", "HCCL_NPU_SOCKET_PORT_RANGE=auto", "HCCL_OP_RETRY_ENABLE=L1:1, L2:0",
@@ -41,7 +43,7 @@ func TestGoodSettings(t *testing.T) {
 		// Other programs' variables, and vendors' that no catalogue has.
 		"PATH=/bin", "DEBUG=1", "CCL_ALGO=x", "CCL_TIMEOUT=1", "ECCL_DEBUG=x", "MSCCL_DEBUG=x", "CUDA_VISIBLE_DEVICES=x",
 		"MUSA_VISIBLE_DEVICES=x", "TORCH_NCCL_DEBUG=x", "MACA_PATH=/opt/maca", "NCCL_HOME=/x", "NCCL_VERSION=2", "LOG_LEVEL=x",
-		"NCCL_NVB_DISABLE=1", "MCCL_IB_TC=106", "HCCL_COMM_ID=x", "=C:=x", "", "_",
+		"NCCL_FASTRAK_NUM_FLOWS=2", "MCCL_IB_TC=106", "HCCL_COMM_ID=x", "=C:=x", "", "_",
 	} {
 		assert.Empty(t, findings(environ), environ)
 	}
@@ -80,6 +82,14 @@ func TestErrors(t *testing.T) {
 		"NCCL_SOCKET_IFNAME=10.0.0.1":             "is an address",
 		"MACA_VISIBLE_DEVICES=0,1。":               "not valid",
 		"MACA_VISIBLE_DEVICES=0,0":                "twice",
+		"NCCL_P2P_NET_CHUNKSIZE=512K":             "would be read as 512",
+		"NCCL_NVLS_CHUNKSIZE=1M":                  "would be read as 1",
+		"NCCL_IB_MERGE_NICS=true":                 "would be read as 0",
+		"NCCL_CTA_POLICY=3":                       "joined by |",
+		"NCCL_CTA_POLICY=ZERO,EFFICIENCY":         "joined by |",
+		"NCCL_NETDEVS_POLICY=MAX:0":               "MAX: and a number",
+		"NCCL_IB_ADDR_RANGE=10.0.0.1":             "subnet",
+		"NCCL_RAS_ADDR=28028":                     "host:port",
 		"NCCL_P2P_LEVEL=sys":                      "must be spelt SYS",
 		"NCCL_ALGO=Ring;Tree":                     "needs a call",
 		"HCCL_OP_EXPANSION_MODE=aiv":              "must be spelt AIV",
@@ -118,6 +128,7 @@ func TestWarnings(t *testing.T) {
 		"MCCL_BUFFER_SIZE=1":        "mean MCCL_BUFFSIZE?",
 		"MCCL_MIN_CHANNELS=1":       "mean MCCL_MIN_NCHANNELS?",
 		"NCCL_DISABLE_IB=1":         "mean NCCL_IB_DISABLE?",
+		"NCCL_IB_ADAPTIVE_ROUTNG=1": "mean NCCL_IB_ADAPTIVE_ROUTING?",
 		"RCCL_DEBUG=INFO":           "mean NCCL_DEBUG?",
 		"MACA_VISIBLE_DEVICE=0":     "mean MACA_VISIBLE_DEVICES?",
 		"FORCE_ACTIV_WAIT=2":        "mean FORCE_ACTIVE_WAIT?",

@@ -64,6 +64,10 @@ var grammars = map[string]grammar{
 	"product":  {says("a product of ccl caps"), checkProduct},
 	"release":  {says("a version such as 2.28.9 or 8.1.RC1"), checkRelease},
 	"address":  {says("one IPv4 or IPv6 address"), checkAddress},
+	"subnet":   {says("a subnet such as 10.0.0.0/8"), checkSubnet},
+	"endpoint": {says("host:port, with an IPv6 address in square brackets"), checkEndpoint},
+	"quota":    {func(v *Variable) string { return listValues(v) + ", or MAX: and a number" }, checkQuota},
+	"flags":    {func(v *Variable) string { return "any of " + listValues(v) + " joined by |, or the number of one" }, checkFlags},
 
 	"list":       {describeList, checkList},
 	"interfaces": {says("a comma list of name prefixes; " + listPrefixes), checkInterfaces},
@@ -137,6 +141,28 @@ func checkLevel(v *Variable, value string) *remark {
 		return nil
 	}
 	return v.word(value, v.Values.names)
+}
+
+func checkQuota(v *Variable, value string) *remark {
+	if most, ok := strings.CutPrefix(strings.ToUpper(value), "MAX:"); ok && madeOf(strings.TrimLeft(most, "0"), decimalDigits) {
+		return nil
+	}
+	if v.word(value, v.Values.names) != nil {
+		return v.invalid(value)
+	}
+	return nil
+}
+
+func checkFlags(v *Variable, value string) *remark {
+	if len(value) == 1 && int(value[0]-'0') < len(v.Values.names) {
+		return nil
+	}
+	for flag := range strings.SplitSeq(value, "|") {
+		if v.word(flag, v.Values.names) != nil {
+			return v.invalid(value)
+		}
+	}
+	return nil
 }
 
 func checkPath(v *Variable, value string) *remark {

@@ -3,6 +3,7 @@ package envcheck
 import (
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -105,6 +106,21 @@ func checkDevices(v *Variable, value string) *remark {
 
 func checkAddress(v *Variable, value string) *remark {
 	if _, err := netip.ParseAddr(value); err != nil {
+		return v.invalid(value)
+	}
+	return nil
+}
+
+func checkSubnet(v *Variable, value string) *remark {
+	if _, err := netip.ParsePrefix(value); err != nil {
+		return v.invalid(value)
+	}
+	return nil
+}
+
+func checkEndpoint(v *Variable, value string) *remark {
+	host, port, err := net.SplitHostPort(value)
+	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || !madeOf(host, nameCharacters+":%") {
 		return v.invalid(value)
 	}
 	return nil

@@ -60,7 +60,9 @@ func (x *index) likely(name string) string {
 			}
 		case rest != knownRest:
 		case owner != nil && strings.EqualFold(owner.Inherits, knownPrefix):
-			cost = 1
+			if v := x.variables[known]; slices.Contains(v.catalogue.Variables, v) { // the heir may have renamed the undocumented
+				cost = 1
+			}
 		case !strings.HasSuffix(prefix, "CCL") || strings.HasSuffix(prefix, "CCCL"):
 			cost = distance(prefix, knownPrefix)
 		}

@@ -39,6 +39,9 @@ func (v *Variable) integer(value string) (int64, *remark) {
 		if lead := text[:len(text)-len(strings.TrimLeft(text, decimalDigits))]; lead != "" && len(lead) < 20 && v.catalogue.Integers == "c" {
 			return 0, reject("%s would be read as %s; it takes %s", quote(value), lead, v.Accepts())
 		}
+		if v.catalogue.Integers == "c" && text != "" && !strings.ContainsAny(text[:1], decimalDigits+"+-") {
+			return 0, reject("%s is not valid, and would be read as 0; it takes %s", quote(value), v.Accepts())
+		}
 		return 0, v.invalid(value)
 	}
 	return n, nil

@@ -38,6 +38,7 @@ func (w *walker) looseLine() bool {
 	value, known := w.intended(rest)
 	switch {
 	case !w.checker.Knows(name):
+		w.mentions(line, rest)
 	case equals != "=":
 		w.misread(line, name, notAnAssignment(name))
 	case known && strings.ContainsAny(value, " \t;|"):

@@ -1,43 +1,21 @@
-// Package envfile checks the variables that a .env file or a shell script sets. It executes nothing.
-// It is apart from package envcheck so that the library does not link a shell parser.
+// Package envfile checks the variables that a script, a .env file, a container's description or an nccl.conf sets.
+// It executes nothing. It is apart from package envcheck so that the library does not link the parsers.
 package envfile
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"path/filepath"
-	"strings"
-
-	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/ccl/ccl/internal/rules/envcheck"
 )
 
-// Format is a kind of file.
-type Format string
-
-// The formats.
-const (
-	Shell  Format = "shell"
-	Dotenv Format = "dotenv" // as Shell, but an unquoted value runs to the end of its line, as loaders read it
-)
-
-// FormatOf returns the format that a file's name implies: Dotenv for .env, prod.env or .env.local.
-func FormatOf(path string) Format {
-	if name := strings.ToLower(filepath.Base(path)); strings.HasSuffix(name, ".env") || strings.HasPrefix(name, ".env.") {
-		return Dotenv
-	}
-	return Shell
-}
-
 // ErrSyntax is wrapped by the error for a file that cannot be parsed.
-var ErrSyntax = errors.New("not valid shell")
+var ErrSyntax = errors.New("not valid")
 
-// Check reads a file of at most MaxSize bytes, and returns the findings in order of line.
+// Check reads a file of at most envcheck.MaxFileSize bytes, and returns the findings in order of line.
 // An error means that the file could not be read or parsed.
-func Check(r io.Reader, format Format) ([]envcheck.Finding, error) {
-	text, err := readText(r)
+func Check(in io.Reader, format Format) ([]envcheck.Finding, error) {
+	raw, text, err := readText(in)
 	if err != nil {
 		return nil, err
 	}
@@ -45,35 +23,46 @@ func Check(r io.Reader, format Format) ([]envcheck.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := newWalker(checker, showInvisible(checker, text), format)
-	for w.start < len(w.text) && err == nil {
-		err = w.next()
+	checkBytes(checker, raw, format)
+	if format == Conf {
+		text = raw // NCCL decodes nothing
 	}
-	if bad, ok := errors.AsType[syntax.ParseError](err); ok {
-		return nil, fmt.Errorf("line %d: %w: %s", w.line(bad.Pos), ErrSyntax, bad.Text)
-	} else if err != nil {
+	if err := (reader{checker: checker}).read(text, format); err != nil {
 		return nil, err
 	}
 	return checker.Findings(), nil
 }
 
-// next checks the statements from w.start on. Of a .env file it takes only those of one line, and moves past them.
-func (w *walker) next() error {
-	if w.dotenv && w.looseLine() {
+// A reader feeds a text's assignments to a checker.
+type reader struct {
+	checker   *envcheck.Checker
+	depth     int  // how many texts this one is inside
+	templated bool // another program may replace $NAME and {{ }} before the text is read
+}
+
+func (r reader) read(text string, format Format) error {
+	switch format {
+	case YAML:
+		return r.yaml(text)
+	case Dockerfile:
+		return r.dockerfile(text)
+	case Conf:
+		r.checker.Conf(text)
 		return nil
 	}
-	var statements []*syntax.Stmt
-	end := len(w.text)
-	for s, err := range w.parser.StmtsSeq(strings.NewReader(w.text[w.start:])) {
-		if err != nil {
-			return err
-		}
-		if statements = append(statements, s); w.dotenv && lineEnd.MatchString(w.text[w.offset(s.End()):]) {
-			end = w.offset(s.End())
-			break
-		}
-	}
-	w.block(statements...)()
-	w.start = end
-	return nil
+	return r.script(text, format)
+}
+
+// inside checks a text within another, such as a container's command. locate gives the outer text's line for each of its own.
+// What cannot be parsed is reported as not checked, since it may be a template or in another language.
+func (r reader) inside(text string, format Format, locate func(line int, name string) int) {
+	const deepest = 4
+	r.depth++
+	r.checker.Inside(locate, func() {
+		r.checker.Part(func() {
+			if format == "" || r.depth > deepest || r.read(text, format) != nil {
+				r.mentions(1, text)
+			}
+		})
+	})
 }

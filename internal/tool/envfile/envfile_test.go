@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ccl/ccl/internal/rules/envcheck"
 )
 
 // brief returns the line, severity and name of each finding.
@@ -44,9 +46,8 @@ func TestCleanFiles(t *testing.T) {
 		"export NCCL_SOCKET_IFNAME==eth0 NCCL_DEBUG_SUBSYS=^INIT NCCL_ALGO",
 		`export HCCL_ALGO="level0:NA;level1:ring" MCCL_RINGS='0 1|1 0'`,
 		"echo NCCL_DEBUG=LOUD; echo -e NCCL_DEBUG=LOUD; mpirun -x",
-		"cat <<EOF\nNCCL_DEBUG=LOUD\nEOF",
+		`echo "NCCL_DEBUG=$NCCL_DEBUG" >&2; env | grep NCCL_DEBUG; mpirun -x NCCL_DEBUG run $NCCL_ALGO`,
 		"export PATH=$(rm x):$PATH",
-		"KEY=\"a\nNCCL_DEBUG=LOUD\nb=\"",
 		"HCCL_OP_EXPANSION_MODE=AIV ./infer\nHCCL_DETERMINISTIC=true ./train\nwait",
 		"export HCCL_DETERMINISTIC=true\nunset HCCL_DETERMINISTIC\nexport HCCL_OP_EXPANSION_MODE=AIV",
 		"if x; then HCCL_OP_EXPANSION_MODE=AIV; else HCCL_DETERMINISTIC=true; fi",
@@ -63,7 +64,7 @@ func TestWaysToSetAVariable(t *testing.T) {
 		"A=1 %s=%s ./train", "[ -n x ] && export %s=%s", "( %s=%s; run )", "x=$(%s=%s run)", "while x; do %s=%s; done",
 		"if a; then b; elif c; then %s=%s; fi", "env -i %s=%s run", "sudo %s=%s run", "srun /usr/bin/env %s=%s run",
 		"setenv %s %s", "mpirun -np 2 -x %s=%s run", "mpiexec -genv %s %s run", "mpiexec -env %s=%s run",
-		"docker run -e %s=%s image", "docker run --env=%s=%s", "srun --export=ALL,%s=%s,A=$b run",
+		"srun bash -lc 'export %s=%s; run'", "docker run -e %s=%s image", "docker run --env=%s=%s", "srun --export=ALL,%s=%s,A=$b run",
 	} {
 		assert.Equal(t, "2 error NCCL_DEBUG", brief(t, "#!/bin/bash\n"+fmt.Sprintf(form, "NCCL_DEBUG", "LOUD")), form)
 		assert.Empty(t, brief(t, fmt.Sprintf(form, "NCCL_DEBUG", "INFO")), form)
@@ -112,7 +113,7 @@ func TestDotenvFiles(t *testing.T) {
 		"NCCL_DEBUG = 'LOUD'":                                       "1 warning NCCL_DEBUG; 1 error NCCL_DEBUG",
 		"HCCL_ALGO=level0:NA;level1:ring":                           "1 warning HCCL_ALGO",
 		"# it's\n\n  NCCL_DEBUG=INFO # it's\nNCCL_ALGO=  # later\n": "",
-		"KEY=\"a\nNCCL_DEBUG=LOUD\nb=\" # it's\nA=it's":             "",
+		"KEY=\"a\nNCCL_DEBUG=LOUD\nb=\" # it's\nA=it's":             "2 not checked NCCL_DEBUG",
 		"export A=1 # note\nB=it's\nNCCL_DEBUG=LOUD":                "3 error NCCL_DEBUG",
 		`HCCL_ALGO=level0:NA\;level1:"ring"`:                        "",
 		"set -a\nif x; then\nNCCL_DEBUG=LOUD\nfi\nA=it's":           "3 error NCCL_DEBUG",
@@ -128,6 +129,9 @@ func TestDotenvFiles(t *testing.T) {
 func TestTheNameGivesTheFormat(t *testing.T) {
 	for path, want := range map[string]Format{
 		".env": Dotenv, "a/prod.ENV": Dotenv, ".env.local": Dotenv, "a.env/job": Shell, "env.sh": Shell, "stdin": Shell,
+		"job.sbatch": Shell, "pod.YAML": YAML, "compose.yml": YAML, "pod.json": YAML, "job.yaml.tmpl": YAML, "Dockerfile": Dockerfile,
+		"a.Dockerfile": Dockerfile, "Dockerfile.py": Dockerfile, "Containerfile-gpu": Dockerfile, "make_dockerfile.sh": Shell,
+		"/etc/nccl.conf": Conf, ".rccl.conf": Conf, "nccl-h100.conf": Conf, "site.conf": "", "a.py": "", "a.service": "", "Makefile": "",
 	} {
 		assert.Equal(t, want, FormatOf(path), path)
 	}
@@ -152,11 +156,37 @@ func TestEncodings(t *testing.T) {
 	for _, u := range utf16.Encode([]rune("\ufeff" + text)) {
 		little, big = append(little, byte(u), byte(u>>8)), append(big, byte(u>>8), byte(u))
 	}
-	for _, variant := range []string{
-		text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"),
-		strings.Replace(text, "note", "\xcd\xf8\xbf\xa8", 1), string(little), string(big),
+	const values = "1 error MCCL_CROSS_NIC; 4 error MCCL_BUFFSIZE"
+	for variant, remark := range map[string]string{
+		text: "", strings.Replace(text, "note", "\xcd\xf8\xbf\xa8", 1): "",
+		"\ufeff" + text: "1 warning ; ", string(little): "1 warning ; ", string(big): "1 warning ; ",
+		strings.ReplaceAll(text, "\n", "\r\n"): "1 error ; ", strings.ReplaceAll(text, "\n", "\r"): "1 error ; ",
 	} {
-		assert.Equal(t, "1 error MCCL_CROSS_NIC; 4 error MCCL_BUFFSIZE", brief(t, variant), "%q", variant)
+		assert.Equal(t, values, briefAs(t, Dotenv, variant), "%q", variant)
+		assert.Equal(t, remark+values, brief(t, variant), "%q", variant)
+	}
+}
+
+func TestOneCRLFInAScriptIsNamed(t *testing.T) {
+	for _, format := range []Format{Shell, Dotenv} {
+		findings, err := Check(strings.NewReader("#!/bin/sh\nexport NCCL_SOCKET_IFNAME=eth0\r\nrun\n"), format)
+		require.NoError(t, err)
+		require.Len(t, findings, 1)
+		assert.Equal(t, 2, findings[0].Line)
+		assert.Regexp(t, "^error: this .*CRLF", findings[0].String())
+	}
+}
+
+func TestTextThatIsNotReadIsNeverPassed(t *testing.T) {
+	for _, text := range []string{
+		"cat <<EOF\nNCCL_DEBUG=LOUD\nEOF", "KEY=\"a\nNCCL_DEBUG=LOUD\nb=\"", "\n#SBATCH --export=ALL,NCCL_DEBUG=LOUD",
+		"\necho NCCL_DEBUG=LOUD >>/etc/nccl.conf", "\necho NCCL_DEBUG=LOUD | tee a", "\nbash -c \"NCCL_DEBUG=LOUD $run\"",
+		"[Service]\nEnvironment=NCCL_DEBUG=LOUD", "import os\nos.environ['NCCL_DEBUG'] = 'LOUD'", "FROM a\nENV NCCL_DEBUG LOUD",
+		"env:\n- name: NCCL_DEBUG\n  value: LOUD", "\nNCCL_DEBUG LOUD", "\nsrun --export=A=$b,NCCL_DEBUG=LOUD run",
+	} {
+		for _, format := range []Format{Shell, Dotenv} {
+			assert.Equal(t, "2 not checked NCCL_DEBUG", briefAs(t, format, text), text)
+		}
 	}
 }
 
@@ -176,17 +206,18 @@ func (e *endless) Read(p []byte) (int, error) {
 
 func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
-		"A=1\nNCCL_DEBUG=\"INFO\nB=2": "line 2: not valid shell",
-		"run\nif x; then":             "line 2: not valid shell",
-		"\x7fELF\x00":                 "not a text file",
-		strings.Repeat("( ", 400000):  "nesting",
+		"A=1\nNCCL_DEBUG=\"INFO\nB=2":   "line 2: not valid shell",
+		"run\nif x; then":               "line 2: not valid shell",
+		"#!/usr/bin/env python3\nx = 1": "a program for python",
+		"\x7fELF\x00":                   "not a text file",
+		strings.Repeat("( ", 400000):    "nesting",
 	} {
 		_, err := Check(strings.NewReader(text), Shell)
 		assert.ErrorContains(t, err, want)
 	}
-	assert.Empty(t, brief(t, strings.Repeat("#", MaxSize)))
+	assert.Empty(t, brief(t, strings.Repeat("#", envcheck.MaxFileSize)))
 	var source endless
 	_, err := Check(&source, Shell)
 	assert.ErrorContains(t, err, "limit of 1 MiB")
-	assert.Equal(t, MaxSize+1, source.read)
+	assert.Equal(t, envcheck.MaxFileSize+1, source.read)
 }

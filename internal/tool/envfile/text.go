@@ -13,24 +13,39 @@ import (
 	"github.com/ccl/ccl/internal/rules/envcheck"
 )
 
-// MaxSize is the size in bytes of the largest file that Check reads.
-const MaxSize = 1 << 20
-
-// readText returns a file as valid UTF-8, with plain line ends and no byte order mark.
-func readText(r io.Reader) (string, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+// readText returns a file's bytes, and the same as valid UTF-8 with plain line ends and no byte order mark.
+func readText(r io.Reader) (raw, text string, err error) {
+	data, err := io.ReadAll(io.LimitReader(r, envcheck.MaxFileSize+1))
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
-	if len(raw) > MaxSize {
-		return "", fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
+	if len(data) > envcheck.MaxFileSize {
+		return "", "", fmt.Errorf("larger than the limit of %d MiB", envcheck.MaxFileSize>>20)
 	}
 	// Names and valid values are ASCII, so a comment in GBK or Latin-1 can be lost without harm.
-	text, _, err := transform.String(encoding.BOMOverride(encoding.UTF8.NewDecoder()), string(raw))
+	text, _, err = transform.String(encoding.BOMOverride(encoding.UTF8.NewDecoder()), string(data))
 	if strings.Contains(text, "\x00") {
-		return "", errors.New("not a text file: it has NUL bytes; save it as UTF-8")
+		return "", "", errors.New("not a text file: it has NUL bytes; save it as UTF-8")
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
+	return string(data), strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
+}
+
+// checkBytes reports what readText forgives, and the program that the file is meant for does not.
+func checkBytes(checker *envcheck.Checker, raw string, format Format) {
+	script := format == Shell || format == Dotenv && strings.HasPrefix(raw, "#!")
+	report := func(severity envcheck.Severity, line int, text string) {
+		checker.Report(envcheck.Finding{Severity: severity, Line: line, Text: text})
+	}
+	switch {
+	case (script || format == Dockerfile) && strings.Contains(raw, "\x00"):
+		report(envcheck.Warning, 1, "the file is UTF-16, which neither a shell nor Docker reads; save it as UTF-8")
+	case script && strings.HasPrefix(raw, "\ufeff"):
+		report(envcheck.Warning, 1, "a shell takes the byte order mark for part of this line; save the file as UTF-8 without one")
+	}
+	if before, _, found := strings.Cut(raw, "\r"); found && script {
+		report(envcheck.Error, 1+strings.Count(before, "\n"), "this is the first line that ends in CRLF or CR, and a shell keeps the "+
+			"carriage return in its last word; save the file with LF line ends, or run dos2unix on it")
+	}
 }
 
 func invisible(r rune) bool { return r > unicode.MaxASCII && unicode.In(r, unicode.Zs, unicode.Cf) }

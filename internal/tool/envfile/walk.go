@@ -12,17 +12,30 @@ import (
 
 // A walker feeds a script's assignments to a checker.
 type walker struct {
-	checker *envcheck.Checker
-	parser  *syntax.Parser
-	dotenv  bool
+	reader
+	parser *syntax.Parser
+	dotenv bool
 
 	text     string
 	newlines []int // their offsets in text
 	start    int   // the offset from which positions count
+	places   *places
+
+	understood map[nameIn]bool
+	piped      map[*syntax.Stmt]bool
 }
 
-func newWalker(checker *envcheck.Checker, text string, format Format) *walker {
-	w := &walker{checker: checker, parser: syntax.NewParser(syntax.Variant(syntax.LangBash)), dotenv: format == Dotenv, text: text}
+// nameIn is a name in a word. An empty name stands for all.
+type nameIn struct {
+	word *syntax.Word
+	name string
+}
+
+func newWalker(r reader, text string, format Format) *walker {
+	w := &walker{
+		reader: r, parser: syntax.NewParser(syntax.Variant(syntax.LangBash)), dotenv: format == Dotenv,
+		text: text, places: &places{text: text}, understood: map[nameIn]bool{}, piped: map[*syntax.Stmt]bool{},
+	}
 	for i := range len(text) {
 		if text[i] == '\n' {
 			w.newlines = append(w.newlines, i)
@@ -80,6 +93,14 @@ func (w *walker) visit(node syntax.Node) bool {
 		}
 	case *syntax.CallExpr:
 		w.call(n)
+	case *syntax.BinaryCmd:
+		if n.Op == syntax.Pipe {
+			w.piped[n.X] = true
+		}
+	case *syntax.Stmt:
+		w.excuse(n)
+	case *syntax.Word:
+		w.unread(n, n.Parts)
 	case *syntax.WordIter:
 		w.checker.SetUnknown(w.line(n.Pos()), n.Name.Value, "a loop sets it")
 	case *syntax.ParamExp:
@@ -118,7 +139,7 @@ func (w *walker) assign(a *syntax.Assign) {
 		if w.checker.Knows(name) {
 			value = w.uncut(a, value)
 		}
-		w.checker.Set(line, name, value)
+		w.set(line, name, value, true)
 	}
 }
 
@@ -134,18 +155,23 @@ func (w *walker) uncut(a *syntax.Assign, value string) string {
 	return meant
 }
 
-// misassigned reports NAME = value and NAME: value, which assign nothing in a shell.
-func (w *walker) misassigned(at syntax.Pos, name string) {
+// misassigned reports NAME = value and NAME: value, which assign nothing in a shell, and returns whether it saw one.
+func (w *walker) misassigned(at syntax.Pos, name string) bool {
 	if !w.checker.Knows(name) {
-		return
+		return false
 	}
 	rest := strings.TrimSpace(w.restOfLine(w.offset(at) + len(name)))
 	if strings.IndexAny(rest, "=:") != 0 {
-		return
+		return false
 	}
-	w.misread(w.line(at), name, notAnAssignment(name))
+	text := notAnAssignment(name)
+	if rest[0] == ':' && w.depth == 0 {
+		text += ", or add --format yaml"
+	}
+	w.misread(w.line(at), name, text)
 	value, known := w.intended(rest[1:])
 	w.set(w.line(at), name, value, known)
+	return true
 }
 
 // misread reports what a shell gets wrong, and the loader of a .env file may get right.
@@ -189,7 +215,7 @@ func (w *walker) call(call *syntax.CallExpr) {
 		w.nameThenValue(call.Args[1:])
 	default:
 		if name := strings.TrimSuffix(first, ":"); w.checker.Knows(name) {
-			w.misassigned(call.Args[0].Pos(), name)
+			w.understood[nameIn{call.Args[0], name}] = w.misassigned(call.Args[0].Pos(), name)
 			return
 		}
 		w.checker.Command(func() {
@@ -202,12 +228,19 @@ func (w *walker) call(call *syntax.CallExpr) {
 // launchers are the programs whose options set variables for the program that they start.
 var launchers = []string{"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "srun", "sbatch", "docker", "podman", "apptainer", "singularity"}
 
-// arguments finds the assignments among the arguments of env, sudo and the launchers.
+// arguments finds the assignments among the arguments of env, sudo, the launchers and bash -c.
 func (w *walker) arguments(args []*syntax.Word) {
 	var pairs, options bool
+	texts, whole := make([]string, len(args)), make([]bool, len(args))
 	for i, arg := range args {
-		text, _ := literal(arg, false)
-		switch {
+		texts[i], whole[i] = literal(arg, false)
+	}
+	if i := scriptArgument(texts); i >= 0 && whole[i] {
+		w.understood[nameIn{word: args[i]}] = true
+		defer w.inside(texts[i], Shell, w.places.from(w.line(args[i].Pos()))) // after the assignments that it inherits
+	}
+	for i, arg := range args {
+		switch text := texts[i]; {
 		case path.Base(text) == "env" || text == "sudo":
 			pairs = true
 		case slices.Contains(launchers, path.Base(text)):
@@ -230,7 +263,9 @@ func (w *walker) arguments(args []*syntax.Word) {
 // pair checks a word of the form NAME=value, after a prefix.
 func (w *walker) pair(word *syntax.Word, prefix string) {
 	text, whole := literal(word, false)
-	if name, value, ok := strings.Cut(strings.TrimPrefix(text, prefix), "="); ok {
+	name, value, assigns := strings.Cut(strings.TrimPrefix(text, prefix), "=")
+	w.understood[nameIn{word, name}] = true // a name alone passes on the value that it has
+	if assigns {
 		w.set(w.line(word.Pos()), name, value, whole)
 	}
 }
@@ -240,7 +275,9 @@ func (w *walker) exportList(word *syntax.Word) {
 	text, whole := literal(word, false)
 	items := strings.Split(strings.TrimPrefix(text, "--export="), ",")
 	for i, item := range items {
-		if name, value, ok := strings.Cut(item, "="); ok {
+		name, value, assigns := strings.Cut(item, "=")
+		w.understood[nameIn{word, name}] = true
+		if assigns {
 			w.set(w.line(word.Pos()), name, value, (whole || i < len(items)-1) && !strings.ContainsAny(value, `"'`))
 		}
 	}
@@ -253,13 +290,14 @@ func (w *walker) nameThenValue(args []*syntax.Word) {
 	if name, _ := literal(args[0], false); strings.Contains(name, "=") {
 		w.pair(args[0], "")
 	} else if len(args) > 1 {
+		w.understood[nameIn{args[0], name}] = true
 		value, whole := literal(args[1], false)
 		w.set(w.line(args[0].Pos()), name, value, whole)
 	}
 }
 
 func (w *walker) set(line int, name, value string, known bool) {
-	if known {
+	if known && (!w.templated || !strings.Contains(value, "$") && !strings.Contains(value, "{{")) {
 		w.checker.Set(line, name, value)
 	} else {
 		w.checker.SetUnknown(line, name, expands)
