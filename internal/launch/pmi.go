@@ -3,6 +3,7 @@ package launch
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -75,6 +76,8 @@ type pmiSession struct {
 	name  string   // the job's
 	hosts []string // rank 0's, best first
 	port  int
+
+	secret string // drawn by rank 0 of a job on several hosts
 }
 
 var pmiSessions sync.Map // by descriptor
@@ -158,8 +161,8 @@ func (m *pmiMeeting) Listen(ctx context.Context) (net.Listener, error) {
 		return nil, err
 	}
 	err = s.once(ctx, func(c *pmiClient) error {
-		s.port = portOf(listener)
-		fields := append([]string{strconv.Itoa(s.port)}, reachableAt(listener, host)...)
+		s.port, s.secret = portOf(listener), rand.Text()
+		fields := append([]string{strconv.Itoa(s.port), s.secret}, reachableAt(listener, host)...)
 		return cmp.Or(c.put(pmiKey, strings.Join(fields, ",")), c.barrier())
 	})
 	if err != nil {
@@ -208,10 +211,10 @@ func (m *pmiMeeting) Resolve(ctx context.Context) (string, error) {
 			return err
 		}
 		fields := strings.Split(value, ",")
-		s.hosts = fields[1:]
-		if s.port, err = parsePort(fields[0]); err != nil || len(s.hosts) == 0 || slices.Contains(s.hosts, "") {
-			return fmt.Errorf("rank 0 published %.80q, which is no address", value)
+		if s.port, err = parsePort(fields[0]); err != nil || len(fields) < 3 || slices.Contains(fields, "") {
+			return errors.New("rank 0 published no address and secret, so it may run another version of ccl")
 		}
+		s.secret, s.hosts = fields[1], fields[2:]
 		return nil
 	})
 	if err != nil {
@@ -219,6 +222,13 @@ func (m *pmiMeeting) Resolve(ctx context.Context) (string, error) {
 	}
 	m.attempts++
 	return net.JoinHostPort(s.hosts[(m.attempts-1)%len(s.hosts)], strconv.Itoa(s.port)), nil
+}
+
+// Secret implements control.SecretCarrier. Only the job's processes can reach its key-value space.
+func (m *pmiMeeting) Secret() string {
+	m.session.Lock()
+	defer m.session.Unlock()
+	return m.session.secret
 }
 
 func (m *pmiMeeting) Close() error { return m.local.Close() }

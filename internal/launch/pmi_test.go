@@ -69,6 +69,8 @@ func TestJoinThroughPMI(t *testing.T) {
 		})
 		assert.Equal(t, int32(3), f.finalized.Load())
 		assert.Equal(t, oneHost, f.entered.Load() == 0, "only several hosts need the barrier")
+		assert.Equal(t, oneHost, sessions[0].secret == "", "and a secret from PMI")
+		assert.Equal(t, sessions[0].secret, sessions[2].secret)
 	}
 }
 
