@@ -131,6 +131,9 @@ func (c *conn) rankTable() (string, error) {
 				"rank is on NPU %d; correct the table, or set GOCCL_DEVICE", hal.ErrInvalid, c.rank, physical, ordinal, c.device.c.ordinal)
 		}
 	}
+	if table.Version == "" {
+		return "", nil // HCCL would look for the rank among the pods' names, and root info serves either older form
+	}
 	return path, nil
 }
 

@@ -167,6 +167,15 @@ func TestOnlyTheWorldJoinsByTable(t *testing.T) {
 	}
 }
 
+func TestAGroupListIsCheckedButNotGivenToHCCL(t *testing.T) {
+	setTable(t, `{"status": "completed", "group_list": [{"instance_list": [
+		{"pod_name": "job-0", "server_id": "a", "devices": [{"device_id": "0"}, {"device_id": "1"}]}]}]}`)
+	m := standin.Open(t, "hccl")
+	require.NoError(t, ccl.Run(t.Context(), 2, countRanks, vendor.Options()...))
+	assert.Zero(t, m.Calls()["HcclCommInitClusterInfoConfig"])
+	assert.ErrorContains(t, ccl.Run(t.Context(), 3, countRanks, vendor.Options()...), "lists 2 ranks")
+}
+
 func TestASecondWorldJoinsWithoutTheTable(t *testing.T) {
 	setTable(t, table)
 	m := standin.Open(t, "hccl")

@@ -1,11 +1,11 @@
 package launch
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +31,11 @@ func ascend(e env) (Job, error) {
 	if !e.has(device) {
 		device = "ASCEND_DEVICE_ID"
 	}
+	if table != nil {
+		if e, err = inPod(e, table.Pod(e.get("RANK_ID")), device); err != nil {
+			return Job{}, err
+		}
+	}
 	job, err := e.place("RANK_ID", size, device)
 	if err != nil {
 		return job, err
@@ -53,6 +58,24 @@ func ascend(e env) (Job, error) {
 		job.Meet, err = e.follow(l)
 	}
 	return job, err
+}
+
+// inPod turns a RANK_ID that is a pod's name into the rank of one of its devices. The variable device counts those,
+// or in a pod that sees all of its server's devices is the physical id.
+func inPod(e env, devices []ranktable.Device, device string) (env, error) {
+	if len(devices) == 0 {
+		return e, nil
+	}
+	i, err := e.number(device, 0)
+	if err != nil && len(devices) > 1 {
+		return nil, fmt.Errorf("RANK_ID names a pod with %d devices, and DEVICE_ID does not say which is this rank's", len(devices))
+	}
+	if id := i; i >= len(devices) {
+		if i = slices.IndexFunc(devices, func(d ranktable.Device) bool { return d.ID == id }); i < 0 {
+			return nil, fmt.Errorf("%s is %d, and RANK_TABLE_FILE gives the pod no such device", device, id)
+		}
+	}
+	return e.with("RANK_ID", strconv.Itoa(devices[i].Rank)), nil
 }
 
 // readTable returns nil if there is no table, or one of a later version that the variables make unnecessary.
@@ -85,10 +108,13 @@ func tableID(t *ranktable.Table) string {
 	return fmt.Sprintf("rank table %x", hash.Sum(nil)[:8])
 }
 
+// serverHost returns the address by which other servers reach s.
 func serverHost(s ranktable.Server) (string, error) {
 	id, _ := netip.ParseAddr(s.ID)
-	if addr := cmp.Or(s.Addr, id); addr.IsValid() {
-		return addr.String(), nil
+	for _, addr := range []netip.Addr{s.Addr, id.Unmap()} {
+		if addr.IsValid() && !addr.IsLoopback() && !addr.IsUnspecified() {
+			return addr.String(), nil
+		}
 	}
-	return "", fmt.Errorf("RANK_TABLE_FILE has no host_ip for server %q, and %w", s.ID, errNoMaster)
+	return "", fmt.Errorf("in RANK_TABLE_FILE neither host_ip nor server_id %q is an address that other servers can reach, and %w", s.ID, errNoMaster)
 }

@@ -214,7 +214,7 @@ func TestErrorsNameTheLauncherAndTheVariable(t *testing.T) {
 		{table + "RANK_ID=0 RANK_SIZE=8", "Ascend", "RANK_SIZE is 8, and RANK_TABLE_FILE has 3 ranks"},
 		{"RANK_ID=0 RANK_TABLE_FILE=absent.json", "Ascend", `RANK_TABLE_FILE cannot be used: rank table "absent.json"`},
 		{"RANK_ID=0 RANK_TABLE_FILE=testdata/version-2.json", "Ascend", "set RANK_SIZE and MASTER_ADDR"},
-		{"RANK_ID=0 RANK_TABLE_FILE=testdata/labels.json", "Ascend", `no host_ip for server "left", and MASTER_ADDR is not set`},
+		{"RANK_ID=0 RANK_TABLE_FILE=testdata/labels.json", "Ascend", `server_id "left" is an address that other servers can reach, and MASTER_ADDR is not set`},
 		{plainVars + "GOCCL_LAUNCHER=slurm", "Slurm", "SLURM_PROCID"},
 		{"GOCCL_LAUNCHER=sge", "GOCCL_LAUNCHER", "use one of auto, none, torchrun, "},
 	} {

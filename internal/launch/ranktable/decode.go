@@ -19,6 +19,10 @@ type fileJSON struct {
 	ServerCount scalar               `json:"server_count"`
 	Servers     []item[serverJSON]   `json:"server_list"`
 	SuperPods   []item[superPodJSON] `json:"super_pod_list"`
+
+	DeployMode *scalar           `json:"deploy_mode"`
+	GroupCount scalar            `json:"group_count"`
+	Groups     []item[groupJSON] `json:"group_list"`
 }
 
 type serverJSON struct {
@@ -117,6 +121,18 @@ func (s scalar) number(field string) (int, error) {
 		return 0, fmt.Errorf("%s is %v; it must be a whole number from 0 to %d", field, s, math.MaxInt32)
 	}
 	return int(n), nil
+}
+
+// counts checks that the field, if present, is the length of a list.
+func (s scalar) counts(field string, length int, list string) error {
+	if s == "" {
+		return nil
+	}
+	count, err := s.number(field)
+	if err == nil && count != length {
+		return fmt.Errorf("%s is %d, but %s has %d", field, count, list, length)
+	}
+	return err
 }
 
 // port returns 0 for an absent field.

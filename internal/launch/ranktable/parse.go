@@ -16,6 +16,9 @@ func parse(data []byte) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
+	if f.Version == "" && len(f.Groups) > 0 {
+		return parseGroups(f)
+	}
 	if err := f.checkHeader(); err != nil {
 		return nil, err
 	}
@@ -36,45 +39,63 @@ func parse(data []byte) (*Table, error) {
 	if err := t.placeInSuperPods(f.SuperPods, byID); err != nil {
 		return nil, err
 	}
+	return t, t.order()
+}
+
+// order sorts the servers, whose devices are sorted, by their ranks, and checks the whole.
+func (t *Table) order() error {
 	slices.SortStableFunc(t.Servers, func(a, b Server) int { return a.Devices[0].Rank - b.Devices[0].Rank })
-	if err := cmp.Or(t.checkRanks(), t.checkAddresses()); err != nil {
-		return nil, err
+	return cmp.Or(t.checkRanks(), t.checkAddresses())
+}
+
+func (f *fileJSON) checkStatus() error {
+	switch f.Status {
+	case "completed":
+		return nil
+	case "initializing":
+		return errors.New(`status is still "initializing"; start the program once it is "completed"`)
+	case "":
+		return errors.New(`status is missing; it must be "completed"`)
 	}
-	return t, nil
+	return fmt.Errorf(`status is %v; it must be "completed"`, f.Status)
 }
 
 func (f *fileJSON) checkHeader() error {
-	switch {
+	switch status := f.checkStatus(); {
 	case f.Status == "initializing":
-		return errors.New(`status is still "initializing"; start the program once it is "completed"`)
+		return status
 	case f.Version == "":
-		return errors.New(`version is missing; it must be "1.0" or "1.2"`)
+		return errors.New(`version is missing; it must be "1.0" or "1.2", unless the table has a group_list`)
 	case f.Version != "1.0" && f.Version != "1.2":
 		return fmt.Errorf("version is %v, and %w", f.Version, ErrVersion)
-	case f.Status == "":
-		return errors.New(`status is missing; it must be "completed"`)
-	case f.Status != "completed":
-		return fmt.Errorf(`status is %v; it must be "completed"`, f.Status)
+	case status != nil:
+		return status
+	case len(f.Servers) == 0 && len(f.Groups) > 0:
+		return errors.New("server_list is missing; a table with a group_list has no version")
 	case len(f.Servers) == 0:
 		return errors.New("server_list is missing or empty")
-	case f.ServerCount == "" && f.Version == "1.2":
-		return nil
+	case f.ServerCount == "" && f.Version == "1.0":
+		return errors.New("server_count is missing")
 	}
-	count, err := f.ServerCount.number("server_count")
-	if err == nil && count != len(f.Servers) {
-		return fmt.Errorf("server_count is %d, but server_list has %d", count, len(f.Servers))
+	return f.ServerCount.counts("server_count", len(f.Servers), "server_list")
+}
+
+func checkServerID(id scalar) error {
+	switch {
+	case id == "":
+		return errors.New("server_id is missing")
+	case utf8.RuneCountInString(string(id)) > maxServerID:
+		return fmt.Errorf("server_id is longer than %d characters", maxServerID)
 	}
-	return err
+	return nil
 }
 
 func (raw serverJSON) server() (Server, error) {
 	s := Server{ID: string(raw.ID)}
-	switch {
-	case s.ID == "":
-		return s, errors.New("server_id is missing")
-	case utf8.RuneCountInString(s.ID) > maxServerID:
-		return s, fmt.Errorf("server_id is longer than %d characters", maxServerID)
-	case len(raw.Devices) == 0:
+	if err := checkServerID(raw.ID); err != nil {
+		return s, err
+	}
+	if len(raw.Devices) == 0 {
 		return s, errors.New("device is missing or empty")
 	}
 	host, err := raw.HostIP.addr("host_ip")

@@ -1,5 +1,5 @@
 // Package ranktable reads Ascend rank tables, the JSON files that say which device of which server each rank uses.
-// It reads versions 1.0 and 1.2, and ignores fields that it does not know.
+// It reads versions 1.0 and 1.2 and the older form with a group_list, and ignores fields that it does not know.
 package ranktable
 
 import (
@@ -20,7 +20,7 @@ var ErrVersion = errors.New("only versions 1.0 and 1.2 can be read")
 
 // Table is a checked rank table. Its ranks are 0 to Size()-1, and each server holds a run of them.
 type Table struct {
-	Version   string
+	Version   string   // empty for the older form
 	Servers   []Server // in order of their ranks
 	SuperPods int      // 0 unless the table lists supernodes
 }
@@ -38,6 +38,7 @@ type Device struct {
 	Rank int
 	ID   int        // the N of /dev/davinciN
 	Addr netip.Addr // of the device's own network interface, which the host cannot use; may be the zero Addr
+	Pod  string     // that has it, in a table that lists pods
 }
 
 // Load reads and checks the table at path. Its errors wrap hal.ErrInvalid, and name the file and the field.
@@ -84,4 +85,16 @@ func (t *Table) Locate(rank int) (server *Server, local int) {
 		}
 	}
 	return nil, 0
+}
+
+// Pod returns the devices of the pod with that name, in order of their ids.
+func (t *Table) Pod(name string) (devices []Device) {
+	for _, s := range t.Servers {
+		for _, d := range s.Devices {
+			if d.Pod == name && name != "" {
+				devices = append(devices, d)
+			}
+		}
+	}
+	return devices
 }

@@ -31,8 +31,8 @@ func loadText(t *testing.T, text string) (*Table, error) {
 func TestVersion10(t *testing.T) {
 	ip := netip.MustParseAddr
 	want := &Table{Version: "1.0", Servers: []Server{
-		{ID: "node-a", Addr: ip("192.0.2.10"), Devices: []Device{{0, 4, ip("198.51.100.1")}, {1, 5, ip("198.51.100.2")}}},
-		{ID: "node-b", Devices: []Device{{2, 0, ip("198.51.100.3")}}},
+		{ID: "node-a", Addr: ip("192.0.2.10"), Devices: []Device{{0, 4, ip("198.51.100.1"), ""}, {1, 5, ip("198.51.100.2"), ""}}},
+		{ID: "node-b", Devices: []Device{{2, 0, ip("198.51.100.3"), ""}}},
 	}}
 	text := sample(t, "two-servers")
 	for name, text := range map[string]string{
@@ -66,6 +66,26 @@ func TestVersion12(t *testing.T) {
 	assert.Equal(t, "192.0.2.77", got.Servers[0].Addr.String())
 }
 
+func TestGroupLists(t *testing.T) {
+	ip := netip.MustParseAddr
+	for name, want := range map[string][]Server{
+		"groups": {
+			{ID: "192.0.2.9", Devices: []Device{{0, 5, ip("198.51.100.2"), ""}, {1, 4, ip("198.51.100.1"), ""}}},
+			{ID: "192.0.2.10", Devices: []Device{{2, 0, ip("198.51.100.3"), ""}}},
+		},
+		"pods": { // as text, 10 comes before 9
+			{ID: "192.0.2.10", Devices: []Device{{0, 7, ip("198.51.100.4"), "job-2"}}},
+			{ID: "192.0.2.9", Devices: []Device{
+				{1, 0, ip("198.51.100.3"), "job-1"}, {2, 4, ip("198.51.100.2"), "job-0"}, {3, 5, ip("198.51.100.1"), "job-0"},
+			}},
+		},
+	} {
+		got, err := loadText(t, "\ufeff"+strings.ReplaceAll(sample(t, name), "\n", "\r\n"))
+		require.NoError(t, err, name)
+		assert.Equal(t, &Table{Servers: want}, got, name)
+	}
+}
+
 var faults = []struct{ sample, old, new, want string }{
 	{"two-servers", `"completed"`, `"initializing"`, `status is still "initializing"`},
 	{"two-servers", `"completed"`, `"done"`, `status is "done"`},
@@ -90,6 +110,18 @@ var faults = []struct{ sample, old, new, want string }{
 	{"two-servers", `100.3"`, `100.300"`, `device_ip is "198.51.100.300"`},
 	{"two-servers", `"16667"`, `"65536"`, `device_port is "65536"`},
 	{"two-servers", `"rank_id": "2"}`, `"rank_id": "2"},`, `line 10: not valid JSON`},
+	{"groups", `"completed"`, `"initializing"`, `status is still`},
+	{"groups", `"deploy_mode"`, `"mode"`, `instance_list[0].pod_name is missing; a table that goes by rank_id needs deploy_mode`},
+	{"groups", `"group_count": "1"`, `"group_count": "2"`, `group_count is 2, but group_list has 1`},
+	{"groups", `"instance_count": "3"`, `"instance_count": "8"`, `instance_count is 8, but instance_list has 3`},
+	{"groups", `"instance_list"`, `"instances"`, `group_list[0].instance_list is missing`},
+	{"groups", `"rank_id": "2"`, `"rank_id": "0"`, `rank_id 0 appears twice`},
+	{"groups", `"rank_id": "2", `, ``, `instance_list[0].rank_id is missing`},
+	{"groups", `"device_id": "5"`, `"device_id": "4"`, `device_id 4 appears twice on server "192.0.2.9"`},
+	{"groups", `"devices": [`, `"devices": [{}, `, `an instance is one rank`},
+	{"pods", `"job-1"`, `"job-0"`, `instance_list[1].pod_name "job-0" appears twice`},
+	{"pods", `"server_id"`, `"server"`, `instance_list[0].server_id is missing`},
+	{"pods", `"device_id": "7"`, `"device_id": "x"`, `group_list[1].instance_list[0].devices[0].device_id is "x"`},
 	{"supernodes", `"16666"`, `"16665"`, `host_port 16665 appears twice`},
 	{"supernodes", `[{"server_id": "b"}]`, `[{"server_id": "c"}]`, `server_id "c", which is not in server_list`},
 	{"supernodes", `[{"server_id": "b"}]`, `[{"server_id": "a"}]`, `has server_id "a" twice`},
@@ -144,6 +176,8 @@ func TestALongListOfOtherValuesTakesNoMemory(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(sample(f, "two-servers"))
 	f.Add(sample(f, "supernodes"))
+	f.Add(sample(f, "groups"))
+	f.Add(sample(f, "pods"))
 	for _, fault := range faults {
 		f.Add(strings.Replace(sample(f, fault.sample), fault.old, fault.new, 1))
 	}
