@@ -45,8 +45,10 @@ package ccl
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm"
@@ -68,8 +70,8 @@ func newComm(c *comm.Comm, setup *comm.Setup) *Comm {
 	return &Comm{c: c, accelerator: accelerator}
 }
 
-// Init joins the job that a launcher started: ccl run, torchrun, an MPI, Slurm, Kubernetes, or anything that sets
-// RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Without one, the result is a communicator of one rank.
+// Init joins the job that a launcher started: ccl run, torchrun, an MPI, a batch scheduler, Kubernetes, or anything
+// that sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Without one, the result is a communicator of one rank.
 // A half-set environment is [ErrInvalid]. ctx limits only the joining.
 func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	job, _, err := launch.Detect(os.Getenv)
@@ -87,11 +89,11 @@ func Join(ctx context.Context, addr string, rank, size int, opts ...Option) (*Co
 	if rank < 0 || rank >= size {
 		return nil, invalid("Join", fmt.Sprintf("rank %d is not in a job of size %d", rank, size))
 	}
-	meet, err := launch.Address(addr)
+	rendezvous, err := launch.Address(addr)
 	if err != nil {
 		return nil, newError("Join", "", rank, err)
 	}
-	return join(ctx, "Join", launch.Job{Rank: rank, Size: size, LocalRank: -1, Meet: meet}, opts)
+	return join(ctx, "Join", launch.Job{Rank: rank, Size: size, LocalRank: -1, Meet: rendezvous}, opts)
 }
 
 // maxRun is the most ranks that Run starts.
@@ -121,10 +123,8 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 	if err != nil {
 		return nil, err
 	}
-	if locator, ok := setup.Backend.(hal.DeviceLocator); ok && job.PhysicalDevice && setup.Settings.Device < 0 {
-		if job.LocalRank, err = locator.Ordinal(setup.Settings.Settings, job.LocalRank); err != nil {
-			return nil, newError(op, setup.Backend.Name(), job.Rank, err)
-		}
+	if job.LocalRank, err = defaultDevice(setup, job); err != nil {
+		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 	}
 	if job.Warning != "" {
 		setup.Settings.Logger.Warn("ccl: " + job.Warning)
@@ -138,16 +138,48 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 	defer cancel()
 
 	var c *comm.Comm
-	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, cfg)
+	ctl, err := meet(ctx, job, cfg)
 	if err == nil {
 		c, err = setup.Connect(ctx, ctl, job.LocalRank)
-	} else if job.Launcher != "" {
-		err = fmt.Errorf("%w (launcher: %s)", err, job.Launcher)
 	}
 	if err != nil {
 		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 	}
 	return newComm(c, setup), nil
+}
+
+// defaultDevice returns the device that the launcher means for the rank, or -1 if its place on its host decides.
+func defaultDevice(setup *comm.Setup, job launch.Job) (int, error) {
+	s := setup.Settings
+	if s.Device >= 0 {
+		return job.LocalRank, nil
+	}
+	if locator, ok := setup.Backend.(hal.DeviceLocator); ok && job.PhysicalDevice {
+		return locator.Ordinal(s.Settings, job.LocalRank)
+	}
+	ordinal, warning, err := job.Device(len(setup.Info.Devices))
+	if warning != "" {
+		s.Logger.Warn("ccl: " + warning)
+	}
+	return ordinal, err
+}
+
+// hintAfter is how long a rank waits for the others before it logs the launcher's hint.
+const hintAfter = 5 * time.Second
+
+// meet joins the job's control plane, and adds what the launcher knows to a failure.
+func meet(ctx context.Context, job launch.Job, cfg control.Config) (*control.Group, error) {
+	if job.Hint != "" {
+		defer time.AfterFunc(hintAfter, func() { cfg.Logger.Warn("ccl: not all ranks have joined yet; " + job.Hint) }).Stop()
+	}
+	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, cfg)
+	switch {
+	case err != nil && job.Hint != "" && errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("%w (launcher: %s; %s)", err, job.Launcher, job.Hint)
+	case err != nil && job.Launcher != "":
+		err = fmt.Errorf("%w (launcher: %s)", err, job.Launcher)
+	}
+	return ctl, err
 }
 
 // prepare does all that a rank can do alone before it joins.

@@ -49,7 +49,7 @@ func (b *Backend) OpenDevice(s hal.Settings, ordinal int) (hal.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := accel.CheckOrdinal(ordinal, count, "device", "set GOCCL_DEVICE=0 if each rank sees only its own"); err != nil {
+	if err := accel.CheckOrdinal(ordinal, count, "device", "start one rank for each device, or set GOCCL_DEVICE"); err != nil {
 		return nil, err
 	}
 	for name, value := range b.vendor.Environment {
