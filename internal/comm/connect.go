@@ -14,6 +14,7 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm/group"
 	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/comm/memory"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine"
@@ -51,17 +52,22 @@ func (p *Setup) ControlConfig(rank int, job string) control.Config {
 // Connect opens the first communicator of a rank that has joined ctl, which it takes over.
 // localRank is the rank's number on its host, or -1 if the launcher gave none.
 func (p *Setup) Connect(ctx context.Context, ctl *control.Group, localRank int) (*Comm, error) {
-	s := p.Settings
-	r := &rank{setup: p, ordinal: s.Device}
-	recorder.Calibrate()
+	m := new(memory.Memory)
+	r := &rank{setup: p, ordinal: p.Settings.Device, memory: m, heap: &m.Heap}
 	if r.ordinal < 0 {
 		r.ordinal = localRank
 	}
 	if r.ordinal < 0 {
 		r.ordinal = slices.Index(ctl.Neighbours(), ctl.Rank())
 	}
-	return r.open(ctx, s, ctl, func(ctx context.Context, c *Comm) (hal.Conn, error) {
-		if accelerator, is := p.Backend.(hal.Accelerator); is {
+	return r.openFirst(ctx, ctl)
+}
+
+func (r *rank) openFirst(ctx context.Context, ctl *control.Group) (*Comm, error) {
+	s := r.setup.Settings
+	recorder.Calibrate()
+	return r.open(ctx, s, ctl, func(ctx context.Context, _ *Comm) (hal.Conn, error) {
+		if accelerator, is := r.setup.Backend.(hal.Accelerator); is && r.memory.Device() == nil {
 			device, err := accelerator.OpenDevice(s.Settings, r.ordinal)
 			if err != nil {
 				return nil, err
@@ -69,7 +75,7 @@ func (p *Setup) Connect(ctx context.Context, ctl *control.Group, localRank int) 
 			r.memory.SetDevice(device)
 		}
 		if !ctl.InProcess() && ctl.Size() > 1 && s.Transport != "tcp" {
-			if err := group.ShareHeap(ctx, ctl, &r.memory.Heap, s.Logger); err != nil {
+			if err := group.ShareHeap(ctx, ctl, r.heap, s.Logger); err != nil {
 				return nil, err
 			}
 		}
@@ -83,7 +89,7 @@ type prepareFunc func(ctx context.Context, c *Comm) (hal.Conn, error)
 func (c *Comm) config() hal.Config {
 	const unique = 8 // letters of the group's id
 	return hal.Config{
-		Settings: c.settings.Settings, Group: c.group, Device: c.memory.Device(), World: !c.health.Derived,
+		Settings: c.settings.Settings, Group: c.group, Device: c.memory.Device(), World: !c.health.Derived && !c.seated,
 		Name: cmp.Or(c.settings.Name, "ccl") + "-" + c.group.ID()[:unique], Break: c.breakInside,
 	}
 }
@@ -97,7 +103,7 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 	var err error
 	c.backends, err = mixedBackends(ctl.Members())
 	c.group = group.New(ctl, engine.Config{
-		TCPOnly: s.Transport == "tcp", Algo: s.Algo, Heap: &r.memory.Heap, Logger: s.Logger, StrictBatches: s.Check && c.backends == nil,
+		TCPOnly: s.Transport == "tcp", Algo: s.Algo, Heap: r.heap, Logger: s.Logger, StrictBatches: s.Check && c.backends == nil,
 	}, events{c}.Lost)
 
 	// Opening is the communicator's first job, so a failure meanwhile is handled as any other, and Close waits for it.

@@ -5,13 +5,16 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/internal/comm/memory"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 // rank is what a rank's related communicators share: its backend, its memory, and the turn to use the device.
 type rank struct {
 	setup   *Setup
 	ordinal int
-	memory  memory.Memory
+	memory  *memory.Memory
+	heap    *shm.Heap // for the engines: that of the memory, unless the rank is on a Seat
+	seated  bool      // the memory is a Seat's, and outlives the rank
 
 	// mu guards the queues and the health of them all. A function whose name ends in Locked is called with it held.
 	// None releases it, except to wait on a condition or where its comment says so.
@@ -73,8 +76,11 @@ func (r *rank) remove(c *Comm) error {
 	r.comms = slices.DeleteFunc(r.comms, func(related *Comm) bool { return related == c })
 	last := len(r.comms) == 0
 	r.mu.Unlock()
-	if !last {
+	switch {
+	case !last:
 		return nil
+	case r.seated:
+		return r.heap.Close()
 	}
 	return r.memory.Close()
 }
