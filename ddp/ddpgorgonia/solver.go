@@ -18,10 +18,14 @@ import (
 // Solver averages the ranks' gradients and hands them to another solver. It is for one goroutine at a time.
 type Solver struct {
 	ctx     context.Context // gorgonia.Solver's Step takes none
+	comm    *ccl.Comm
 	inner   gorgonia.Solver
 	model   *ddp.Model
 	params  []ddp.Param
+	latest  []gorgonia.ValueGrad
 	samples int
+	counted bool // SetSamples has been called
+	commit  func(context.Context, func() error) error
 }
 
 var _ gorgonia.Solver = (*Solver)(nil)
@@ -30,7 +34,7 @@ var _ gorgonia.Solver = (*Solver)(nil)
 // errors. model is what will be passed to Step: float32 or float64 scalars and dense tensors that have their values.
 // Call NewSolver before the first forward pass. ctx applies to every later call too.
 func NewSolver(ctx context.Context, c *ccl.Comm, inner gorgonia.Solver, model []gorgonia.ValueGrad, opts ...ddp.Option) (*Solver, error) {
-	s := &Solver{ctx: ctx, inner: inner, samples: 1}
+	s := &Solver{ctx: ctx, comm: c.ForTraining(), inner: inner, latest: model, samples: 1}
 	flaw := s.collect(model, standIn)
 	if inner == nil {
 		flaw = fmt.Errorf("ddpgorgonia: %w: the solver is nil", ccl.ErrInvalid)
@@ -46,12 +50,20 @@ func NewSolver(ctx context.Context, c *ccl.Comm, inner gorgonia.Solver, model []
 	return s, nil
 }
 
-// SetSamples says over how many samples this rank's cost is the mean, from the next Step on. It is needed only if
-// ranks differ in that, and then all must call it. With 0, this rank's gradients are ignored.
-func (s *Solver) SetSamples(n int) { s.samples = n }
+// SetSamples says over how many samples this rank's cost is the mean, from the next Step on. With 0, this rank's
+// gradients are ignored. Until all ranks have called it, Step fails with [ccl.ErrMismatch] if some have, or if the
+// inputs of their graphs differ in shape.
+func (s *Solver) SetSamples(n int) { s.samples, s.counted = n, true }
+
+// SetCommit has each step of the wrapped solver run by commit, such as the Commit of an elastic.Group. Step returns
+// commit's error as it is, and does not stop the other ranks. nil turns that off.
+func (s *Solver) SetCommit(commit func(ctx context.Context, update func() error) error) {
+	s.commit = commit
+}
 
 // Step replaces the gradients with their average over the ranks, as [ddp.Model.Average] does, and then calls the
 // wrapped solver. If it fails on this rank alone, it stops the others as [Solver.Stop] does.
+// A step that fails zeroes the gradients, as a solver does, because a machine adds those of its next run to them.
 func (s *Solver) Step(model []gorgonia.ValueGrad) error {
 	if s.model == nil {
 		return errUnmade
@@ -59,13 +71,38 @@ func (s *Solver) Step(model []gorgonia.ValueGrad) error {
 	if err := s.bind(model); err != nil {
 		return s.Stop(err)
 	}
-	if err := s.model.Average(s.ctx, s.samples); err != nil {
-		return err
+	s.latest = model
+	err := s.compareInputs(model)
+	if err == nil {
+		err = s.model.Average(s.ctx, s.samples)
+	}
+	if err == nil {
+		err = s.update(model)
+	}
+	if err != nil {
+		s.zeroGradients()
+	}
+	return err
+}
+
+func (s *Solver) update(model []gorgonia.ValueGrad) error {
+	if s.commit != nil {
+		return s.commit(s.ctx, func() error { return s.inner.Step(model) })
 	}
 	if err := s.inner.Step(model); err != nil {
 		return s.Stop(err)
 	}
 	return nil
+}
+
+func (s *Solver) zeroGradients() {
+	for _, n := range s.latest {
+		if grad, err := n.Grad(); err == nil {
+			if b, err := buffer(grad); err == nil {
+				clear(b.Bytes())
+			}
+		}
+	}
 }
 
 // Stop takes the place of Step on a rank that cannot go on, as after a NaN cost. The others' Step then fails with
@@ -74,6 +111,8 @@ func (s *Solver) Stop(cause error) error {
 	if s.model == nil {
 		return errUnmade
 	}
+	s.zeroGradients()
+	_, _ = s.gather(stopping) // if the communicator is broken, the model's Stop says so
 	return s.model.Stop(s.ctx, cause)
 }
 

@@ -230,3 +230,55 @@ func TestDifferentModels(t *testing.T) {
 		return nil
 	})
 }
+
+func TestUnevenRowsNeedSetSamples(t *testing.T) {
+	alone := newNet(tensor.Float64, 0, 0, 3)
+	require.NoError(t, alone.step(sgd()))
+	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
+		from, to := 2*c.Rank(), 2+c.Rank()
+		n := newNet(tensor.Float64, 0, from, to)
+		solver, err := ddpgorgonia.NewSolver(ctx, c, sgd(), n.model())
+		if err != nil {
+			return err
+		}
+		start := n.values()
+		for setter, want := range []string{"differ in shape on ranks 0 and 1", "rank 0 has called SetSamples, but rank 1 has not"} {
+			err := n.step(solver)
+			assert.ErrorIs(t, err, ccl.ErrMismatch)
+			assert.ErrorContains(t, err, want)
+			assert.Equal(t, start, n.values())
+			if c.Rank() == setter {
+				solver.SetSamples(to - from)
+			}
+		}
+		err = n.step(solver)
+		assert.InDeltaSlice(t, alone.values(), n.values(), 1e-14)
+		return err
+	})
+}
+
+// As in an elastic job, a commit fails without updating, and a new solver takes the step again.
+func TestCommit(t *testing.T) {
+	alone := newNet(tensor.Float64, 0, 0, 4)
+	require.NoError(t, alone.step(sgd()))
+	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
+		n := newNet(tensor.Float64, 0, 2*c.Rank(), 2*c.Rank()+2)
+		start := n.values()
+		for _, outcome := range []error{assert.AnError, nil} {
+			solver, err := ddpgorgonia.NewSolver(ctx, c, sgd(), n.model())
+			if err != nil {
+				return err
+			}
+			solver.SetCommit(func(_ context.Context, update func() error) error {
+				assert.Equal(t, start, n.values())
+				if outcome != nil {
+					return outcome
+				}
+				return update()
+			})
+			assert.Equal(t, outcome, n.step(solver))
+		}
+		assert.InDeltaSlice(t, alone.values(), n.values(), 1e-14)
+		return nil
+	})
+}
