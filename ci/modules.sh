@@ -13,6 +13,28 @@ modules() {
   repo_files go.mod '*/go.mod' | xargs -n1 dirname
 }
 
+# toolchain_of MODULE prints the Go toolchain that the module's go.mod names, if any. GoMLX needs a newer one than the rest.
+toolchain_of() {
+  awk '$1 == "toolchain" { print $2 }' "$1/go.mod"
+}
+
+# with_go_of MODULE COMMAND... runs the command with that toolchain first in PATH, which the go command downloads once.
+# The line in go.mod is not enough: GOTOOLCHAIN=local ignores it, and so does a module that only imports this one.
+with_go_of() (
+  toolchain=$(toolchain_of "$1") || exit
+  if [[ $toolchain ]]; then
+    root=$(GOTOOLCHAIN=$toolchain go env GOROOT) || die "cannot get $toolchain, which $1 needs"
+    unset GOROOT
+    export PATH=$root/bin:$PATH GOTOOLCHAIN=local
+  fi
+  "${@:2}"
+)
+
+# in_module MODULE COMMAND... runs the command in that folder, with its toolchain.
+in_module() (
+  cd "$1" && with_go_of . "${@:2}"
+)
+
 # all_tags prints, separated by commas, every build tag in the sources that switches code on: the vendors' and the
 # tests'. The toolchain's own tags, and purego, which switches code off, are left out.
 all_tags() {

@@ -3,7 +3,6 @@ module github.com/ccl/ccl/examples
 go 1.26.0
 
 require (
-	github.com/gomlx/gomlx v0.27.2
 	github.com/ccl/ccl v0.0.0-20261230062741-0ddc443aa008
 	github.com/stretchr/testify v1.12.1
 	gonum.org/v1/gonum v0.17.0
@@ -16,15 +15,12 @@ require (
 	github.com/awalterschulze/gographviz v2.0.3+incompatible // indirect
 	github.com/chewxy/hm v1.0.0 // indirect
 	github.com/chewxy/math32 v1.10.1 // indirect
-	github.com/dustin/go-humanize v1.0.1 // indirect
-	github.com/go-logr/logr v1.4.3 // indirect
 	github.com/gogo/protobuf v1.3.2 // indirect
 	github.com/golang/protobuf v1.5.2 // indirect
 	github.com/google/flatbuffers v2.0.6+incompatible // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/leesper/go_rng v0.0.0-20190531154944-a612b043e353 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
-	github.com/x448/float16 v0.8.4 // indirect
 	github.com/xtgo/set v1.0.0 // indirect
 	go4.org/unsafe/assume-no-moving-gc v0.0.0-20231121144256-b99613f794b6 // indirect
 	golang.org/x/exp v0.0.0-20260218203240-3dfff04db8fa // indirect
@@ -34,12 +30,10 @@ require (
 	gorgonia.org/dawson v1.2.0 // indirect
 	gorgonia.org/vecf32 v0.9.0 // indirect
 	gorgonia.org/vecf64 v0.9.0 // indirect
-	k8s.io/klog/v2 v2.140.0 // indirect
 )
 
 require (
 	github.com/NVIDIA/go-nvml v0.12.9-0 // indirect
-	github.com/ccl/ccl/ddp/ddpgomlx v0.0.0-20261230062741-0ddc443aa008
 	github.com/ccl/ccl/ddp/ddpgorgonia v0.0.0-20261230062741-0ddc443aa008
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/sync v0.25.0 // indirect
@@ -47,7 +41,5 @@ require (
 )
 
 replace github.com/ccl/ccl => ..
-
-replace github.com/ccl/ccl/ddp/ddpgomlx => ../ddp/ddpgomlx
 
 replace github.com/ccl/ccl/ddp/ddpgorgonia => ../ddp/ddpgorgonia

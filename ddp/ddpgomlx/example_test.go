@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	mlctx "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/datasets"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute/gobackend"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ddp/ddpgomlx"
@@ -18,28 +18,27 @@ import (
 
 // Two ranks fit y = w·x, each on half of every batch.
 func Example() {
-	line := func(variables *mlctx.Context, _ any, inputs []*graph.Node) []*graph.Node {
-		w := variables.VariableWithValue("w", 0.0).ValueGraph(inputs[0].Graph())
-		return []*graph.Node{graph.Mul(inputs[0], w)}
+	line := func(scope *model.Scope, x *graph.Node) *graph.Node {
+		return graph.Mul(x, scope.VariableWithValue("w", 0.0).NodeValue(x))
 	}
 	err := ccl.Run(context.Background(), 2, func(ctx context.Context, c *ccl.Comm) error {
-		backend, err := simplego.New("")
+		backend, err := gobackend.New("")
 		if err != nil {
 			return err
 		}
-		data, err := datasets.InMemoryFromData(backend, "line", []any{[]float64{1, 2, 3, 4}}, []any{[]float64{3, 6, 9, 12}})
+		data, err := dataset.InMemoryFromData(backend, "line", []any{[]float64{1, 2, 3, 4}}, []any{[]float64{3, 6, 9, 12}})
 		if err != nil {
 			return err
 		}
-		variables := mlctx.New()
+		store := model.NewStore()
 
-		optimizer := ddpgomlx.New(ctx, c, optimizers.StochasticGradientDescent())
-		trainer := train.NewTrainer(backend, variables, line, losses.MeanSquaredError, optimizer, nil, nil)
-		if _, err := optimizer.NewLoop(trainer).RunEpochs(optimizer.Shard(data.BatchSize(4, false)), 20); err != nil {
+		parallel := ddpgomlx.New(ctx, c, optimizer.StochasticGradientDescent())
+		trainer := train.NewTrainer(backend, store, line, loss.MeanSquaredError, parallel, nil, nil)
+		if _, err := parallel.NewLoop(trainer).RunEpochs(parallel.Shard(data.BatchSize(4, false)), 20); err != nil {
 			return err
 		}
 		if c.Rank() == 0 {
-			fmt.Printf("w = %.3f\n", variables.GetVariable("w").MustValue().Value())
+			fmt.Printf("w = %.3f\n", store.GetVariable("w").MustValue().Value())
 		}
 		return nil
 	}, ccl.WithBackend("fake"))

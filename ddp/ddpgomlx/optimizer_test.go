@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
+	"iter"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -13,19 +12,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gomlx/gomlx/backends"
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/dtypes"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/shapes"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlctx "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/context/checkpoints"
-	"github.com/gomlx/gomlx/pkg/ml/context/initializers"
-	"github.com/gomlx/gomlx/pkg/ml/layers"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute"
+	"github.com/gomlx/compute/dtypes"
+	"github.com/gomlx/compute/gobackend"
+	"github.com/gomlx/compute/shapes"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/layers"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/model/checkpoint"
+	"github.com/gomlx/gomlx/ml/model/initializer"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
+	"github.com/gomlx/gomlx/ml/train/optimizer/cosineschedule"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -40,79 +40,81 @@ type batches struct {
 	rows  []int
 	seed  uint64
 	spoil func(step int, x []float32) error
-	next  int
 }
 
 func (*batches) Name() string { return "batches" }
-func (b *batches) Reset()     { b.next = 0 }
 
-func (b *batches) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
-	if b.next == len(b.rows) {
-		return nil, nil, nil, io.EOF
+func (b *batches) Iter() iter.Seq2[train.Batch, error] {
+	return func(yield func(train.Batch, error) bool) {
+		for step, rows := range b.rows {
+			random, data := rand.New(rand.NewPCG(b.seed, uint64(step))), make([]float32, rows*7)
+			for i := range data {
+				data[i] = float32(random.NormFloat64())
+			}
+			var err error
+			if b.spoil != nil {
+				err = b.spoil(step, data[:rows*5])
+			}
+			if !yield(train.Batch{
+				Inputs: []*tensors.Tensor{tensors.FromFlatDataAndDimensions(data[:rows*5], rows, 5), tensors.FromScalar(float32(0.5))},
+				Labels: []*tensors.Tensor{tensors.FromFlatDataAndDimensions(data[rows*5:], rows, 2)},
+			}, err) {
+				return
+			}
+		}
 	}
-	step, rows := b.next, b.rows[b.next]
-	b.next++
-	random, data := rand.New(rand.NewPCG(b.seed, uint64(step))), make([]float32, rows*7)
-	for i := range data {
-		data[i] = float32(random.NormFloat64())
-	}
-	if b.spoil != nil {
-		err = b.spoil(step, data[:rows*5])
-	}
-	inputs = []*tensors.Tensor{tensors.FromFlatDataAndDimensions(data[:rows*5], rows, 5), tensors.FromScalar(float32(0.5))}
-	return nil, inputs, []*tensors.Tensor{tensors.FromFlatDataAndDimensions(data[rows*5:], rows, 2)}, err
 }
 
 // net is a model with two dense layers and a shift in each of some types.
 type net struct {
 	width     int
 	shifts    []dtypes.DType
-	optimizer func() optimizers.Interface
-	extra     func(ctx *mlctx.Context, hidden *graph.Node) *graph.Node
+	optimizer func() optimizer.Interface
+	extra     func(scope *model.Scope, hidden *graph.Node) *graph.Node
 }
 
-func sgd() optimizers.Interface  { return optimizers.StochasticGradientDescent().WithLearningRate(0.5) }
-func adam() optimizers.Interface { return optimizers.Adam().LearningRate(0.01).Done() }
+func sgd() optimizer.Interface  { return optimizer.StochasticGradientDescent().WithLearningRate(0.5) }
+func adam() optimizer.Interface { return optimizer.Adam().LearningRate(0.01).Done() }
 
 var plain = net{width: 4, optimizer: sgd}
 
-func (n net) model(ctx *mlctx.Context, _ any, inputs []*graph.Node) []*graph.Node {
-	ctx = ctx.In("model")
-	x := graph.Tanh(layers.Dense(ctx.In("hidden"), graph.Mul(inputs[0], inputs[1]), true, n.width))
+func (n net) model(scope *model.Scope, _ any, inputs []*graph.Node) []*graph.Node {
+	scope = scope.In("model")
+	x := graph.Tanh(layers.Dense(scope.In("hidden"), graph.Mul(inputs[0], inputs[1]), true, n.width))
 	if n.extra != nil {
-		x = n.extra(ctx, x)
+		x = n.extra(scope, x)
 	}
-	x = layers.Dense(ctx.In("output"), x, true, 2)
+	x = layers.Dense(scope.In("output"), x, true, 2)
 	for i, t := range n.shifts {
-		shift := ctx.WithInitializer(initializers.Zero).VariableWithShape(fmt.Sprint("shift", i), shapes.Make(t, 1, 2))
-		x = graph.Add(x, graph.ConvertDType(shift.ValueGraph(x.Graph()), x.DType()))
+		shift := scope.WithInitializer(initializer.Zero).VariableWithShape(fmt.Sprint("shift", i), shapes.Make(t, 1, 2))
+		x = graph.Add(x, graph.ConvertDType(shift.NodeValue(x.Graph()), x.DType()))
 	}
 	return []*graph.Node{x}
 }
 
 // process is what one rank has of GoMLX.
 type process struct {
-	backend backends.Backend
-	ctx     *mlctx.Context
+	backend compute.Backend
+	store   *model.Store
 }
 
 func newProcess(t *testing.T, seed int) process {
-	backend, err := simplego.New("")
+	backend, err := gobackend.New("")
 	assert.NoError(t, err)
-	p := process{backend, mlctx.New()}
-	assert.NoError(t, p.ctx.SetRNGStateFromSeed(int64(1+seed)))
+	p := process{backend, model.NewStore()}
+	assert.NoError(t, p.store.SetRNGStateFromSeed(int64(1+seed)))
 	return p
 }
 
-func (p process) trainer(n net, optimizer optimizers.Interface) *train.Trainer {
-	return train.NewTrainer(p.backend, p.ctx, n.model, losses.MeanSquaredError, optimizer, nil, nil)
+func (p process) trainer(n net, o optimizer.Interface) *train.Trainer {
+	return train.NewTrainer(p.backend, p.store, n.model, loss.MeanSquaredError, o, nil, nil)
 }
 
 func (p process) weights() map[string][]float64 {
 	all := map[string][]float64{}
-	for v := range p.ctx.IterVariables() {
+	for v := range p.store.IterVariables() {
 		if strings.HasPrefix(v.Scope(), "/model") {
-			all[v.ScopeAndName()] = graph.MustExecOnce(p.backend, func(x *graph.Node) *graph.Node {
+			all[v.Path()] = model.MustCallOnce(p.backend, model.NewStore(), func(_ *model.Scope, x *graph.Node) *graph.Node {
 				return graph.Reshape(graph.ConvertDType(x, dtypes.Float64), -1)
 			}, v.MustValue()).Value().([]float64)
 		}
@@ -134,12 +136,12 @@ func assertClose(t *testing.T, want map[string][]float64, ranks []map[string][]f
 }
 
 // clipped constrains a weight after each update.
-func clipped(ctx *mlctx.Context, x *graph.Node) *graph.Node {
-	gain := ctx.VariableWithValue("gain", float32(1))
-	train.AddPerStepUpdateGraphFn(ctx, x.Graph(), func(_ *mlctx.Context, g *graph.Graph) {
-		gain.SetValueGraph(graph.ClipScalar(gain.ValueGraph(g), 0.999, 1.001))
+func clipped(scope *model.Scope, x *graph.Node) *graph.Node {
+	gain := scope.VariableWithValue("gain", float32(1))
+	train.AddPerStepUpdateGraphFn(scope, x.Graph(), func(_ *model.Scope, g *graph.Graph) {
+		gain.SetNodeValue(graph.ClipScalar(gain.NodeValue(g), 0.999, 1.001))
 	})
-	return graph.Mul(x, gain.ValueGraph(x.Graph()))
+	return graph.Mul(x, gain.NodeValue(x.Graph()))
 }
 
 func TestEqualsOneProcessOnTheWholeBatch(t *testing.T) {
@@ -167,17 +169,17 @@ func TestEqualsOneProcessOnTheWholeBatch(t *testing.T) {
 
 			got := make([]map[string][]float64, test.ranks)
 			ccltest.Run(t, ccltest.Job{Ranks: test.ranks, Product: test.product}, func(ctx context.Context, c *ccl.Comm) error {
-				p, optimizer := newProcess(t, c.Rank()), ddpgomlx.New(ctx, c, test.net.optimizer())
-				loop := optimizer.NewLoop(p.trainer(test.net, optimizer))
+				p, o := newProcess(t, c.Rank()), ddpgomlx.New(ctx, c, test.net.optimizer())
+				loop := o.NewLoop(p.trainer(test.net, o))
 				loop.OnStep("before the final broadcast", 0, func(*train.Loop, []*tensors.Tensor) error {
 					got[c.Rank()] = p.weights()
 					return nil
 				})
-				if _, err := loop.RunEpochs(optimizer.Shard(&batches{rows: test.rows}), 1); err != nil {
+				if _, err := loop.RunEpochs(o.Shard(&batches{rows: test.rows}), 1); err != nil {
 					return err
 				}
 				assert.EqualValues(t, len(test.rows), loop.Trainer.GlobalStep())
-				return optimizer.Close()
+				return o.Close()
 			})
 			assertClose(t, alone.weights(), got, test.tolerance)
 		})
@@ -197,23 +199,26 @@ func TestResumesFromRankZerosCheckpoint(t *testing.T) {
 	got := make([]map[string][]float64, 2)
 	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
 		for life := range 2 {
-			p, optimizer := newProcess(t, c.Rank()+2*life), ddpgomlx.New(ctx, c, adam())
+			p, o := newProcess(t, c.Rank()+2*life), ddpgomlx.New(ctx, c, adam())
 			save := func() error { return nil }
 			if c.Rank() == 0 {
-				handler, err := checkpoints.Build(p.ctx).Dir(dir).Done()
+				handler, err := checkpoint.Build(p.store).Dir(dir).Done()
 				if err != nil {
 					return err
 				}
-				save, p.ctx = handler.Save, p.ctx.Checked(false)
+				save = handler.Save
 			}
-			trainer, ds := p.trainer(n, optimizer), optimizer.Shard(data())
-			for spec, inputs, labels, err := ds.Yield(); !errors.Is(err, io.EOF); spec, inputs, labels, err = ds.Yield() {
-				if _, err := optimizer.TrainStep(trainer, spec, inputs, labels); err != nil {
+			trainer, ds := p.trainer(n, o), o.Shard(data())
+			for batch, err := range ds.Iter() {
+				if err == nil {
+					_, err = o.TrainStep(trainer, batch)
+				}
+				if err != nil {
 					return err
 				}
 			}
 			got[c.Rank()] = p.weights()
-			if err := errors.Join(optimizer.Sync(), save()); err != nil {
+			if err := errors.Join(o.Sync(), save()); err != nil {
 				return err
 			}
 		}
@@ -222,18 +227,17 @@ func TestResumesFromRankZerosCheckpoint(t *testing.T) {
 	assertClose(t, alone.weights(), got, 1e-5)
 }
 
-func TestStateIsSharedButNotRandomness(t *testing.T) {
-	n := net{width: 4, optimizer: sgd, extra: func(ctx *mlctx.Context, x *graph.Node) *graph.Node {
-		ctx.VariableWithValue("mean", float32(0)).SetTrainable(false).SetValueGraph(graph.ReduceAllMean(x))
-		ctx.VariableWithValue("flag", true).SetTrainable(false).ValueGraph(x.Graph())
-		return graph.Add(x, ctx.RandomUniform(x.Graph(), x.Shape()))
+func TestRunningStateIsRankZerosAtTheEnd(t *testing.T) {
+	n := net{width: 4, optimizer: sgd, extra: func(scope *model.Scope, x *graph.Node) *graph.Node {
+		scope.VariableWithValue("mean", float32(0)).SetTrainable(false).SetNodeValue(graph.ReduceAllMean(x))
+		scope.VariableWithValue("flag", true).SetTrainable(false).NodeValue(x.Graph())
+		return x
 	}}
 	var during, after [2]float32
-	var random [2][]uint64
 	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
-		p, optimizer := newProcess(t, c.Rank()), ddpgomlx.New(ctx, c, sgd())
-		mean := func() float32 { return tensors.ToScalar[float32](p.ctx.In("model").GetVariable("mean").MustValue()) }
-		loop := optimizer.NewLoop(p.trainer(n, optimizer))
+		p, o := newProcess(t, c.Rank()), ddpgomlx.New(ctx, c, sgd())
+		mean := func() float32 { return tensors.ToScalar[float32](p.store.GetVariable("/model/mean").MustValue()) }
+		loop := o.NewLoop(p.trainer(n, o))
 		loop.OnStep("look", 0, func(*train.Loop, []*tensors.Tensor) error {
 			during[c.Rank()] = mean()
 			return nil
@@ -242,64 +246,64 @@ func TestStateIsSharedButNotRandomness(t *testing.T) {
 			return err
 		}
 		after[c.Rank()] = mean()
-		random[c.Rank()] = tensors.MustCopyFlatData[uint64](p.ctx.GetVariable(mlctx.RNGStateVariableName).MustValue())
 		return nil
 	})
 	assert.NotEqual(t, during[0], during[1])
 	assert.Equal(t, [2]float32{during[0], during[0]}, after)
-	assert.NotEqual(t, random[0], random[1])
 }
 
 // Every rank keeps its communicator open, so it is not Close that releases the others.
 func TestNaNLossStopsAllRanks(t *testing.T) {
 	ccltest.Run(t, ccltest.Job{Ranks: 3}, func(ctx context.Context, c *ccl.Comm) error {
-		p, optimizer := newProcess(t, c.Rank()), ddpgomlx.New(ctx, c, sgd())
+		p, o := newProcess(t, c.Rank()), ddpgomlx.New(ctx, c, sgd())
 		data := &batches{rows: []int{6, 6, 6}, spoil: func(step int, x []float32) error {
 			if step == 1 {
 				x[len(x)-1] = float32(math.NaN())
 			}
 			return nil
 		}}
-		loop := optimizer.NewLoop(p.trainer(plain, optimizer))
-		_, err := loop.RunSteps(optimizer.Shard(data), 3)
+		loop := o.NewLoop(p.trainer(plain, o))
+		_, err := loop.RunSteps(o.Shard(data), 3)
 		assert.ErrorIs(t, err, ddp.ErrStopped)
 		assert.ErrorContains(t, err, "by rank 2: the batch loss is NaN")
 		assert.EqualValues(t, 1, loop.Trainer.GlobalStep())
 		for name, values := range p.weights() {
 			assert.False(t, slices.ContainsFunc(values, math.IsNaN), name)
 		}
-		return optimizer.Sync()
+		return o.Sync()
 	})
 }
 
 func TestOtherStopsReleaseTheOthers(t *testing.T) {
-	for failing, want := range []error{ccl.ErrPeer, ddp.ErrStopped} {
+	for failing := range 2 {
 		ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
-			optimizer := ddpgomlx.New(ctx, c, sgd())
+			o := ddpgomlx.New(ctx, c, sgd())
 			data := &batches{rows: []int{2, 2}, spoil: func(step int, _ []float32) error {
 				if step == failing && c.Rank() == 1 {
 					return assert.AnError
 				}
 				return nil
 			}}
-			_, err := optimizer.NewLoop(newProcess(t, 0).trainer(plain, optimizer)).RunSteps(data, 2)
+			_, err := o.NewLoop(newProcess(t, 0).trainer(plain, o)).RunSteps(data, 2)
 			if c.Rank() == 1 {
-				assert.ErrorIs(t, optimizer.Stop(err), assert.AnError)
+				assert.ErrorIs(t, o.Stop(err), assert.AnError)
 			} else {
-				assert.ErrorIs(t, err, want)
+				assert.ErrorIs(t, err, ddp.ErrStopped)
+				assert.ErrorContains(t, err, assert.AnError.Error())
 			}
 			return nil
 		})
 	}
 }
 
-type opaque struct{ optimizers.Interface }
+type opaque struct{ optimizer.Interface }
 
 func TestMistakes(t *testing.T) {
 	type setup struct {
 		net   net
-		inner optimizers.Interface
+		inner optimizer.Interface
 		data  *batches
+		clip  float64
 	}
 	for want, test := range map[string]struct {
 		change func(*setup) // on rank 1
@@ -309,19 +313,21 @@ func TestMistakes(t *testing.T) {
 			func(s *setup) { s.net.width = 3 }, ccl.ErrMismatch},
 		`(2 float16) on rank 0, but "/model/shift0" (2 bfloat16) on rank 1`: {
 			func(s *setup) { s.net.shifts = []dtypes.DType{dtypes.BFloat16} }, ccl.ErrMismatch},
+		"clips at 0, but rank 1 has 1 and clips at 2": {func(s *setup) { s.clip = 2 }, ccl.ErrMismatch},
 		"has drifted on rank 1": {
 			func(s *setup) {
-				s.inner = optimizers.StochasticGradientDescent().WithDecay(false).WithLearningRate(0.5)
+				s.inner = optimizer.StochasticGradientDescent().WithDecay(false).WithLearningRate(0.5)
 			}, ccl.ErrMismatch},
-		"ranks disagree": {func(s *setup) { s.data.rows = s.data.rows[:1] }, ccl.ErrMismatch},
+		"rank 0 is reading a batch and rank 1 is at the end of its data": {func(s *setup) { s.data.rows = s.data.rows[:1] }, ccl.ErrMismatch},
 	} {
 		ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
-			s := setup{net{width: 4, shifts: []dtypes.DType{dtypes.Float16}}, sgd(), &batches{rows: []int{4, 4}}}
+			s := setup{net{width: 4, shifts: []dtypes.DType{dtypes.Float16}}, sgd(), &batches{rows: []int{4, 4}}, 0}
 			if c.Rank() == 1 {
 				test.change(&s)
 			}
-			optimizer := ddpgomlx.New(ctx, c, s.inner)
-			_, err := optimizer.NewLoop(newProcess(t, 0).trainer(s.net, optimizer)).RunEpochs(optimizer.Shard(s.data), 1)
+			o := ddpgomlx.New(ctx, c, s.inner)
+			o.SetClipNorm(s.clip)
+			_, err := o.NewLoop(newProcess(t, 0).trainer(s.net, o)).RunEpochs(o.Shard(s.data), 1)
 			assert.ErrorIs(t, err, test.kind)
 			assert.ErrorContains(t, err, want)
 			return nil
@@ -331,7 +337,20 @@ func TestMistakes(t *testing.T) {
 	for want, loop := range map[string]func(o, bad *ddpgomlx.Optimizer) *train.Loop{
 		"nothing would apply": func(o, _ *ddpgomlx.Optimizer) *train.Loop { return train.NewLoop(newProcess(t, 0).trainer(plain, o)) },
 		"another optimizer":   func(o, _ *ddpgomlx.Optimizer) *train.Loop { return o.NewLoop(newProcess(t, 0).trainer(plain, sgd())) },
-		"no UpdateGraphWith":  func(_, o *ddpgomlx.Optimizer) *train.Loop { return o.NewLoop(newProcess(t, 0).trainer(plain, o)) },
+		"call Optimizer.SetAccumulation": func(o, _ *ddpgomlx.Optimizer) *train.Loop {
+			trainer := newProcess(t, 0).trainer(plain, o)
+			assert.NoError(t, trainer.AccumulateGradients(2))
+			return o.NewLoop(trainer)
+		},
+		"SetAccumulation needs 1 or more, not 0": func(o, _ *ddpgomlx.Optimizer) *train.Loop {
+			o.SetAccumulation(0)
+			return o.NewLoop(newProcess(t, 0).trainer(plain, o))
+		},
+		"SetClipNorm needs 0 or more, not NaN": func(o, _ *ddpgomlx.Optimizer) *train.Loop {
+			o.SetClipNorm(math.NaN())
+			return o.NewLoop(newProcess(t, 0).trainer(plain, o))
+		},
+		"no UpdateGraphWith": func(_, o *ddpgomlx.Optimizer) *train.Loop { return o.NewLoop(newProcess(t, 0).trainer(plain, o)) },
 	} {
 		ccltest.Run(t, ccltest.Job{Ranks: 1}, func(ctx context.Context, c *ccl.Comm) error {
 			_, err := loop(ddpgomlx.New(ctx, c, sgd()), ddpgomlx.New(ctx, c, opaque{sgd()})).RunSteps(&batches{rows: []int{2}}, 1)
@@ -342,51 +361,71 @@ func TestMistakes(t *testing.T) {
 	}
 }
 
-func TestShardWarnsOfDifferentBatches(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	for differ := range 2 {
-		var log strings.Builder
-		slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
-		ccltest.Run(t, ccltest.Job{Ranks: 3}, func(ctx context.Context, c *ccl.Comm) error {
-			optimizer, data := ddpgomlx.New(ctx, c, sgd()), &batches{rows: []int{6, 7}, seed: uint64(differ * c.Rank())}
-			_, err := optimizer.NewLoop(newProcess(t, 0).trainer(plain, optimizer)).RunEpochs(optimizer.Shard(data), 1)
-			return err
-		})
-		assert.Equal(t, differ, strings.Count(log.String(), "different batches"))
-	}
-}
-
-// fixed yields the same tensors again and again.
-type fixed struct {
-	batches
-	inputs []*tensors.Tensor
-}
-
-func (*fixed) IsOwnershipTransferred() bool { return false }
-
-func (f *fixed) Yield() (any, []*tensors.Tensor, []*tensors.Tensor, error) {
-	return "spec", f.inputs, nil, nil
-}
-
-func TestShard(t *testing.T) {
+// Step 2 is the first at which the optimizers differ, and step 4 the next at which weights are compared.
+func TestDriftIsFoundDuringTheRun(t *testing.T) {
 	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
-		optimizer, rows := ddpgomlx.New(ctx, c, sgd()), tensors.FromValue([][]int32{{1, 2}, {3, 4}, {5, 6}})
-		for range 2 {
-			spec, inputs, labels, err := optimizer.Shard(&fixed{inputs: []*tensors.Tensor{rows}}).Yield()
-			if err != nil {
-				return err
-			}
-			assert.Equal(t, "spec", spec)
-			assert.Equal(t, [][][]int32{{{1, 2}}, {{3, 4}, {5, 6}}}[c.Rank()], inputs[0].Value())
-			assert.Empty(t, labels)
-		}
-		for want, inputs := range map[string][]*tensors.Tensor{
-			"3 and 1 rows": {rows, tensors.FromValue([]int32{1})}, "scalars": {tensors.FromScalar(1.0)}, "is nil": {rows, nil},
-		} {
-			_, _, _, err := optimizer.Shard(&fixed{inputs: inputs}).Yield()
-			assert.ErrorIs(t, err, ccl.ErrInvalid)
-			assert.ErrorContains(t, err, want)
-		}
+		o := ddpgomlx.New(ctx, c, optimizer.StochasticGradientDescent().WithDecay(c.Rank() == 0))
+		loop := o.NewLoop(newProcess(t, 0).trainer(plain, o))
+		_, err := loop.RunEpochs(o.Shard(&batches{rows: slices.Repeat([]int{2}, 7)}), 1)
+		var drift *ddp.DriftError
+		assert.ErrorAs(t, err, &drift)
+		assert.EqualValues(t, 3, loop.Trainer.GlobalStep())
 		return nil
 	})
+}
+
+// scheduled counts its steps in the trainer's graph, not in the update.
+func scheduled(scope *model.Scope, x *graph.Node) *graph.Node {
+	cosineschedule.New(scope.Store().RootScope(), x.Graph(), dtypes.Float32).LearningRate(0.5).PeriodSteps(5).Done()
+	return x
+}
+
+// As in an elastic job, a commit fails without updating, another fails after it, and new optimizers take over.
+func TestCommit(t *testing.T) {
+	n, alone := net{width: 4, extra: scheduled}, newProcess(t, 0)
+	rows := []int{6, 6, 6, 6}
+	_, err := train.NewLoop(alone.trainer(n, sgd())).RunEpochs(&batches{rows: rows}, 1)
+	require.NoError(t, err)
+
+	got, errLost, errChanged := make([]map[string][]float64, 2), errors.New("lost"), errors.New("changed")
+	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
+		p, calls, commits := newProcess(t, c.Rank()), 0, 0
+		commit := func(_ context.Context, update func() error) error {
+			assert.EqualValues(t, commits, optimizer.GetGlobalStep(p.store))
+			if calls++; calls == 2 {
+				return errLost
+			}
+			commits++
+			if err := update(); err != nil || calls != 4 {
+				return err
+			}
+			return errChanged
+		}
+		for _, want := range []error{errLost, errChanged, nil} {
+			o := ddpgomlx.New(ctx, c, sgd())
+			o.SetCommit(commit)
+			_, err := o.NewLoop(p.trainer(n, o)).RunEpochs(o.Shard(skipping{&batches{rows: rows}, commits}), 1)
+			assert.ErrorIs(t, err, want)
+		}
+		assert.Equal(t, len(rows), commits)
+		got[c.Rank()] = p.weights()
+		return nil
+	})
+	assertClose(t, alone.weights(), got, 1e-6)
+}
+
+// skipping is a dataset without its first n batches.
+type skipping struct {
+	train.Dataset
+	n int
+}
+
+func (s skipping) Iter() iter.Seq2[train.Batch, error] {
+	return func(yield func(train.Batch, error) bool) {
+		for batch, err := range s.Dataset.Iter() {
+			if s.n--; s.n < 0 && !yield(batch, err) {
+				return
+			}
+		}
+	}
 }

@@ -1,17 +1,15 @@
 package ddpgomlx
 
 import (
-	"bytes"
 	"cmp"
-	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 
-	"github.com/gomlx/gomlx/pkg/core/dtypes"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlctx "github.com/gomlx/gomlx/pkg/ml/context"
+	"github.com/gomlx/compute"
+	"github.com/gomlx/compute/dtypes"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/model"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ddp"
@@ -19,93 +17,113 @@ import (
 )
 
 // variable is one that the ranks share. gradient is nil unless it is trained.
-type variable struct{ value, gradient *mlctx.Variable }
+type variable struct{ value, gradient *model.Variable }
 
 // isOwn reports whether v is meant to differ between ranks.
-func isOwn(v *mlctx.Variable) bool {
-	return v.Name() == mlctx.RNGStateVariableName || strings.HasPrefix(v.Scope()+"/", scope+"/")
-}
+func isOwn(v *model.Variable) bool { return isRandom(v) || strings.HasPrefix(v.Path(), ownScope+"/") }
 
 // replica is a set of variables as a ddp.Model.
 type replica struct {
 	key       string
 	variables []variable
+	backend   compute.Backend
 	model     *ddp.Model
-	stepped   bool
+	gradients *gradients
+	steps     int
 	blank     []uint64 // stands for the values in calls that do not read them, so that those can stay on their device
 }
 
-// replicaOf returns the replica of these variables. If they are new, that is a collective, which broadcasts them.
-func (o *Optimizer) replicaOf(variables []variable) (*replica, error) {
+func newReplica(backend compute.Backend, variables []variable) *replica {
 	// A checkpoint changes the order in which variables come to exist.
-	slices.SortFunc(variables, func(a, b variable) int { return strings.Compare(a.value.ScopeAndName(), b.value.ScopeAndName()) })
+	slices.SortFunc(variables, func(a, b variable) int { return strings.Compare(a.value.Path(), b.value.Path()) })
 	var key strings.Builder
-	var largest uintptr
 	for _, v := range variables {
-		fmt.Fprintf(&key, "%q %v %t\n", v.value.ScopeAndName(), v.value.Shape(), v.gradient != nil)
-		largest = max(largest, v.value.Shape().Memory())
+		fmt.Fprintf(&key, "%q %v %t\n", v.value.Path(), v.value.Shape(), v.gradient != nil)
 	}
-	for _, r := range o.replicas {
-		if r.key == key.String() {
-			r.variables = variables
-			return r, nil
-		}
-	}
+	return &replica{key: key.String(), variables: variables, backend: backend}
+}
 
-	if err := o.compareFirstBatch(); err != nil {
-		return nil, err
+// share is a collective that makes r's model, and so gives all ranks rank 0's values. It returns rank 0's seed.
+func (o *Optimizer) share(r *replica) (seed int64, err error) {
+	var largest int64
+	for _, v := range r.variables {
+		largest = max(largest, v.value.Shape().ByteSize())
 	}
-	r := &replica{key: key.String(), variables: variables, blank: make([]uint64, (largest+7)/8)}
-	err := r.lend(true, o.Stop, func(params []ddp.Param) (err error) {
+	r.blank = make([]uint64, (largest+7)/8)
+	mine := facts{o.seed()}
+	err = r.lend(true, o.Stop, func(params []ddp.Param) error {
+		all, err := o.meet(sharing, mine)
+		if err != nil {
+			return err
+		}
+		seed = all[0][0]
 		r.model, err = ddp.New(o.ctx, o.comm, params, o.options...)
 		return err
 	})
+	return seed, o.abandon(err)
+}
+
+// replicaOf returns the replica of these variables. If they are new, that is a collective, which broadcasts them.
+func (o *Optimizer) replicaOf(backend compute.Backend, variables []variable) (*replica, error) {
+	r := newReplica(backend, variables)
+	for _, known := range o.replicas {
+		if known.key == r.key {
+			known.variables = variables
+			return known, nil
+		}
+	}
+	seed, err := o.share(r)
 	if err != nil {
 		return nil, err
 	}
+	r.gradients = newGradients(o.store, r)
 	o.replicas = append(o.replicas, r)
+	if err := cmp.Or(o.reseed(backend, seed), o.keep()); err != nil {
+		return nil, o.Stop(err)
+	}
 	return r, nil
 }
 
-// compareFirstBatch only warns: independent shuffles still give a fair sample, and GoMLX's own cannot be seeded.
-func (o *Optimizer) compareFirstBatch() error {
-	var mine []byte
-	if sum := o.firstBatch.Load(); sum != nil {
-		mine = *sum
-	}
-	all, err := ddp.AllGatherBytes(o.ctx, o.comm, mine)
-	for rank, theirs := range all {
-		if o.comm.Rank() == 0 && len(o.replicas) == 0 && !bytes.Equal(theirs, mine) {
-			slog.Warn("ddpgomlx: Shard was given different batches on two ranks, so an epoch will repeat some "+
-				"samples and miss others; shuffle alike, or leave out Shard if each rank has data of its own", "ranks", []int{0, rank})
-			break
-		}
-	}
-	return err
-}
-
-// average has the values at hand for the first step, which compares them.
-func (r *replica) average(ctx context.Context, samples int, stop func(error) error) error {
-	return r.lend(!r.stepped, stop, func(params []ddp.Param) error {
-		if err := r.model.Rebind(params); err != nil {
-			return stop(err)
-		}
-		err := r.model.Average(ctx, samples)
-		r.stepped = r.stepped || err == nil
+func (o *Optimizer) syncReplicas() error {
+	if len(o.replicas) == 0 {
+		_, err := o.meet(syncing, facts{})
 		return err
-	})
-}
-
-func (r *replica) sync(ctx context.Context, stop func(error) error) error {
-	return r.lend(true, stop, func(params []ddp.Param) error {
-		if err := r.model.Rebind(params); err != nil {
-			return stop(err)
-		}
-		if err := r.model.Verify(ctx); err != nil {
+	}
+	for _, r := range o.replicas {
+		err := o.withModel(r, true, func() error {
+			if _, err := o.meet(syncing, facts{}); err != nil {
+				return err
+			}
+			if err := r.model.Verify(o.ctx); err != nil {
+				return err
+			}
+			return r.model.Broadcast(o.ctx, 0)
+		})
+		if err != nil {
 			return err
 		}
-		return r.model.Broadcast(ctx, 0)
+	}
+	return nil
+}
+
+func (r *replica) close() error {
+	r.gradients.finalize()
+	return r.model.Close()
+}
+
+// withModel calls use while r's model has the memory that lend gives.
+func (o *Optimizer) withModel(r *replica, values bool, use func() error) error {
+	var local error
+	err := r.lend(values, o.Stop, func(params []ddp.Param) error {
+		if local = r.model.Rebind(params); local != nil {
+			return nil
+		}
+		return use()
 	})
+	if local != nil {
+		return o.Stop(local)
+	}
+	return o.abandon(err)
 }
 
 // lend calls use with the memory of the gradients, and of the values if they are wanted. If that cannot be had, it
@@ -115,8 +133,8 @@ func (r *replica) lend(values bool, stop func(error) error, use func([]ddp.Param
 	var loans []loan
 	for i, v := range r.variables {
 		p, t := &params[i], dtypeOf(v.value.DType())
-		p.Name = v.value.ScopeAndName()
-		p.Value = ccl.SliceAs(r.blank, t).Sub(0, int(v.value.Shape().Memory())/t.Size())
+		p.Name = v.value.Path()
+		p.Value = ccl.SliceAs(r.blank, t).Sub(0, int(v.value.Shape().ByteSize())/t.Size())
 		if values {
 			loans = append(loans, loan{v.value, &p.Value})
 		}
@@ -132,7 +150,7 @@ func (r *replica) lend(values bool, stop func(error) error, use func([]ddp.Param
 }
 
 type loan struct {
-	from *mlctx.Variable
+	from *model.Variable
 	to   *ccl.Buffer
 }
 

@@ -1,101 +1,106 @@
 package ddpgomlx
 
 import (
-	"crypto/sha256"
-	"errors"
+	"bytes"
+	"encoding/gob"
+	"fmt"
+	"iter"
 	"slices"
 
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/ml/train"
+
+	"github.com/ccl/ccl/ddp"
 )
 
 // Shard returns this rank's rows of each of ds's batches, so that the ranks together train on what one process would.
-// The samples lie along the first axis of every tensor that is not a scalar. A batch with fewer rows than there are
-// ranks goes to all of them whole.
+// The samples lie along the first axis of every tensor that is not a scalar. A rank that gets no row is lent one, which
+// does not count.
 //
-// ds should yield the same batches on every rank. If each shuffles in its own way, an epoch repeats some samples and
-// misses others, and the first step logs a warning.
+// Reading from it is a collective. Where the ranks' batches differ, as when each shuffles in its own way, all divide
+// rank 0's, which costs sending it. So leave Shard out if each rank has data of its own.
 //
-// Every rank still reads all the data. Where that is too slow, give each a dataset of its own, by a [ddp.Sampler].
-func (o *Optimizer) Shard(ds train.Dataset) train.Dataset { return shard{ds, o} }
-
-type shard struct {
-	train.Dataset
-	o *Optimizer
+// Each batch must be trained on before the next is read, or the dataset fails with [ccl.ErrInvalid]: put a
+// dataset.Buffer inside it, and evaluate with [Optimizer.Eval].
+//
+// Every rank still reads all the data. Where that is too slow, use [Optimizer.Sample].
+func (o *Optimizer) Shard(ds train.Dataset) train.Dataset {
+	return dealer{o, ds.Name(), o.shares(ds)}
 }
 
-func (s shard) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
-	spec, inputs, labels, err = s.Dataset.Yield()
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	whole := slices.Concat(inputs, labels)
-	parts, err := s.cut(whole)
-	if owner, ok := s.Dataset.(train.DatasetCustomOwnership); !ok || owner.IsOwnershipTransferred() {
-		for _, t := range whole {
-			err = errors.Join(err, t.FinalizeAll())
-		}
-	}
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	return spec, parts[:len(inputs):len(inputs)], parts[len(inputs):], nil
-}
-
-func (s shard) cut(whole []*tensors.Tensor) ([]*tensors.Tensor, error) {
-	rows, err := countRows(whole)
-	if err != nil {
-		return nil, err
-	}
-	from, to := 0, rows
-	if rank, size := s.o.comm.Rank(), s.o.comm.Size(); size > 0 && rows >= size {
-		from, to = rank*rows/size, (rank+1)*rows/size
-	}
-	first, sum := s.o.firstBatch.Load() == nil, sha256.New()
-	parts := make([]*tensors.Tensor, len(whole))
-	for i, t := range whole {
-		shape := t.Shape().Clone()
-		if !shape.IsScalar() {
-			shape.Dimensions[0] = to - from
-		}
-		if parts[i] = tensors.FromShape(shape); t.Size() == 0 {
-			continue
-		}
-		var copying error
-		err := t.ConstBytes(func(data []byte) {
-			if first {
-				sum.Write(data)
+// shares is a collective that yields this rank's part of each of ds's batches.
+func (o *Optimizer) shares(ds train.Dataset) iter.Seq2[share, error] {
+	return func(yield func(share, error) bool) {
+		for batch, err := range ds.Iter() {
+			var s share
+			if err != nil {
+				err = o.Stop(err)
+			} else {
+				s, err = o.divide(batch)
 			}
-			if !shape.IsScalar() {
-				data = data[len(data)/rows*from:]
+			if !yield(s, err) || err != nil {
+				return
 			}
-			copying = parts[i].MutableBytes(func(part []byte) { copy(part, data) })
-		})
-		if err = errors.Join(err, copying); err != nil {
-			return nil, err
+		}
+		if _, err := o.meet(pastTheEnd, facts{}); err != nil {
+			yield(share{}, o.abandon(err))
 		}
 	}
-	if first {
-		s.o.firstBatch.CompareAndSwap(nil, new(sum.Sum(nil)))
-	}
-	return parts, nil
 }
 
-func countRows(batch []*tensors.Tensor) (int, error) {
-	rows := -1
-	for i, t := range batch {
-		switch {
-		case !t.Ok():
-			return 0, invalid("tensor %d of the batch is nil or finalized", i)
-		case t.IsScalar():
-		case rows >= 0 && t.Shape().Dim(0) != rows:
-			return 0, invalid("Shard cannot divide a batch whose tensors have %d and %d rows", rows, t.Shape().Dim(0))
-		default:
-			rows = t.Shape().Dim(0)
+func (o *Optimizer) divide(batch train.Batch) (share, error) {
+	whole, err := consume(batch)
+	if err != nil {
+		return share{}, o.Stop(err)
+	}
+	if whole, err = o.agreeOn(whole, batch.Spec); err != nil {
+		return share{}, o.abandon(err)
+	}
+	// The first ranks get the larger parts, so rank 0, whose running averages all keep, is never lent a row.
+	rank, each, extra := o.comm.Rank(), whole.Rows/o.comm.Size(), whole.Rows%o.comm.Size()
+	from, to := rank*each+min(rank, extra), (rank+1)*each+min(rank+1, extra)
+	s := share{rows: to - from}
+	if s.rows == 0 {
+		from, to = 0, 1
+	}
+	if s.batch, err = whole.cut(from, to, batch.Spec); err != nil {
+		return share{}, o.Stop(err)
+	}
+	return s, nil
+}
+
+// agreeOn returns rank 0's batch.
+func (o *Optimizer) agreeOn(mine wholeBatch, spec any) (wholeBatch, error) {
+	if o.comm.Size() == 1 {
+		return mine, nil
+	}
+	if rank, err := o.firstToDiffer(mine.checksum()); err != nil || rank < 0 {
+		return mine, err
+	}
+	// Specs are compared only now, since equal ones may print different addresses.
+	if rank, err := o.firstToDiffer(digest(fmt.Append(nil, spec))); err != nil {
+		return mine, err
+	} else if rank >= 0 {
+		return mine, mismatch("ranks 0 and %d have read different batches, and with different specs, which cannot be sent; "+
+			"shuffle alike on all ranks", rank)
+	}
+	var message bytes.Buffer
+	if o.comm.Rank() == 0 {
+		if err := gob.NewEncoder(&message).Encode(mine); err != nil {
+			o.comm.Abort(err)
+			return mine, err
 		}
 	}
-	if rows < 0 {
-		return 0, invalid("Shard cannot divide a batch of scalars")
+	received, err := ddp.BroadcastBytes(o.ctx, o.comm, message.Bytes(), 0)
+	if err != nil || o.comm.Rank() == 0 {
+		return mine, err
 	}
-	return rows, nil
+	var first wholeBatch
+	err = gob.NewDecoder(bytes.NewReader(received)).Decode(&first)
+	return first, err
+}
+
+// firstToDiffer returns the lowest rank whose checksum is not rank 0's, or -1.
+func (o *Optimizer) firstToDiffer(checksum int64) (int, error) {
+	all, err := o.meet(reading, facts{checksum})
+	return slices.IndexFunc(all, func(f facts) bool { return f != all[0] }), err
 }

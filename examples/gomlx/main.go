@@ -1,7 +1,8 @@
 // Gomlx trains on MNIST with GoMLX's own Trainer and Loop. The lines marked ddp are all that differs from the program
-// for one process. It uses GoMLX's pure-Go backend, which is slow, and so takes only a few steps.
+// for one process. It uses GoMLX's pure-Go backend, which is slow, and so takes only a few steps. GoMLX needs
+// Go 1.27, so this folder is a module of its own. In it, run
 //
-//	ccl run -n 2 -- go run ./gomlx
+//	ccl run -n 2 -- go run .
 package main
 
 import (
@@ -9,18 +10,18 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/gomlx/gomlx/backends"
-	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	mlctx "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/datasets"
-	"github.com/gomlx/gomlx/pkg/ml/layers"
-	"github.com/gomlx/gomlx/pkg/ml/layers/activations"
-	"github.com/gomlx/gomlx/pkg/ml/train"
-	"github.com/gomlx/gomlx/pkg/ml/train/losses"
-	"github.com/gomlx/gomlx/pkg/ml/train/metrics"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/compute"
+	"github.com/gomlx/compute/gobackend"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/layers"
+	"github.com/gomlx/gomlx/ml/layers/activation"
+	"github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
+	"github.com/gomlx/gomlx/ml/train/metric"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ddp/ddpgomlx"
@@ -36,9 +37,9 @@ func main() {
 	}
 }
 
-func model(variables *mlctx.Context, _ any, inputs []*graph.Node) []*graph.Node {
-	hidden := activations.Relu(layers.Dense(variables.In("hidden"), inputs[0], true, 64))
-	return []*graph.Node{layers.Dense(variables.In("output"), hidden, true, digits.Classes)}
+func classify(scope *model.Scope, images *graph.Node) *graph.Node {
+	hidden := activation.Relu(layers.Dense(scope.In("hidden"), images, true, 64))
+	return layers.Dense(scope.In("output"), hidden, true, digits.Classes)
 }
 
 func run(ctx context.Context) error {
@@ -48,7 +49,7 @@ func run(ctx context.Context) error {
 	}
 	defer c.Close() // ddp
 
-	backend, err := simplego.New("")
+	backend, err := gobackend.New("")
 	if err != nil {
 		return err
 	}
@@ -56,48 +57,45 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	data, err := dataset(backend, trainSet, steps*batchSize)
+	data, err := batches(backend, trainSet, steps*batchSize)
 	if err != nil {
 		return err
 	}
-	variables := mlctx.New()
-	variables.SetParam(mlctx.ParamInitialSeed, int64(1))
+	store := model.NewStore()
+	store.SetParam(model.ParamInitialSeed, int64(1))
 
-	optimizer := ddpgomlx.New(ctx, c, optimizers.Adam().LearningRate(0.005).Done()) // ddp
-	trainer := train.NewTrainer(backend, variables, model, losses.SparseCategoricalCrossEntropyLogits, optimizer,
-		nil, []metrics.Interface{metrics.NewSparseCategoricalAccuracy("accuracy", "acc")})
-	loop := optimizer.NewLoop(trainer) // ddp
+	parallel := ddpgomlx.New(ctx, c, optimizer.Adam().LearningRate(0.005).Done()) // ddp
+	trainer := train.NewTrainer(backend, store, classify, loss.SparseCategoricalCrossEntropyLogits, parallel,
+		nil, []metric.Interface{metric.NewSparseCategoricalAccuracy("accuracy", "acc")})
+	loop := parallel.NewLoop(trainer) // ddp
 	if c.Rank() == 0 {
 		train.EveryNSteps(loop, 10, "progress", 0, func(loop *train.Loop, metrics []*tensors.Tensor) error {
 			fmt.Printf("step %d/%d  loss on rank 0 %.4f\n", loop.LoopStep+1, steps, metrics[0].Value())
 			return nil
 		})
 	}
-	if _, err := loop.RunSteps(optimizer.Shard(data), steps); err != nil { // ddp
+	if _, err := loop.RunSteps(parallel.Shard(data), steps); err != nil { // ddp
 		return err
 	}
 
-	if c.Rank() != 0 {
-		return nil
-	}
-	if data, err = dataset(backend, testSet, testSet.Len()); err != nil {
+	if data, err = batches(backend, testSet, testSet.Len()); err != nil {
 		return err
 	}
-	results, err := trainer.Eval(data)
-	if err != nil {
+	results, err := parallel.Eval(trainer, data) // ddp
+	if err != nil || c.Rank() != 0 {
 		return err
 	}
-	fmt.Printf("accuracy %.4f\n", results[len(results)-1].Value())
+	fmt.Printf("accuracy %.4f\n", results[len(results)-1])
 	return nil
 }
 
-// dataset holds the first n images of set.
-func dataset(backend backends.Backend, set digits.Set, n int) (*datasets.InMemoryDataset, error) {
+// batches holds the first n images of set.
+func batches(backend compute.Backend, set digits.Set, n int) (*dataset.InMemoryDataset, error) {
 	labels := make([]int32, n)
 	for i := range labels {
 		labels[i] = int32(set.Labels[i])
 	}
-	data, err := datasets.InMemoryFromData(backend, "mnist",
+	data, err := dataset.InMemoryFromData(backend, "mnist",
 		[]any{tensors.FromFlatDataAndDimensions(set.Images(n), n, digits.Pixels)},
 		[]any{tensors.FromFlatDataAndDimensions(labels, n, 1)})
 	if err != nil {
