@@ -3,9 +3,8 @@ package main
 import (
 	"fmt"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
 	"github.com/ccl/ccl/internal/config/bytesize"
+	"github.com/ccl/ccl/internal/engine/cgroup"
 	"github.com/ccl/ccl/internal/engine/shm"
 )
 
@@ -23,7 +22,7 @@ func checkMemory(job selfJob, onDevice bool, sizes ...int) error {
 	if ram, _ := shm.HostMemory(); ram > 0 && need > ram/local {
 		return tooLarge("this host's memory")
 	}
-	if limit, err := memlimit.FromCgroup(); err == nil && need > limit/local {
+	if limit := uint64(cgroup.Current().Memory.Amount); limit > 0 && need > limit/local {
 		return tooLarge("the memory of this container or job (" + bytesize.Format(int(limit)) + ")")
 	}
 

@@ -40,9 +40,9 @@ func (p *liveness) advance(heard bool) (probe, lost bool) {
 	return p.unreached >= ticksToProbe, !p.reached() || p.silent >= min(max(2*p.outage+4, ticksToCut), ticksToResume)
 }
 
-// answered notes that a probe got through.
+// answered notes that a probe got through. An outage has ended if the first was late, or if a later one had failed.
 func (p *liveness) answered() {
-	if p.unreached > ticksToProbe+1 {
+	if first := p.unreached == p.silent; first && p.unreached > ticksToProbe+1 || p.unreached > ticksToProbe+ticksPerProbe {
 		p.outage = p.silent
 	}
 	p.unreached = 0

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/engine/cgroup"
 	"github.com/ccl/ccl/internal/engine/shm"
 )
 
@@ -20,13 +21,15 @@ type hostInfo struct {
 	shares         bool   // it can use shared memory
 	oversubscribed bool   // it has to take turns for a core
 	offset         int64  // where the host's segment is, if this rank turns out to be the first that can
+	cgroup         uint64 // the one that limits its processor time, if any
 	cores          []byte // the cores that it may run on
 }
 
-const hostInfoFixed = 10
+const hostInfoFixed = 18
 
 func (i hostInfo) encode() []byte {
-	return append(le.AppendUint64([]byte{flag(i.shares), flag(i.oversubscribed)}, uint64(i.offset)), i.cores...)
+	b := le.AppendUint64([]byte{flag(i.shares), flag(i.oversubscribed)}, uint64(i.offset))
+	return append(le.AppendUint64(b, i.cgroup), i.cores...)
 }
 
 // exchangeInfo returns every rank's hostInfo.
@@ -41,7 +44,7 @@ func (e *Engine) exchangeInfo(ctx context.Context, mine hostInfo) ([]hostInfo, e
 			return nil, &hal.PeerError{Err: hal.ErrPeer, Peers: []int{rank},
 				Text: fmt.Sprintf("rank %d broke the protocol: its description of its host is unreadable", rank)}
 		}
-		infos[rank] = hostInfo{b[0] == 1, b[1] == 1, int64(le.Uint64(b[2:])), b[hostInfoFixed:]}
+		infos[rank] = hostInfo{b[0] == 1, b[1] == 1, int64(le.Uint64(b[2:])), le.Uint64(b[10:]), b[hostInfoFixed:]}
 	}
 	return infos, nil
 }
@@ -53,7 +56,8 @@ func (e *Engine) joinHost(ctx context.Context) error {
 	key := fmt.Sprint(e.group.ID(), "/", e.cfg.Channel, "/", neighbours[0])
 	g := geometryOf(len(neighbours), e.group.InProcess())
 
-	mine := hostInfo{cores: shm.Cores()}
+	quota := cgroup.Current().Millicores
+	mine := hostInfo{cgroup: quota.Group, cores: shm.Cores()}
 	switch {
 	case e.cfg.TCPOnly:
 	case len(neighbours) == 1:
@@ -74,6 +78,7 @@ func (e *Engine) joinHost(ctx context.Context) error {
 		return err
 	}
 	e.waiter = e.newWaiter(neighbours, infos)
+	e.waiter.throttled = exceeds(quota, neighbours, infos)
 	for rank, info := range infos {
 		if !info.shares && !e.cfg.TCPOnly {
 			e.unshared = append(e.unshared, rank)
@@ -137,6 +142,17 @@ func (e *Engine) Transport() string {
 		}
 	}
 	return "TCP"
+}
+
+// exceeds reports whether the ranks under a cgroup's quota would use more than it, if all were busy.
+func exceeds(quota cgroup.Limit, neighbours []int, infos []hostInfo) bool {
+	var wanted int64
+	for _, r := range neighbours {
+		if infos[r].cgroup == quota.Group {
+			wanted += 1000
+		}
+	}
+	return quota.Amount > 0 && wanted > quota.Amount
 }
 
 // newWaiter chooses how to wait, given the ranks that run on this machine.

@@ -49,6 +49,7 @@ const (
 	goschedEvery   = 32
 	spinPolls      = 64                     // polls of a word before the first yield
 	awakeLimit     = 200 * time.Microsecond // how long a rank keeps yielding before it sleeps
+	throttledLimit = 5 * time.Microsecond   // the same under a quota: about what a sleep costs
 	slowYield      = time.Millisecond       // a yield this long went to work that does not yield back
 	noYieldFactor  = 32                     // the rank then does without yields for this many times as long
 	noYieldPerCore = 4                      // with more ranks on a core, long yields go to them, and sleeping costs more
@@ -61,6 +62,7 @@ const (
 type waiter struct {
 	notifier       *notifier
 	oversubscribed bool // the host has more ranks than cores, so spinning only delays the awaited one
+	throttled      bool // the ranks exceed a cgroup's quota, which a yield to nobody uses up as spinning does
 	gosched        bool // what is awaited may come from a goroutine of this process
 	threads        bool // or from another process
 	migrator       coreMigrator
@@ -88,7 +90,7 @@ func (w *waiter) yield(p *backoff) bool {
 		p.since = before
 	}
 	switch waited := before - p.since; {
-	case p.yields > maxYields || waited > awakeLimit*time.Duration(w.perCore):
+	case p.yields > maxYields || waited > awakeLimit*time.Duration(w.perCore) || w.throttled && waited > throttledLimit:
 		return false
 	case before < w.noYieldUntil:
 		return !w.oversubscribed && waited < noYieldSpin

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,6 +34,7 @@ func Follow(conn *net.TCPConn) *Socket {
 	if info := s.infoAt(s.fd); info == nil || info.Segs_in == 0 {
 		return nil
 	}
+	s.sound.at = time.Now()
 	return s
 }
 
@@ -58,7 +60,7 @@ func (s *Socket) Look(f *Finder) State {
 	}
 	s.starved = info.Bytes_received == s.last.received
 	return s.judge(sample{
-		acked: info.Bytes_acked, received: info.Bytes_received, arrived: info.Segs_in,
+		at: time.Now(), acked: info.Bytes_acked, resent: info.Bytes_retrans, received: info.Bytes_received, arrived: info.Segs_in,
 		inFlight: info.Unacked > 0, queued: info.Notsent_bytes > 0, windowOpen: info.Snd_wnd > 0, probes: info.Probes,
 	})
 }

@@ -50,7 +50,12 @@ func Create() (*File, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("sizing shared memory: %w", unsupported(err)), unix.Close(fd))
 	}
-	return &File{fd: fd, size: size}, nil
+	f := &File{fd: fd, size: size}
+	// gVisor has such files but cannot return their pages, and offsets are never used twice.
+	if err := f.discard(0, int64(os.Getpagesize())); err != nil {
+		return nil, errors.Join(fmt.Errorf("shared memory could not be freed: %w", unsupported(err)), f.Close())
+	}
+	return f, nil
 }
 
 // Send passes f to the process at the other end of conn, or tells it that there is none.

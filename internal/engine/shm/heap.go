@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/ccl/ccl/internal/engine/cgroup"
 )
 
 // assumedMemory stands for the host's memory where that is not known.
@@ -114,25 +116,48 @@ func (h *Heap) count(bytes int) int64 {
 	return used + private.Load()
 }
 
-// admit counts size bytes as handed out, unless the host lacks them.
+// countIn is count for the heaps that are under one cgroup's limit, as this one is.
+func (h *Heap) countIn(group uint64) int64 {
+	if h.shared == nil {
+		return private.Load()
+	}
+	h.shared.mine().group.Store(group)
+	return h.shared.usedIn(group) + private.Load()
+}
+
+// limits is replaced in tests.
+var limits = cgroup.Current
+
+// check returns an error unless the host and the cgroup have room for size bytes, which are counted already or not at all.
+func (h *Heap) check(size int, counted int64) error {
+	ram, swap := HostMemory()
+	if limit, held := int64(cmp.Or(ram+swap, assumedMemory)), h.count(0)-counted; int64(size) > limit-held {
+		return fmt.Errorf("out of memory: %d bytes wanted, the host's ranks hold %d, and the host has %d", size, held, limit)
+	}
+	if limit := limits().Total(int64(swap)); limit.Amount > 0 {
+		if held := h.countIn(limit.Group) - counted; int64(size) > limit.Amount-held {
+			return fmt.Errorf("out of memory: %d bytes wanted, the ranks of this container or job hold %d, and its cgroup allows %d", size, held, limit.Amount)
+		}
+	}
+	return nil
+}
+
+// admit counts size bytes as handed out, unless there is no room for them.
 // Mapping them would succeed, and touching the pages would then get some process killed.
 func (h *Heap) admit(size int) error {
-	ram, swap := HostMemory()
-	limit, held := int64(cmp.Or(ram+swap, assumedMemory)), h.count(0)
-	if h.shared != nil && int64(size) > limit-held {
-		if err := h.shared.collect(true); err != nil {
-			return err
-		}
-		held = h.count(0)
+	err := h.check(size, 0)
+	if err != nil && h.shared != nil {
+		err = cmp.Or(h.shared.collect(true), h.check(size, 0))
+	}
+	if err != nil {
+		return err
 	}
 	// Two ranks that ask at once must see each other, so each adds before it looks again.
-	if int64(size) <= limit-held {
-		if h.count(pages(size)) <= limit {
-			return nil
-		}
-		held = h.count(-pages(size))
+	h.count(pages(size))
+	if err = h.check(size, int64(pages(size))); err != nil {
+		h.count(-pages(size))
 	}
-	return fmt.Errorf("out of memory: %d bytes wanted, the host's ranks hold %d, and the host has %d", size, held, limit)
+	return err
 }
 
 // Alloc returns size zeroed bytes, outside the Go heap and aligned to a page. size is positive.

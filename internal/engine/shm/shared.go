@@ -33,10 +33,11 @@ type shared struct {
 
 // account is what the host's other ranks know of one user.
 type account struct {
-	used   atomic.Int64 // bytes that Alloc has handed out
-	mapped atomic.Int64 // bytes of its chunks
+	used   atomic.Int64  // bytes that Alloc has handed out
+	mapped atomic.Int64  // bytes of its chunks
+	group  atomic.Uint64 // the cgroup whose limit is over it
 	state  atomic.Uint32
-	_      [108]byte // a cache line of its own
+	_      [100]byte // a cache line of its own
 }
 
 const (
@@ -108,6 +109,16 @@ func (s *shared) totals() (used, mapped int64) {
 		}
 	}
 	return used, mapped
+}
+
+// usedIn sums what the users under one cgroup's limit have handed out.
+func (s *shared) usedIn(group uint64) (used int64) {
+	for i := range s.accounts {
+		if a := &s.accounts[i]; a.state.Load() != gone && a.group.Load() == group {
+			used += a.used.Load()
+		}
+	}
+	return used
 }
 
 // collect returns to the system the chunks of users that have ended, and the segments that only they still hold.

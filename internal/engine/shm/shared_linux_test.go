@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/ccl/ccl/internal/engine/cgroup"
 )
 
 // sharing returns the heaps of the first n of a new file's users.
@@ -135,7 +137,26 @@ func TestViewsOfLiveMemoryStay(t *testing.T) {
 	assert.Equal(t, 4, heaps[1].shared.views.recent.Len())
 }
 
+// under puts the process under these limits until the test ends.
+func under(t *testing.T, l cgroup.Limits) {
+	limits = func() cgroup.Limits { return l }
+	t.Cleanup(func() { limits = cgroup.Current })
+}
+
+func TestRanksOfACgroupShareItsLimit(t *testing.T) {
+	in := func(group uint64) { under(t, cgroup.Limits{WithSwap: cgroup.Limit{Amount: 10 << 20, Group: group}}) }
+	heaps := sharing(t, 3, 3)
+	in(1)
+	alloc(t, heaps[0], 6<<20)
+	_, err := heaps[1].Alloc(6 << 20)
+	require.ErrorContains(t, err, "its cgroup allows 10485760")
+	alloc(t, heaps[1], 4<<20)
+	in(2)
+	alloc(t, heaps[2], 10<<20)
+}
+
 func TestRanksOfAHostShareItsMemory(t *testing.T) {
+	under(t, cgroup.Limits{})
 	ram, swap := HostMemory()
 	most := int((ram + swap) / 5 * 3)
 	for name, heaps := range map[string][]*Heap{"processes": sharing(t, 2, 2), "goroutines": {{}, {}}} {
