@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/host"
 )
 
 // objection is why a rank cannot join rank 0's model.
@@ -25,7 +26,7 @@ func agree(ctx context.Context, c *ccl.Comm, params []Param, s settings, flaw st
 	for i := range params {
 		mine = append(mine, params[i].describe())
 	}
-	manifest, err := BroadcastBytes(ctx, c, []byte(strings.Join(mine, "\n")), 0)
+	manifest, err := broadcastBytes(ctx, c, []byte(strings.Join(mine, "\n")), 0)
 	if err != nil {
 		return 0, err
 	}
@@ -37,7 +38,7 @@ func agree(ctx context.Context, c *ccl.Comm, params []Param, s settings, flaw st
 	if err != nil {
 		return 0, err
 	}
-	messages, err := AllGatherBytes(ctx, c, message)
+	messages, err := host.AllGather(ctx, c, message)
 	if err != nil {
 		return 0, err
 	}

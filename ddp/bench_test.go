@@ -47,6 +47,8 @@ func overlapped(ctx context.Context, m *ddp.Model, samples int) error {
 	return errors.Join(err, m.Wait())
 }
 
+func keep(float64) error { return nil }
+
 func TestWarmStepsAllocateNothing(t *testing.T) {
 	if raceEnabled {
 		t.Skip("the race detector moves Convert's blocks to the heap, and empties the pool that Start draws on")
@@ -71,6 +73,12 @@ func TestWarmStepsAllocateNothing(t *testing.T) {
 					}
 				}
 				measure(30, func() error { return errors.Join(m.Average(ctx, 1), m.Average(ctx, 1+c.Rank()), m.Verify(ctx)) })
+				measure(30, func() error { return errors.Join(m.Accumulate(ctx, 1), m.Update(ctx, 1+c.Rank(), keep)) })
+				measure(30, func() error {
+					err := m.Average(ctx, 1)
+					_, clipping := m.Clip(ctx, 1)
+					return errors.Join(err, clipping)
+				})
 				// This takes more runs, as the communicator's queue grows whenever it is longer than before.
 				measure(150, func() error { return overlapped(ctx, m, 1) })
 				return err
@@ -91,14 +99,34 @@ func BenchmarkAverage(b *testing.B) {
 	}
 }
 
+// BenchmarkUpdate has the same tensors, and an optimizer that does nothing. Its baseline is Average.
+func BenchmarkUpdate(b *testing.B) {
+	for _, ranks := range []int{2, 4} {
+		for extra, manner := range []string{"even", "uneven"} {
+			b.Run(fmt.Sprintf("ranks=%d/%s", ranks, manner), func(b *testing.B) {
+				onRanks(b, ranks, func(ctx context.Context, c *ccl.Comm) error {
+					m, err := ddp.New(ctx, c, twoHundred(benchLen))
+					if err != nil {
+						return err
+					}
+					samples := 32 + extra*c.Rank()
+					average := func() error { return m.Average(ctx, samples) }
+					return compareTimes(ctx, b, c, func() error { return m.Update(ctx, samples, keep) }, average)
+				})
+			})
+		}
+	}
+}
+
+const benchLen = 25_000_000 / 4
+
 func takeTurns(ctx context.Context, b *testing.B, c *ccl.Comm, manner string) error {
-	const total = 25_000_000 / 4
-	params := twoHundred(total)
+	params := twoHundred(benchLen)
 	m, err := ddp.New(ctx, c, params, ddp.WithBFloat16(manner == "bfloat16"))
 	if err != nil {
 		return err
 	}
-	flat, err := c.Alloc(total, ccl.Float32)
+	flat, err := c.Alloc(benchLen, ccl.Float32)
 	if err != nil {
 		return err
 	}
@@ -124,6 +152,10 @@ func takeTurns(ctx context.Context, b *testing.B, c *ccl.Comm, manner string) er
 		}
 		return err
 	}
+	return compareTimes(ctx, b, c, average, baseline)
+}
+
+func compareTimes(ctx context.Context, b *testing.B, c *ccl.Comm, subject, baseline func() error) (err error) {
 	timed := func(f func() error) time.Duration {
 		err = errors.Join(err, c.Barrier(ctx))
 		start := time.Now()
@@ -133,13 +165,13 @@ func takeTurns(ctx context.Context, b *testing.B, c *ccl.Comm, manner string) er
 
 	ours, theirs := make([]time.Duration, b.N), make([]time.Duration, b.N)
 	for range 3 {
-		timed(average)
+		timed(subject)
 		timed(baseline)
 	}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	for i := range b.N {
-		ours[i], theirs[i] = timed(average), timed(baseline)
+		ours[i], theirs[i] = timed(subject), timed(baseline)
 	}
 	runtime.ReadMemStats(&after)
 	err = errors.Join(err, c.Barrier(ctx))

@@ -10,7 +10,7 @@ func (m *Model) Broadcast(ctx context.Context, root int) error {
 	if err := m.enter(ctx); err != nil {
 		return err
 	}
-	return m.broadcast(ctx, root)
+	return m.broadcast(m.contexts.label(ctx, "ddp.Broadcast"), root)
 }
 
 // spareBytes is the most of a tensor that a rank which does not need it receives at a time.

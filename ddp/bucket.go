@@ -2,21 +2,50 @@ package ddp
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/ccl/ccl"
 )
 
-// bucket is gradients that travel in one all-reduce.
+// bucket is gradients that travel together. Their elements are numbered as if they lay end to end.
 type bucket struct {
-	tensors []int // in descending order, as the backward pass yields them
-	wire    ccl.DType
-	length  int
-	fused   ccl.Buffer // empty if the only gradient is reduced where it lies
-	hasAvg  bool       // otherwise, and in an uneven step, each rank multiplies by its share of the samples and they sum
+	spans  []span // a whole tensor each, in descending order, as the backward pass yields them
+	length int
+	cut    []int  // rank r owns the elements from cut[r] up to cut[r+1]
+	owned  []span // this rank's
+
+	averaged *carrier // for a step in which all ranks have the same weight; nil if the product has no Avg
+	weighted *carrier // for any other: each rank multiplies by its share of the samples, and they sum
+
+	valueCounts []int // by rank, the bytes of the values that it owns
 
 	missing int // gradients that are not ready, in this step
 	work    *ccl.Work
+}
+
+// span is the elements of a tensor from index from up to index to. In its bucket, they start at index at.
+type span struct{ tensor, from, to, at int }
+
+func (s span) len() int { return s.to - s.from }
+
+// carrier is the form in which a bucket travels.
+type carrier struct {
+	wire     ccl.DType
+	converts bool       // some gradient has another type
+	fused    ccl.Buffer // made on first use; empty while the gradients are reduced where they lie
+}
+
+// wireTypes returns the types in which gradients of type t are averaged, and in which they are weighted and summed.
+// A narrow type would round each rank's weighted gradient before the sum, and a small one to zero.
+func (s settings) wireTypes(t ccl.DType) (averaged, weighted ccl.DType) {
+	switch {
+	case s.bfloat16 && (t.Size() > 2 || t == ccl.BFloat16):
+		return ccl.BFloat16, ccl.BFloat16
+	case t.Size() <= 2:
+		return t, ccl.Float32
+	}
+	return t, t
 }
 
 // layOut fills one bucket per wire type at a time, from the last tensor to the first, and returns the buckets in the
@@ -28,114 +57,178 @@ func layOut(params []Param, s settings) []*bucket {
 		if !p.trained() {
 			continue
 		}
-		wire := p.Grad.DType()
-		if s.bfloat16 && wire.Size() > 2 {
-			wire = ccl.BFloat16
-		}
+		wire, weighted := s.wireTypes(p.Grad.DType())
 		room := s.bucketBytes / wire.Size()
 		b := open[wire]
 		if b == nil || p.Grad.Len() > room-b.length {
-			b = &bucket{wire: wire}
+			b = &bucket{averaged: &carrier{wire: wire}}
+			if b.weighted = b.averaged; weighted != wire {
+				b.weighted = &carrier{wire: weighted, converts: true}
+			}
 			buckets = append(buckets, b)
 			if p.Grad.Len() < room {
 				open[wire] = b
 			}
 		}
-		b.tensors = append(b.tensors, i)
+		b.averaged.converts = b.averaged.converts || p.Grad.DType() != wire
+		b.spans = append(b.spans, span{tensor: i, to: p.Grad.Len(), at: b.length})
 		b.length += p.Grad.Len()
 	}
-	slices.SortFunc(buckets, func(a, b *bucket) int { return cmp.Compare(slices.Min(b.tensors), slices.Min(a.tensors)) })
+	first := func(b *bucket) int { return b.spans[len(b.spans)-1].tensor }
+	slices.SortFunc(buckets, func(a, b *bucket) int { return cmp.Compare(first(b), first(a)) })
 	return buckets
 }
 
-// makeBuckets gives the model its buckets and their memory.
+// makeBuckets fails if the policy would refuse every step.
 func (m *Model) makeBuckets(s settings) error {
 	m.homes = make([]*bucket, len(m.params))
-	if m.comm.Size() == 1 {
-		return nil
-	}
 	m.buckets = layOut(m.params, s)
 	for _, b := range m.buckets {
-		if err := m.allocate(b); err != nil {
-			m.comm.Abort(err)
-			return err
+		if verdict, _ := m.check(b.averaged.wire, ccl.Avg); verdict != ccl.Native { // a composed Avg would pass through the host
+			b.averaged = nil
+			if _, err := m.check(b.weighted.wire, ccl.Sum); err != nil {
+				return err
+			}
 		}
-		b.hasAvg = m.hasAvg(m.memory(b))
-		for _, tensor := range b.tensors {
-			m.homes[tensor] = b
+		for _, s := range b.spans {
+			m.homes[s.tensor] = b
+		}
+	}
+	m.cutBuckets()
+	return nil
+}
+
+// check judges an all-reduce. All ranks get the same answer, as they agreed on the rules when they joined.
+func (m *Model) check(t ccl.DType, op ccl.ReduceOp) (ccl.Verdict, error) {
+	defer m.batch.Reset()
+	element := hostMemory(1, t)
+	m.batch.AllReduce(element, element, op)
+	return m.comm.Check(&m.batch)
+}
+
+// route says how b travels in this step, and by what this rank first multiplies its gradients.
+func (m *Model) route(b *bucket) (c *carrier, op ccl.ReduceOp, factor float64) {
+	if b.averaged != nil && m.step.even {
+		return b.averaged, ccl.Avg, 1
+	}
+	return b.weighted, ccl.Sum, m.step.share
+}
+
+// provide makes the memory that this step's buckets need, before any of them is under way.
+func (m *Model) provide() (err error) {
+	for _, b := range m.buckets {
+		c, _, _ := m.route(b)
+		if c.fused.Len() > 0 || !c.converts && (len(b.spans) == 1 || m.stream != nil) {
+			continue
+		}
+		onDevice := slices.ContainsFunc(b.spans, func(s span) bool { return m.params[s.tensor].Grad.Addr() != 0 })
+		if c.fused, err = m.allocate(b.length, c.wire, onDevice); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// allocate puts b where copies to it are cheap: on the device if a gradient is there, and otherwise on the host, from
-// where a vendor's backend stages it in one go. Without an accelerator, Alloc gives host memory that other ranks can read.
-func (m *Model) allocate(b *bucket) (err error) {
-	switch {
-	case len(b.tensors) == 1 && m.params[b.tensors[0]].Grad.DType() == b.wire:
-	case !m.comm.HasAccelerator() || slices.ContainsFunc(b.tensors, func(i int) bool { return m.params[i].Grad.Addr() != 0 }):
-		b.fused, err = m.comm.Alloc(b.length, b.wire)
-	default:
-		b.fused = hostBuffer(make([]float64, (b.length*b.wire.Size()+7)/8), b.length, b.wire)
+// allocate returns memory to which copies are cheap: on the device if their source is there, and otherwise on the host,
+// from where a vendor's backend stages it in one go. Without an accelerator, Alloc gives host memory that other ranks can read.
+func (m *Model) allocate(n int, t ccl.DType, onDevice bool) (ccl.Buffer, error) {
+	if m.comm.HasAccelerator() && !onDevice {
+		return hostMemory(n, t), nil
 	}
-	return err
+	memory, err := m.comm.Alloc(n, t)
+	return memory, m.abortOn(err)
 }
 
-// memory returns what b's all-reduce works on.
-func (m *Model) memory(b *bucket) ccl.Buffer {
-	if b.fused.Len() == 0 {
-		return m.params[b.tensors[0]].Grad
-	}
-	return b.fused
-}
-
-// hasAvg leaves out an Avg that is not native, since that would widen 16-bit floats on the wire. All ranks get the
-// same answer, as they agreed on the rules when they joined.
-func (m *Model) hasAvg(memory ccl.Buffer) bool {
-	defer m.batch.Reset()
-	m.batch.AllReduce(memory, memory, ccl.Avg)
-	verdict, _ := m.comm.Check(&m.batch) // any refusal comes with a worse verdict
-	return verdict == ccl.Native
-}
-
-// pack copies b's gradients into it, weighted as this step needs, and returns the reduction that completes them.
-func (m *Model) pack(b *bucket) (ccl.ReduceOp, error) {
-	op, factor := ccl.Sum, m.step.share
-	if b.hasAvg && m.step.even {
-		op, factor = ccl.Avg, 1
-	}
-	if b.fused.Len() == 0 && factor == 1 {
-		return op, nil
-	}
-	memory, at := m.memory(b), 0
-	for _, i := range b.tensors {
-		grad := m.params[i].Grad
-		if err := m.transfer(memory.Sub(at, at+grad.Len()), grad, factor); err != nil {
-			return 0, err
+// release frees all that allocate has returned.
+func (m *Model) release() (failed error) {
+	free := func(memory *ccl.Buffer) {
+		if memory.Addr() != 0 {
+			if err := m.comm.Free(*memory); !errors.Is(err, ccl.ErrAborted) { // a closed communicator has seen to it
+				failed = errors.Join(failed, err)
+			}
 		}
-		at += grad.Len()
+		*memory = ccl.Buffer{}
 	}
-	return op, nil
+	for _, b := range m.buckets {
+		if free(&b.weighted.fused); b.averaged != nil {
+			free(&b.averaged.fused)
+		}
+	}
+	free(&m.fusedValues)
+	free(&m.zeros)
+	return failed
+}
+
+// pack weights b's gradients as this step needs, fuses them, and fills the model's batch with their reduction.
+func (m *Model) pack(b *bucket) error {
+	if err := m.mergeAccumulated(b); err != nil {
+		return err
+	}
+	c, op, factor := m.route(b)
+	for _, s := range b.spans {
+		grad := m.params[s.tensor].Grad
+		var err error
+		switch {
+		case c.fused.Len() > 0:
+			err = m.transfer(c.fused.Sub(s.at, s.at+s.len()), grad, factor)
+		case factor != 1:
+			err = m.transfer(grad, grad, factor)
+		}
+		if err != nil {
+			return err
+		}
+		if c.fused.Len() == 0 {
+			m.addReduction(b, grad, s.at, op)
+		}
+	}
+	if c.fused.Len() > 0 {
+		m.addReduction(b, c.fused, 0, op)
+	}
+	return nil
+}
+
+// addReduction adds that of memory, which holds the elements of b from index at.
+func (m *Model) addReduction(b *bucket, memory ccl.Buffer, at int, op ccl.ReduceOp) {
+	if m.step.call != callUpdate {
+		m.batch.AllReduce(memory, memory, op)
+		return
+	}
+	counts := m.countsWithin(b, at, at+memory.Len())
+	if mine, equal := m.ownPart(memory, counts); equal {
+		m.batch.ReduceScatter(mine, memory, op)
+	} else {
+		m.batch.ReduceScatterV(mine, memory, counts, op)
+	}
 }
 
 // unpack copies the result back.
 func (m *Model) unpack(b *bucket) error {
-	if b.fused.Len() == 0 {
+	c, _, _ := m.route(b)
+	if c.fused.Len() == 0 {
 		return nil
 	}
-	at := 0
-	for _, i := range b.tensors {
-		grad := m.params[i].Grad
-		if err := m.transfer(grad, b.fused.Sub(at, at+grad.Len()), 1); err != nil {
+	spans := b.spans
+	if m.step.call == callUpdate {
+		spans = b.owned
+	}
+	for _, s := range spans {
+		if err := m.transfer(m.params[s.tensor].Grad.Sub(s.from, s.to), c.fused.Sub(s.at, s.at+s.len()), 1); err != nil {
 			return err
 		}
-		at += grad.Len()
 	}
 	return nil
 }
 
+// transfer sets dst to factor times src, as part of a step.
 func (m *Model) transfer(dst, src ccl.Buffer, factor float64) error {
-	err := m.scratch.transfer(m.step.ctx, m.comm, dst, src, factor)
+	if m.stream != nil {
+		return m.abortOn(m.scaleOnStream(dst, src, factor))
+	}
+	return m.abortOn(m.scratch.transfer(m.step.ctx, m.comm, dst, src, factor))
+}
+
+// abortOn releases the other ranks after a failure that only this one knows of.
+func (m *Model) abortOn(err error) error {
 	if err != nil {
 		m.comm.Abort(err)
 	}

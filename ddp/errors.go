@@ -1,7 +1,6 @@
 package ddp
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -12,10 +11,13 @@ import (
 	"github.com/ccl/ccl"
 )
 
-// ErrStopped is a step that did not happen because a rank called [Model.Stop]. The text gives that rank and its
-// reason, of which the others get the first 1,024 bytes. No gradient has changed,
-// and the communicator stays usable.
+// ErrStopped is a step that did not happen because a rank called [Model.Stop], and then no gradient has changed. It is
+// also a failure, on any rank, of the function given to [Model.Update] or [Evaluate]. The text gives that rank and its
+// reason, of which the others get the first 1,024 bytes. The communicator stays usable.
 var ErrStopped = errors.New("training stopped")
+
+// ErrCheckpoint is a checkpoint that could not be written or read. The text names the rank and the file.
+var ErrCheckpoint = errors.New("checkpoint failed")
 
 // DriftError says that replicas no longer hold the same bits. It matches [ccl.ErrMismatch].
 type DriftError struct {
@@ -49,11 +51,12 @@ func nameRanks(ranks []int) string {
 // maxReason is the most bytes of a reason for Stop that reach the other ranks.
 const maxReason = 1024
 
-// reason returns the text of cause, cut to fit in a peer's error, and quoted if it could steer a terminal.
-func reason(cause error) string {
-	text := cause.Error()
-	if len(text) > maxReason {
-		text = strings.ToValidUTF8(text[:maxReason], "") + "..."
+func reason(cause error) string { return printable(cause.Error(), maxReason) }
+
+// printable returns text cut to fit in a peer's error, and quoted if it could steer a terminal.
+func printable(text string, limit int) string {
+	if len(text) > limit {
+		text = strings.ToValidUTF8(text[:limit], "") + "..."
 	}
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.Quote(text)
@@ -76,15 +79,6 @@ func invalid(format string, args ...any) error { return errorOf(ccl.ErrInvalid, 
 
 func mismatch(format string, args ...any) error { return errorOf(ccl.ErrMismatch, format, args...) }
 
-var errNilContext = invalid("the context is nil")
-
-// enter checks the arguments that every collective has, and returns the handle to make it on.
-func enter(ctx context.Context, c *ccl.Comm) (*ccl.Comm, error) {
-	switch {
-	case ctx == nil:
-		return nil, errNilContext
-	case c.Size() == 0:
-		return nil, invalid("the communicator is nil")
-	}
-	return c.ForTraining(), nil
+func unsupported(format string, args ...any) error {
+	return errorOf(ccl.ErrUnsupported, format, args...)
 }

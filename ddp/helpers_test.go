@@ -92,6 +92,7 @@ type trial struct {
 	device   bool    // odd ranks keep their tensors in device memory
 	overlap  bool    // ranks mark gradients in orders of their own, and some not at all
 	bfloat16 bool
+	stream   bool // all ranks keep their gradients in device memory, and call SetStream
 }
 
 func (tr trial) run(ctx context.Context, t *testing.T, c *ccl.Comm) (err error) {
@@ -99,13 +100,16 @@ func (tr trial) run(ctx context.Context, t *testing.T, c *ccl.Comm) (err error) 
 	for i, s := range tr.shapes {
 		value := encode(s.t, slices.Repeat([]float64{float64(c.Rank())}, s.n))
 		params[i] = ddp.Param{Value: ccl.SliceAs(value, s.t), Grad: ccl.SliceAs(memory(s.n, s.t), s.t)}
-		if tr.device && c.Rank()%2 == 1 {
+		if tr.stream || tr.device && c.Rank()%2 == 1 {
 			if params[i].Grad, err = c.Alloc(s.n, s.t); err != nil {
 				return err
 			}
 		}
 	}
 	m, err := ddp.New(ctx, c, params, smallBuckets, ddp.WithBFloat16(tr.bfloat16))
+	if err == nil && tr.stream {
+		err = m.SetStream(0, scaleKernel(ctx, c))
+	}
 	if err != nil {
 		return err
 	}
@@ -123,6 +127,11 @@ func (tr trial) run(ctx context.Context, t *testing.T, c *ccl.Comm) (err error) 
 		}
 		if err := tr.average(ctx, m, c.Rank()+step, samples[c.Rank()]); err != nil {
 			return err
+		}
+		if tr.stream {
+			if err := awaitStream(ctx, c); err != nil {
+				return err
+			}
 		}
 		var bits []byte
 		for i, s := range tr.shapes {

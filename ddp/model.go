@@ -44,16 +44,28 @@ func (p *Param) describe() string {
 type Model struct {
 	mu      sync.Mutex
 	comm    *ccl.Comm // nil once closed
+	host    *ccl.Comm // for the ranks' own small exchanges, which need no device
 	params  []Param
 	id      int64 // tells models apart, alike on all ranks
 	buckets []*bucket
-	homes   []*bucket // by tensor; nil for one that never travels
+	homes   []*bucket // by tensor; nil for one without a gradient
 
-	step    step
-	steps   int // that have been opened
-	sums    []uint64
-	batch   ccl.Batch
-	scratch scratch
+	step        step
+	steps       int  // that have been opened
+	averaged    bool // every gradient holds its average
+	accumulated accumulated
+	stream      *stream // nil until SetStream
+	valuesApart bool    // it is known that no two trained tensors share values
+
+	// Memory that calls reuse.
+	contexts    contexts
+	batch       ccl.Batch
+	scratch     scratch
+	counts      []int     // by rank
+	sums        []uint64  // see sumsOf
+	norms       []float64 // by rank, its sum of squares and its limit
+	fusedValues ccl.Buffer
+	zeros       ccl.Buffer
 }
 
 // New makes the ranks' models one: it checks that all list the same tensors, and copies rank 0's values to the others.
@@ -64,7 +76,7 @@ type Model struct {
 // [ccl.ErrMismatch] naming the first difference. If one rank's arguments are bad, all get [ccl.ErrInvalid].
 // Nothing has been written then.
 func New(ctx context.Context, c *ccl.Comm, params []Param, opts ...Option) (*Model, error) {
-	c, err := enter(ctx, c)
+	ctx, c, err := enter(ctx, c, "ddp.New")
 	if err != nil {
 		return nil, err
 	}
@@ -74,17 +86,17 @@ func New(ctx context.Context, c *ccl.Comm, params []Param, opts ...Option) (*Mod
 			opt(&s)
 		}
 	}
-	m := &Model{comm: c, params: slices.Clone(params)}
+	m := &Model{comm: c, host: c.OnHost(), params: slices.Clone(params)}
 	if m.id, err = agree(ctx, c, m.params, s, m.flaw(s)); err != nil {
 		return nil, err
 	}
 	m.step.headers = make([]int64, c.Size()*headerLen)
 	m.step.ready = make([]bool, len(params))
-	if err = m.makeBuckets(s); err == nil {
-		err = m.broadcast(ctx, 0)
+	if err := m.makeBuckets(s); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return nil, errors.Join(err, m.Close())
+	if err := m.broadcast(ctx, 0); err != nil {
+		return nil, err
 	}
 	return m, nil
 }
@@ -149,6 +161,8 @@ func (m *Model) idle() error {
 	switch {
 	case m.comm == nil:
 		return invalid("the model is closed, or does not come from New")
+	case m.step.ctx != nil && m.step.call == callUpdate:
+		return invalid("a step is open, until Update returns")
 	case m.step.ctx != nil:
 		return invalid("a step is open; call Wait after Begin")
 	}
@@ -175,7 +189,13 @@ func (m *Model) Rebind(params []Param) error {
 	if flaw := m.badMemory(params); flaw != "" {
 		return invalid("%s", flaw)
 	}
+	if m.stream != nil {
+		if err := gradientsOnDevice(params); err != nil {
+			return err
+		}
+	}
 	copy(m.params, params)
+	m.valuesApart = false
 	return nil
 }
 
@@ -184,7 +204,8 @@ func alike(a, b ccl.Buffer) bool {
 }
 
 // Close releases the model's buckets, which otherwise last as long as the communicator's device memory. It is local,
-// safe to call twice, and leaves the communicator open. Between Begin and Wait it breaks the communicator.
+// safe to call twice, and leaves the communicator open. During a step it breaks the communicator.
+// After [Model.SetStream] it waits for the last step, and returns its failure.
 func (m *Model) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -192,19 +213,11 @@ func (m *Model) Close() error {
 		return nil
 	}
 	if m.step.ctx != nil {
-		m.comm.Abort(errors.New("ddp: the model was closed between Begin and Wait"))
+		m.comm.Abort(errors.New("ddp: the model was closed during a step"))
 		m.endStep()
 	}
-	var failed error
-	for _, b := range m.buckets {
-		if b.fused.Addr() == 0 {
-			continue
-		}
-		if err := m.comm.Free(b.fused); !errors.Is(err, ccl.ErrAborted) { // a closed communicator has seen to it
-			failed = errors.Join(failed, err)
-		}
-	}
-	m.comm, m.params, m.buckets, m.homes = nil, nil, nil, nil
-	m.scratch = scratch{}
+	failed := errors.Join(m.stream.await(), m.release())
+	m.comm, m.host, m.params, m.buckets, m.homes = nil, nil, nil, nil, nil
+	m.scratch, m.accumulated, m.contexts = scratch{}, accumulated{}, contexts{}
 	return failed
 }

@@ -32,14 +32,12 @@ type Sampler struct {
 
 // NewSampler returns this rank's sampler. If the ranks' arguments differ, all get [ccl.ErrMismatch].
 func NewSampler(ctx context.Context, c *ccl.Comm, s Sampling) (*Sampler, error) {
-	all, err := AllGatherBytes(ctx, c, fmt.Appendf(nil, "%+v", s))
+	ctx, c, err := enter(ctx, c, "ddp.NewSampler")
 	if err != nil {
 		return nil, err
 	}
-	for rank, theirs := range all {
-		if string(theirs) != string(all[0]) {
-			return nil, mismatch("the sampling is %s on rank 0, but %s on rank %d", all[0], theirs, rank)
-		}
+	if err := same(ctx, c, "the sampling", fmt.Sprintf("%+v", s)); err != nil {
+		return nil, err
 	}
 	switch {
 	case s.Samples < 1 || s.Samples > math.MaxInt32:

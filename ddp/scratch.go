@@ -2,6 +2,7 @@ package ddp
 
 import (
 	"context"
+	"unsafe"
 
 	"github.com/ccl/ccl"
 )
@@ -18,15 +19,29 @@ func hostBuffer(memory []float64, n int, t ccl.DType) ccl.Buffer {
 	return ccl.SliceAs(memory, t).Sub(0, n)
 }
 
-// onHost returns the chunk b if it is a Go slice, and otherwise as much of spare, which it makes on first use.
+func hostMemory(n int, t ccl.DType) ccl.Buffer {
+	return hostBuffer(make([]float64, (n*t.Size()+7)/8), n, t)
+}
+
+// elements returns the memory of b, a Go slice of T.
+func elements[T float32 | float64](b ccl.Buffer) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b.Bytes()))), b.Len())
+}
+
+// chunk describes n elements of t in spare, which it makes on first use.
+func chunk(spare *[]float64, n int, t ccl.DType) ccl.Buffer {
+	if *spare == nil {
+		*spare = make([]float64, chunkLen)
+	}
+	return hostBuffer(*spare, n, t)
+}
+
+// onHost returns the chunk b if it is a Go slice, and otherwise as much of spare.
 func onHost(b ccl.Buffer, spare *[]float64) ccl.Buffer {
 	if b.Addr() == 0 {
 		return b
 	}
-	if *spare == nil {
-		*spare = make([]float64, chunkLen)
-	}
-	return hostBuffer(*spare, b.Len(), b.DType())
+	return chunk(spare, b.Len(), b.DType())
 }
 
 // read returns the contents of the chunk b as a Go slice, which is valid until the next read.
@@ -36,6 +51,24 @@ func (s *scratch) read(ctx context.Context, c *ccl.Comm, b ccl.Buffer) (ccl.Buff
 	}
 	data := onHost(b, &s.in)
 	return data, c.Copy(ctx, data, b)
+}
+
+// wide returns the type in which the host computes on elements of t.
+func wide(t ccl.DType) ccl.DType {
+	if t == ccl.Float64 {
+		return t
+	}
+	return ccl.Float32
+}
+
+// readWide is read with the result in the wide type.
+func (s *scratch) readWide(ctx context.Context, c *ccl.Comm, b ccl.Buffer) (ccl.Buffer, error) {
+	data, err := s.read(ctx, c, b)
+	if err != nil || data.DType() == wide(data.DType()) {
+		return data, err
+	}
+	result := chunk(&s.out, b.Len(), ccl.Float32)
+	return result, ccl.Convert(result, data, 1)
 }
 
 // transfer sets dst to factor times src. They have one length and any floating-point types, and may be the same.

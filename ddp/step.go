@@ -2,38 +2,32 @@ package ddp
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/ccl/ccl"
-)
-
-// A step starts with an all-gather of each rank's header.
-const (
-	headerModel = iota
-	headerSamples
-	headerStops // 1 if the rank is in Stop
-	headerLen
 )
 
 // step is the averaging of one set of gradients. Every rank makes the same calls in the same order, whenever and in
 // whatever order its own gradients become ready.
 type step struct {
 	ctx     context.Context // nil between steps
-	err     error           // ends the step early
+	call    call
+	samples int   // over which the gradients that the step finds are the mean
+	err     error // ends the step early
 	headers []int64
 	opening *ccl.Work // the all-gather of the headers, if Begin started it
 
-	opened bool    // the headers have been read
-	share  float64 // this rank's part of the samples
-	even   bool    // all ranks have the same
+	opened      bool    // the headers have been read
+	accumulated int     // samples that Accumulate had put aside
+	share       float64 // this rank's part of the samples
+	even        bool    // all ranks have the same
 
 	ready   []bool // by tensor
-	started int    // buckets that run in the background
+	started int    // buckets that Ready has sent on their way
 }
 
 // Average replaces each gradient with its average over the ranks, and gives every rank the same bits.
 //
-// samples is the number of samples over which this rank's gradients are the mean. Ranks are weighted by it, so that
+// samples is the number of samples, or of tokens, over which this rank's gradients are the mean. Ranks are weighted by it, so that
 // the result is the gradient of the whole batch, however that was divided. A rank that has none passes 0, and its
 // gradients are ignored. For a plain average, all pass 1.
 //
@@ -43,7 +37,7 @@ type step struct {
 func (m *Model) Average(ctx context.Context, samples int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.beginStep(ctx, samples); err != nil {
+	if err := m.beginStep(ctx, callAverage, samples); err != nil {
 		return err
 	}
 	return m.finishStep()
@@ -55,11 +49,11 @@ func (m *Model) Average(ctx context.Context, samples int) error {
 func (m *Model) Begin(ctx context.Context, samples int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.beginStep(ctx, samples); err != nil {
+	if err := m.beginStep(ctx, callAverage, samples); err != nil {
 		return err
 	}
 	m.batch.AllGather(m.headers())
-	m.step.opening = m.comm.Start(m.step.ctx, &m.batch)
+	m.step.opening = m.host.Start(m.step.ctx, &m.batch)
 	m.batch.Reset()
 	return nil
 }
@@ -75,7 +69,7 @@ func (m *Model) Ready(index int) error {
 	defer m.mu.Unlock()
 	s := &m.step
 	switch {
-	case s.ctx == nil:
+	case s.ctx == nil || s.call != callAverage:
 		return invalid("Ready needs a step; call Begin first")
 	case index < 0 || index >= len(m.params):
 		return invalid("there is no tensor %d among %d", index, len(m.params))
@@ -86,7 +80,7 @@ func (m *Model) Ready(index int) error {
 	if b := m.homes[index]; b != nil {
 		b.missing--
 	}
-	for s.err == nil && s.started < len(m.buckets) {
+	for s.err == nil && m.comm.Size() > 1 && s.started < len(m.buckets) {
 		b := m.buckets[s.started]
 		if b.missing > 0 {
 			break
@@ -101,7 +95,7 @@ func (m *Model) Ready(index int) error {
 func (m *Model) Wait() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.step.ctx == nil {
+	if m.step.ctx == nil || m.step.call != callAverage {
 		return invalid("Wait needs a step; call Begin first")
 	}
 	return m.finishStep()
@@ -124,89 +118,56 @@ func (m *Model) Stop(ctx context.Context, cause error) error {
 		m.endStep()
 		return cause
 	}
-	err := m.beginStep(ctx, 0)
-	if err == nil {
-		defer m.endStep()
-		m.header(m.comm.Rank())[headerStops] = 1
-		if err = m.exchangeHeaders(); err == nil {
-			_, err = AllGatherBytes(m.step.ctx, m.comm, []byte(reason(cause)))
-		}
+	if err := m.beginStep(ctx, callStop, 0); err != nil {
+		return untold(cause, err)
 	}
-	if err != nil {
-		return fmt.Errorf("%w (and telling the other ranks failed: %w)", cause, err)
-	}
-	return fmt.Errorf("ddp: %w by rank %d: %w", ErrStopped, m.comm.Rank(), cause)
+	defer m.endStep()
+	return m.goOn(cause)
 }
 
-func (m *Model) header(rank int) []int64 { return m.step.headers[rank*headerLen:][:headerLen] }
-
-func (m *Model) headers() (all, mine ccl.Buffer) {
-	return ccl.Slice(m.step.headers), ccl.Slice(m.header(m.comm.Rank()))
-}
-
-func (m *Model) beginStep(ctx context.Context, samples int) error {
+func (m *Model) beginStep(ctx context.Context, call call, samples int) error {
 	if err := m.enter(ctx); err != nil {
 		return err
 	}
-	m.step = step{ctx: ctx, headers: m.step.headers, ready: m.step.ready}
+	// All kinds of step have one label, since ranks that differ in kind learn that from the headers and can go on.
+	m.step = step{ctx: m.contexts.label(ctx, "ddp step"), call: call, samples: samples, headers: m.step.headers, ready: m.step.ready}
 	clear(m.step.ready)
 	for _, b := range m.buckets {
-		b.missing = len(b.tensors)
+		b.missing = len(b.spans)
 	}
-	mine := m.header(m.comm.Rank())
-	mine[headerModel], mine[headerSamples], mine[headerStops] = m.id, int64(samples), 0
+	m.averaged = false
+	m.writeHeader()
 	return nil
 }
 
-func (m *Model) exchangeHeaders() error {
-	if m.step.opening != nil {
-		return m.step.opening.Wait()
-	}
-	all, mine := m.headers()
-	return m.comm.AllGather(m.step.ctx, all, mine)
-}
-
-// open reads the headers, once. All ranks come to the same result.
+// open does all that can refuse the step, once, before any gradient changes. All ranks come to the same result.
 func (m *Model) open() error {
 	s := &m.step
 	if s.opened {
 		return nil
 	}
-	s.opened, s.even = true, true
-	if err := m.exchangeHeaders(); err != nil {
+	s.opened = true
+	if err := m.goOn(nil); err != nil {
 		return err
 	}
-	for rank := range m.comm.Size() {
-		if m.header(rank)[headerStops] != 0 {
-			reasons, err := AllGatherBytes(s.ctx, m.comm, nil)
-			if err != nil {
+	if err := m.readHeaders(); err != nil {
+		return err
+	}
+	if m.comm.Size() > 1 {
+		if err := m.checkScale(); err != nil {
+			return err
+		}
+		if checksDrift(m.steps + 1) {
+			if err := m.verify(s.ctx); err != nil {
 				return err
 			}
-			return fmt.Errorf("ddp: %w by rank %d: %s", ErrStopped, rank, reasons[rank])
 		}
-	}
-	var total float64
-	for rank := range m.comm.Size() {
-		h, first := m.header(rank), m.header(0)
-		switch {
-		case h[headerModel] != first[headerModel]:
-			return mismatch("ranks 0 and %d are averaging different models", rank)
-		case h[headerSamples] < 0:
-			return invalid("rank %d has %d samples", rank, h[headerSamples])
-		}
-		total += float64(h[headerSamples])
-		s.even = s.even && h[headerSamples] == first[headerSamples]
-	}
-	if total == 0 {
-		return invalid("no rank has any samples")
-	}
-	s.share = float64(m.header(m.comm.Rank())[headerSamples]) / total
-	if checksDrift(m.steps + 1) {
-		if err := m.verify(s.ctx); err != nil {
+		if err := m.provide(); err != nil {
 			return err
 		}
 	}
 	m.steps++
+	s.accumulated, m.accumulated.samples = m.accumulated.samples, 0
 	return nil
 }
 
@@ -215,56 +176,67 @@ func (m *Model) start(b *bucket) error {
 	if err := m.open(); err != nil {
 		return err
 	}
-	op, err := m.pack(b)
-	if err != nil {
+	m.step.started++
+	if m.stream != nil {
+		return m.reduce(b)
+	}
+	defer m.batch.Reset()
+	if err := m.pack(b); err != nil {
 		return err
 	}
-	m.batch.AllReduce(m.memory(b), m.memory(b), op)
 	b.work = m.comm.Start(m.step.ctx, &m.batch)
-	m.batch.Reset()
-	m.step.started++
 	return nil
 }
 
 func (m *Model) finishStep() error {
 	defer m.endStep()
+	err := m.reduceAll()
+	m.averaged = err == nil
+	return err
+}
+
+func (m *Model) reduceAll() error {
 	if m.step.err != nil {
 		return m.step.err
 	}
-	if err := m.open(); err != nil {
-		return err
-	}
-	for _, b := range m.buckets {
-		if err := m.reduce(b); err != nil {
-			return err
+	err := m.open()
+	for i := 0; i < len(m.buckets) && err == nil; i++ {
+		switch b := m.buckets[i]; {
+		case m.comm.Size() == 1:
+			err = m.mergeAccumulated(b)
+		case i >= m.step.started:
+			err = m.reduce(b)
+		case b.work != nil:
+			if err = b.work.Wait(); err == nil {
+				err = m.unpack(b)
+			}
 		}
-		if err := m.unpack(b); err != nil {
-			return err
-		}
 	}
-	return nil
+	return err
 }
 
-// reduce completes b's all-reduce. One that has not started is done here and now, while its data is in the cache.
+// reduce does all of b's work here and now, while its data is in the cache, or puts all of it on the stream.
 func (m *Model) reduce(b *bucket) error {
-	if b.work != nil {
-		return b.work.Wait()
-	}
-	op, err := m.pack(b)
-	if err != nil {
+	if err := m.pack(b); err != nil {
 		return err
 	}
-	return m.comm.AllReduce(m.step.ctx, m.memory(b), m.memory(b), op)
+	if err := m.submit(); err != nil {
+		return err
+	}
+	return m.unpack(b)
 }
 
-// endStep returns once nothing is using the gradients. Whatever failed has been reported by then.
+// endStep returns once only the stream is using the gradients. Whatever failed has been reported by then.
 func (m *Model) endStep() {
 	if m.step.opening != nil {
 		_ = m.step.opening.Wait()
 	}
-	for _, b := range m.buckets[:m.step.started] {
-		_ = b.work.Wait()
-		b.work = nil
+	for _, b := range m.buckets {
+		if b.work != nil {
+			_ = b.work.Wait()
+			b.work = nil
+		}
 	}
+	m.batch.Reset()
 	m.step.ctx, m.step.opening = nil, nil
 }

@@ -2,6 +2,7 @@ package ddp_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,7 @@ func everything(ctx context.Context, t *testing.T, c *ccl.Comm) error {
 			return err
 		}
 	}
-	return errors.Join(exchangeBytes(ctx, t, c), averageMetrics(ctx, t, c))
+	return errors.Join(exchangeBytes(ctx, t, c), averageMetrics(ctx, t, c), updateMixedTypes(ctx, t, c, manner{device: true}))
 }
 
 func TestSeveralHosts(t *testing.T) {
@@ -169,6 +170,64 @@ func TestLargeHalvesStayFinite(t *testing.T) {
 			return err
 		})
 	}
+}
+
+// Weighting in the gradient's own type would round each rank's share of its smallest values to zero.
+func TestSmallNarrowGradientsSurvive(t *testing.T) {
+	for _, product := range []string{"", "atlas-a2"} {
+		ccltest.Run(t, ccltest.Job{Ranks: 8, Product: product}, func(ctx context.Context, c *ccl.Comm) error {
+			halves, brains, bytes := []uint16{3, 0x3c01}, []uint16{0x3fff, 0x3f81}, []uint8{1, 0x39}
+			var params []ddp.Param
+			for _, grad := range []ccl.Buffer{ccl.SliceAs(halves, ccl.Float16), ccl.SliceAs(brains, ccl.BFloat16), ccl.SliceAs(bytes, ccl.Float8E4M3)} {
+				params = append(params, ddp.Param{Value: ccl.Slice(make([]float32, 2)), Grad: grad})
+			}
+			m, err := ddp.New(ctx, c, params)
+			if err != nil {
+				return err
+			}
+			err = errors.Join(m.Average(ctx, 16), m.Average(ctx, 16+c.Rank()%2))
+			assert.Equal(t, []uint16{3, 0x3c01, 0x3fff, 0x3f81, 1, 0x39}, append(append(halves, brains...), uint16(bytes[0]), uint16(bytes[1])))
+			return err
+		})
+	}
+}
+
+// Without labels, the caller's all-reduce would be added to a gradient of the same length.
+func TestCallsOfTheCallerDoNotPairWithAStep(t *testing.T) {
+	onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		p, _, _ := floats("w", 4)
+		m, err := ddp.New(ctx, c, []ddp.Param{p})
+		if err = errors.Join(err, m.Average(ctx, 1), m.Average(ctx, 1), m.Begin(ctx, 1)); err != nil {
+			return err
+		}
+		if c.Rank() == 1 {
+			x := ccl.Slice(make([]float32, 4))
+			err = c.AllReduce(ctx, x, x, ccl.Avg)
+		}
+		refused(t, cmp.Or(err, m.Wait()), ccl.ErrMismatch, "ddp step")
+		return nil
+	})
+}
+
+// sliceContext cannot be compared.
+type sliceContext struct {
+	context.Context
+	_ []int
+}
+
+func TestEachStepUsesItsOwnContext(t *testing.T) {
+	onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+		m, err := ddp.New(ctx, c, []ddp.Param{param("w", 4)})
+		if err != nil {
+			return err
+		}
+		for range 2 {
+			short, cancel := context.WithCancel(ctx)
+			err = errors.Join(err, m.Average(short, 1), m.Average(sliceContext{Context: short}, 1), m.Average(sliceContext{Context: ctx}, 1))
+			cancel()
+		}
+		return errors.Join(err, m.Average(ctx, 1))
+	})
 }
 
 func TestRefusedStepsChangeNothing(t *testing.T) {

@@ -11,13 +11,14 @@ import (
 
 // Verify checks that all ranks hold the same bits in each tensor that has a gradient, and otherwise returns a
 // [*DriftError] on all of them. It reads every weight once, and exchanges a 64-bit checksum per tensor.
+// After [Model.SetStream] it first waits for all work on the stream.
 func (m *Model) Verify(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.enter(ctx); err != nil {
 		return err
 	}
-	return m.verify(ctx)
+	return m.verify(m.contexts.label(ctx, "ddp.Verify"))
 }
 
 // checksDrift reports whether a step, counted from 1, verifies the weights. Most causes of drift act from the start.
@@ -45,6 +46,9 @@ func (m *Model) sumsOf(rank int) []uint64 {
 }
 
 func (m *Model) exchangeSums(ctx context.Context, root int) error {
+	if err := m.drain(ctx); err != nil {
+		return err
+	}
 	if m.sums == nil {
 		m.sums = make([]uint64, (len(m.params)+1)*m.comm.Size())
 	}
@@ -57,11 +61,10 @@ func (m *Model) exchangeSums(ctx context.Context, root int) error {
 		}
 		var err error
 		if mine[i], err = m.scratch.checksum(ctx, m.comm, p.Value); err != nil {
-			m.comm.Abort(err)
-			return err
+			return m.abortOn(err)
 		}
 	}
-	return m.comm.AllGather(ctx, ccl.Slice(m.sums), ccl.Slice(mine))
+	return m.host.AllGather(ctx, ccl.Slice(m.sums), ccl.Slice(mine))
 }
 
 // matching counts the ranks that have the same checksum of a tensor as reference.
