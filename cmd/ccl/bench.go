@@ -305,10 +305,8 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 	}
 	o.config.Backend = strings.Join(backends, "+")
 	o.config.Streams = len(backends) == 1 && c.HasAccelerator()
+	o.config.Transport, o.config.Encrypted = describeTransport(c, backends)
 	title := perf.Describe(o.config, c.Size())
-	if o.config.Backend == "fake" {
-		title += ", over " + c.Transport()
-	}
 	table := perf.Table{Config: o.config, VendorNames: o.tool == ncclTests, Timestamps: o.timestamps}
 	table.WriteHeader(out, title)
 

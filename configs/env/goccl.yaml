@@ -135,5 +135,5 @@ variables:
     default: auto
 
 conflicts:
-  - when: [GOCCL_ENCRYPT = on true 1, GOCCL_TOKEN unset]
-    text: it needs GOCCL_TOKEN, which must then come from ccl run or an option
+  - when: [GOCCL_ENCRYPT = on true 1, GOCCL_INSECURE = on true 1, GOCCL_TOKEN unset, GOCCL_TOKEN_FILE unset]
+    text: with GOCCL_INSECURE it needs GOCCL_TOKEN, which must then come from ccl run or an option

@@ -16,3 +16,6 @@ func (p *Setup) JoinConfig(job launch.Job) (cfg control.Config, err error) {
 	}
 	return cfg, err
 }
+
+// Encrypted reports whether TCP between some of the communicator's ranks uses TLS.
+func (c *Comm) Encrypted() bool { return c.group.Encrypted() }

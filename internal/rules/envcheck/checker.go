@@ -50,6 +50,9 @@ func (c *Checker) Fits(name, value string) bool {
 
 // Set checks an assignment. An empty value counts as none.
 func (c *Checker) Set(line int, name, value string) {
+	if !c.Knows(name) && serviceLink.MatchString(name+"="+value) {
+		return
+	}
 	v := c.lookup(line, name)
 	if v == nil {
 		return

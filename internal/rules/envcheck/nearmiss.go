@@ -10,6 +10,9 @@ const longestName = 64
 
 // unknown remarks on a name that no catalogue has, or returns nil if it may well be another program's.
 func (x *index) unknown(name string) *remark {
+	if meant := x.misspelt(name); meant != "" {
+		return reject("ccl has no such setting, and refuses to start; did you mean %s?", meant)
+	}
 	if meant := x.likely(name); meant != "" {
 		return warn("no library is known to read this name; did you mean %s?", meant)
 	}

@@ -30,6 +30,9 @@ type Report struct {
 	NotBuilt []string  `json:"not_built"` // the build tags that are off
 	Launcher string    `json:"launcher"`
 	Problems []Problem `json:"problems"`
+
+	Transport string `json:"transport"` // what would carry the data, and whether it is encrypted
+	Secret    string `json:"secret"`    // where the job's secret would come from
 }
 
 // Backend is what one backend of the build found.
@@ -101,6 +104,8 @@ func Examine(s System) *Report {
 	e.choose(settings.Backend)
 	e.checkHardware()
 	e.checkJob(settings)
+	e.describeTransport(settings)
+	e.describeSecret(settings)
 	e.checkVendorVariables()
 	e.checkRules(settings)
 	return &e.Report

@@ -94,7 +94,7 @@ func TestEachProblemIsNamedOnceWithItsFix(t *testing.T) {
 		"server_list":[{"server_id":"a","device":[{"device_id":"0","rank_id":"0"}]}]}`), 0o644))
 	for environ, want := range map[string][]string{
 		"GOCCL_TIMEOUT=soon GOCCL_ALGO=best": {"GOCCL_TIMEOUT", "GOCCL_ALGO"},
-		"GOCCL_ENCRYPT=on":                   {"GOCCL_ENCRYPT"},
+		"GOCCL_ENCRYPT=on GOCCL_INSECURE=on": {"GOCCL_ENCRYPT", "GOCCL_INSECURE"},
 		"GOCCL_ENCRYPT=on GOCCL_TOKEN=x":     nil,
 		"GOCCL_BACKEND=rccl":                 {"GOCCL_BACKEND"},
 		"GOCCL_DEVICE=2":                     {"GOCCL_DEVICE"},

@@ -22,6 +22,8 @@ func (r *Report) WriteText(out io.Writer) error {
 	field("go", r.Go+" "+r.Platform)
 	field("tags off", strings.Join(r.NotBuilt, ", "))
 	field("launcher", r.Launcher)
+	field("transport", r.Transport)
+	field("secret", r.Secret)
 	for _, b := range r.Backends {
 		state := "usable"
 		if b.Name == r.Selected {

@@ -22,8 +22,12 @@ type Config struct {
 	Sizes   []int          // bytes in the larger buffer, ascending
 	Root    int            // or AllRoots
 	Backend string         // as results name it
-	Alloc   bool           // use memory from Alloc rather than Go slices
-	Streams bool           // all ranks have one backend, which can leave calls on a stream
+
+	Transport string // what carries the data
+	Encrypted bool   // whether TLS covers what travels between hosts
+
+	Alloc   bool // use memory from Alloc rather than Go slices
+	Streams bool // all ranks have one backend, which can leave calls on a stream
 
 	Warmups, Iterations, Checks int // iterations of each sort per result
 	Batch                       int // calls in an iteration, each with buffers of its own
@@ -45,6 +49,8 @@ func (cfg Config) queues() bool { return cfg.Streams && cfg.Alloc && cfg.Blockin
 type Result struct {
 	Collective string  `json:"collective"`
 	Backend    string  `json:"backend"`
+	Transport  string  `json:"transport"`
+	Encrypted  bool    `json:"encrypted"`
 	Ranks      int     `json:"ranks"`
 	Memory     string  `json:"memory"` // "slice" or "alloc"
 	Size       int     `json:"size"`   // bytes in the larger buffer
@@ -240,6 +246,7 @@ func measure(ctx context.Context, c *ccl.Comm, w *verify.Workspace, cfg Config, 
 	}
 	r := Result{
 		Collective: Name(cs.Kind), Backend: cfg.Backend, Ranks: c.Size(), Memory: "slice", Root: -1, InPlace: cs.InPlace,
+		Transport: cfg.Transport, Encrypted: cfg.Encrypted,
 		Size: cs.Count * cs.DType.Size() * verify.Parts(cs.Kind, c.Size()), Count: cs.Count,
 		Time: perCall(elapsed), Queued: l.queued,
 	}

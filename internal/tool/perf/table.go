@@ -28,7 +28,11 @@ func Describe(cfg Config, ranks int) string {
 	if ranks == 1 {
 		noun = "rank"
 	}
-	return fmt.Sprintf("%s on %d %s, backend %s, %v", Name(cfg.Kind), ranks, noun, cfg.Backend, memory)
+	encryption := "not encrypted"
+	if cfg.Encrypted {
+		encryption = "encrypted"
+	}
+	return fmt.Sprintf("%s on %d %s, backend %s, %v, over %s, %s", Name(cfg.Kind), ranks, noun, cfg.Backend, memory, cfg.Transport, encryption)
 }
 
 // Table prints the results of one run.
