@@ -115,6 +115,10 @@ func (b *build) defaults(line int, args []string) (err error) {
 }
 
 func (b *build) assign(line int, nameWord, word string, env stage) error {
+	const longest = 128 << 10 // that Linux passes to a program
+	if len(nameWord)+len(word) > longest {
+		return fmt.Errorf("a variable is over the limit of %d KiB", longest>>10)
+	}
 	name, _, err := b.lexer.ProcessWord(nameWord, anyValue{})
 	if err != nil {
 		return err

@@ -42,7 +42,10 @@ func TestDockerfiles(t *testing.T) {
 }
 
 func TestWhatDockerRejects(t *testing.T) {
-	for _, line := range []string{"NCCL_DEBUG=INFO", "ENV NCCL_DEBUG=INFO # why", "ENV NCCL_DEBUG", `ENV NCCL_DEBUG="INFO`} {
+	for _, line := range []string{
+		"NCCL_DEBUG=INFO", "ENV NCCL_DEBUG=INFO # why", "ENV NCCL_DEBUG", `ENV NCCL_DEBUG="INFO`,
+		"ENV A=" + strings.Repeat(strings.Repeat("a", 1024)+"\\\n", 129),
+	} {
 		_, err := Check(strings.NewReader("FROM base\n"+line), Dockerfile)
 		require.ErrorIs(t, err, ErrSyntax, line)
 		assert.ErrorContains(t, err, "line 2: ")

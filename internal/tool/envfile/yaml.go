@@ -39,6 +39,9 @@ func (r reader) yaml(text string) error {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			if m.steps == 0 { // as when the command before a pipe has failed
+				m.report(envcheck.Unchecked, &yaml.Node{Line: 1}, "", "the file describes nothing")
+			}
 			return nil
 		} else if err != nil {
 			reason := strings.TrimPrefix(err.Error(), "yaml: ")
@@ -63,6 +66,7 @@ func (m *manifest) document(root *yaml.Node) {
 	case top.get("services") != nil && top.get("services").Kind == yaml.MappingNode:
 		m.dialect = compose
 	case root.ShortTag() != "!!null":
+		m.spend(1)
 		m.dialect = otherYAML
 		m.report(envcheck.Unchecked, root, "", "this document is neither Kubernetes nor Compose, so only the forms of those are read")
 	}

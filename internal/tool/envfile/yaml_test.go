@@ -75,6 +75,7 @@ func TestCompose(t *testing.T) {
 }
 
 func TestOtherYAMLIsNeverPassed(t *testing.T) {
+	assert.Equal(t, "1 not checked ", briefAs(t, YAML, ""))
 	assert.Equal(t, "1 not checked ", briefAs(t, YAML, "envs: {NCCL_DEBUG: INFO}"))
 	assert.Equal(t, "1 not checked ; 2 error NCCL_DEBUG", briefAs(t, YAML, "envs:\n  NCCL_DEBUG: LOUD\n---\n"))
 	_, err := Check(strings.NewReader("a: 1\n{{- if .b }}\nb: 2\n{{- end }}"), YAML)
