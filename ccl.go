@@ -123,7 +123,7 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 	if err != nil {
 		return nil, err
 	}
-	if job.LocalRank, err = defaultDevice(setup, job); err != nil {
+	if job.LocalRank, err = setup.DefaultDevice(job); err != nil {
 		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 	}
 	if job.Warning != "" {
@@ -146,22 +146,6 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 	}
 	return newComm(c, setup), nil
-}
-
-// defaultDevice returns the device that the launcher means for the rank, or -1 if its place on its host decides.
-func defaultDevice(setup *comm.Setup, job launch.Job) (int, error) {
-	s := setup.Settings
-	if s.Device >= 0 {
-		return job.LocalRank, nil
-	}
-	if locator, ok := setup.Backend.(hal.DeviceLocator); ok && job.PhysicalDevice {
-		return locator.Ordinal(s.Settings, job.LocalRank)
-	}
-	ordinal, warning, err := job.Device(len(setup.Info.Devices))
-	if warning != "" {
-		s.Logger.Warn("ccl: " + warning)
-	}
-	return ordinal, err
 }
 
 // hintAfter is how long a rank waits for the others before it logs the launcher's hint.

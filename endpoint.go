@@ -45,7 +45,7 @@ func NewEndpoint(ctx context.Context, opts ...Option) (*Endpoint, error) {
 	if !found || job.LocalRank < 0 {
 		job.LocalRank, _ = strconv.Atoi(os.Getenv("LOCAL_RANK"))
 	}
-	if job.LocalRank, err = defaultDevice(setup, job); err != nil {
+	if job.LocalRank, err = setup.DefaultDevice(job); err != nil {
 		return nil, newError("NewEndpoint", setup.Backend.Name(), -1, err)
 	}
 	return &Endpoint{setup: setup, seat: setup.NewSeat(max(job.LocalRank, 0))}, nil

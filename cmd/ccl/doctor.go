@@ -19,7 +19,8 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check this build, machine and environment, and say what to fix",
 		Long: `Show this build's backends with their libraries, devices and products, and which of them a program would use.
-Then list what looks wrong, in the environment too, and what to do about it.
+Then take the steps of Init that need no other rank, and list what fails or looks wrong, and what to do about it.
+For a moment this binds the rank's ports, and opens a communicator of one rank on its device.
 
 Build ccl with your program's tags, and run it where the program runs.
 The exit status is 1 if there is an error or a warning.`,
@@ -27,7 +28,10 @@ The exit status is 1 if there is an error or a warning.`,
   srun ccl doctor --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			system := doctor.System{Backends: registry.All(), Environ: os.Environ(), ProbeTimeout: time.Minute}
+			if out, ok := cmd.OutOrStdout().(*checkedOutput); ok && out.Writer == os.Stdout {
+				out.Writer = reserveStdout() // NCCL logs there, which would spoil the report
+			}
+			system := doctor.System{Backends: registry.All(), Environ: os.Environ(), OpenFiles: openFileLimit(), ProbeTimeout: time.Minute}
 			if pci, err := topo.Sysfs("/sys"); err == nil { // it only adds a hint
 				system.PCI = pci.Devices
 			}

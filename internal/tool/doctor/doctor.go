@@ -18,7 +18,8 @@ type System struct {
 	Backends     []hal.Backend // in order of preference
 	Environ      []string      // as from os.Environ
 	PCI          []topo.Device
-	ProbeTimeout time.Duration // how long a backend may take to probe
+	OpenFiles    uint64        // the limit on them; 0 if it is not known
+	ProbeTimeout time.Duration // how long a backend may take to probe, and to open
 }
 
 // Report is the result of an examination.
@@ -82,7 +83,7 @@ type exam struct {
 	Report
 }
 
-// Examine loads each backend's library and looks for its devices. It talks to no other rank.
+// Examine loads each backend's library, looks for its devices, and opens the selected one alone. It talks to no other rank.
 func Examine(s System) *Report {
 	e := &exam{s, Report{
 		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
@@ -103,11 +104,12 @@ func Examine(s System) *Report {
 	}
 	e.choose(settings.Backend)
 	e.checkHardware()
-	e.checkJob(settings)
+	job := e.checkJob(settings)
 	e.describeTransport(settings)
 	e.describeSecret(settings)
 	e.checkVendorVariables()
 	e.checkRules(settings)
+	e.checkInit(settings, job)
 	return &e.Report
 }
 

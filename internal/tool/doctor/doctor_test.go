@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	host "github.com/ccl/ccl/backends/fake"
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/launch/topo"
 )
@@ -25,7 +26,7 @@ func (p probed) Name() string                           { return p.name }
 func (p probed) Probe(s hal.Settings) (hal.Info, error) { return p.probe(s) }
 
 func finds(name string, info hal.Info, err error) hal.Backend {
-	return probed{name: name, probe: func(hal.Settings) (hal.Info, error) { return info, err }}
+	return probed{Backend: host.New(), name: name, probe: func(hal.Settings) (hal.Info, error) { return info, err }}
 }
 
 var (
@@ -145,7 +146,7 @@ func TestWedgedDriver(t *testing.T) {
 }
 
 func TestEnvironmentStaysTextAndSecret(t *testing.T) {
-	echo := probed{name: "hccl", probe: func(s hal.Settings) (hal.Info, error) { return hal.Info{Library: s.Library}, nil }}
+	echo := probed{Backend: host.New(), name: "hccl", probe: func(s hal.Settings) (hal.Info, error) { return hal.Info{Library: s.Library}, nil }}
 	text := textOf(t, examine("GOCCL_LIBRARY=/x\x1b[2J GOCCL_TOKEN=hunter2", echo))
 	assert.Contains(t, text, `/x\x1b[2J`)
 	assert.NotContains(t, text, "\x1b")
@@ -153,7 +154,7 @@ func TestEnvironmentStaysTextAndSecret(t *testing.T) {
 }
 
 func TestAJobWithTooManyRanks(t *testing.T) {
-	const job = "RANK=0 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 GOCCL_TOKEN=secret WORLD_SIZE="
+	const job = "RANK=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 GOCCL_TOKEN=secret WORLD_SIZE="
 	assert.True(t, examine(job+"65536", fake).Healthy())
 	assert.Contains(t, textOf(t, examine(job+"65537", fake)), "error: launcher: the job has 65537 ranks, but the most is 65536")
 }

@@ -44,11 +44,12 @@ func (e *exam) loadSettings() *config.Settings {
 }
 
 // checkJob looks at what the launcher says, and whether this rank's device exists.
-func (e *exam) checkJob(s *config.Settings) {
+// If the launcher's variables cannot be used, the result is a job of one rank.
+func (e *exam) checkJob(s *config.Settings) launch.Job {
 	job, _, err := launch.Detect(e.getenv)
 	if err != nil {
 		e.add(Error, "launcher", plain(err), "correct the launcher's variables, or set GOCCL_LAUNCHER=none to run alone")
-		return
+		return launch.Job{Size: 1, LocalRank: -1}
 	}
 	if e.Launcher = job.Launcher; job.Size > 1 {
 		e.Launcher += fmt.Sprintf(", rank %d of %d", job.Rank, job.Size)
@@ -87,6 +88,7 @@ func (e *exam) checkJob(s *config.Settings) {
 			e.add(Error, "RANK_TABLE_FILE", fmt.Sprintf("it lists %d ranks, but the job has %d", table.Size(), job.Size), fix)
 		}
 	}
+	return job
 }
 
 func (e *exam) checkVendorVariables() {
@@ -95,7 +97,11 @@ func (e *exam) checkVendorVariables() {
 		if f.Severity == envcheck.Error {
 			severity = Error
 		}
-		e.add(severity, f.Name, f.Text, "correct it, or unset it; ccl env explain says what it accepts")
+		text, fix := f.Text, "correct it, or unset it; ccl env explain says what it accepts"
+		if f.File != "" {
+			text, fix = fmt.Sprintf("%s:%d: %s", f.File, max(f.Line, 1), text), "correct the file, or override the value in the environment"
+		}
+		e.add(severity, cmp.Or(f.Name, f.File), text, fix)
 	}
 }
 
