@@ -77,11 +77,11 @@ var launchers = []launcher{
 	{"env", "the plain variables", anyOf("RANK"), plain, script},
 	{"ascend", "the Ascend variables", anyOf("RANK_ID"), ascend, script},
 	{"kubeflow", "Kubeflow", anyOf("PET_NODE_RANK"), kubeflow, final},
-	{"kubeflow", "Kubeflow", anyOf("PET_NNODES"), kubeflow, hosts},
 	{"lws", "a Kubernetes LeaderWorkerSet", anyOf("LWS_WORKER_INDEX", "LWS_GROUP_SIZE"), leaderWorkerSet, final},
 	{"indexed-job", "a Kubernetes Indexed Job", anyOf("JOB_COMPLETION_INDEX"), indexedJob, final},
 	sageMaker.launcher(),
 	awsBatch.launcher(),
+	{"kubeflow", "Kubeflow", anyOf("PET_NNODES"), kubeflow, hosts},
 
 	// With no rank from anywhere, these are half-set environments, and the launcher's own error says what is missing.
 	{"env", "LSF's blaunch", underBlaunch, needsPlain, final},
@@ -102,14 +102,13 @@ func Detect(getenv func(string) string) (job Job, found bool, err error) {
 	case "none":
 		return alone, false, nil
 	case "", "auto":
-		present := slices.DeleteFunc(slices.Clone(launchers), func(l launcher) bool { return !l.present(e) })
-		if len(present) > 0 {
-			r = choose(e, present)
-		}
-		if len(present) == 0 || r.kind == hosts && r.single() {
+		expectsPeers := e.has("WORLD_SIZE") && !e.is("WORLD_SIZE", 1)
+		present := slices.DeleteFunc(slices.Clone(launchers), func(l launcher) bool { return !l.present(e) || onlyHost(e, l) && expectsPeers })
+		if len(present) == 0 || onlyHost(e, present[0]) {
 			alone.Warning, alone.IdleHosts = unusedAllocation(e)
 			return alone, false, nil
 		}
+		r = choose(e, present)
 	default:
 		i := slices.IndexFunc(launchers, func(l launcher) bool { return l.name == choice })
 		if i < 0 {
@@ -123,6 +122,8 @@ func Detect(getenv func(string) string) (job Job, found bool, err error) {
 	r.Launcher, r.Hint = r.name, cmp.Or(r.Hint, loneSlurmTask(e, r))
 	return r.Job, true, nil
 }
+
+func onlyHost(e env, l launcher) bool { return l.kind == hosts && l.read(e).single() }
 
 func names() []string {
 	all := []string{"auto", "none"}

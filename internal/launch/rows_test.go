@@ -60,6 +60,7 @@ func TestRows(t *testing.T) {
 		{sageMakerVars, "sagemaker 1/2 local 0 at algo-1:29500"},
 		{sageMakerVars + "@openmpi", "openmpi 1/2 local 1 locally"},
 
+		{awsBatchVars + "PET_NNODES=1", "aws-batch 2/3 local 0 at 192.0.2.1:29500"},
 		{awsBatchVars, "aws-batch 2/3 local 0 at 192.0.2.1:29500"},
 		{awsBatchVars + "AWS_BATCH_JOB_MAIN_NODE_INDEX=2 AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS=", "aws-batch 0/3 local 0 at :29500"},
 		{awsBatchVars + "AWS_BATCH_JOB_MAIN_NODE_INDEX=2 AWS_BATCH_JOB_NODE_INDEX=0", "aws-batch 2/3 local 0 at 192.0.2.1:29500"},
@@ -85,6 +86,7 @@ func TestRowsNameTheLauncherAndTheVariable(t *testing.T) {
 		{sageMakerVars + "SM_HOSTS=algo-1,algo-2", "SageMaker", "JSON list"},
 		{sageMakerVars + "SM_CURRENT_HOST=algo-3", "SageMaker", "not in SM_HOSTS"},
 		{awsBatchVars + "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS=", "AWS Batch", "MASTER_ADDR is not set"},
+		{`SM_HOSTS=["algo-1"] WORLD_SIZE=8`, "plain", "RANK is not set"},
 		{"LSF_PM_TASKID=1 LSB_DJOB_NUMPROC=4", "blaunch", "RANK is not set"},
 		{"PBS_TASKNUM=00000002", "pbsdsh", "RANK is not set"},
 		{"ALPS_APP_PE=0", "aprun", "RANK is not set"},
