@@ -23,10 +23,14 @@ func newRunCommand() *cobra.Command {
 
 Signals are passed on to every rank, and rank 0 gets the standard input. When a rank fails,
 the others are stopped and ccl exits with that rank's status, or 128 plus its signal.
-Nothing that the ranks started is left running, even if ccl itself is killed.`,
+Nothing that the ranks started is left running, even if ccl itself is killed.
+
+With --elastic, for a program that uses package elastic, the others go on and the rank is started
+again. The job succeeds if a rank does, and none fails after that.`,
 		Example: `  ccl run -n 4 -- ./train --epochs 3
   ccl run -n 2 --label -- sh -c 'echo "I am $RANK of $WORLD_SIZE"'
-  ccl run -n 8 --grace 2m ./train     allow time for a checkpoint after SIGTERM`,
+  ccl run -n 8 --grace 2m ./train     allow time for a checkpoint after SIGTERM
+  ccl run -n 4 --elastic --max-restarts 10 ./train`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("name the program to run")
@@ -40,6 +44,9 @@ Nothing that the ranks started is left running, even if ccl itself is killed.`,
 			if job.Grace < 0 {
 				return usageError(errors.New("--grace cannot be negative"))
 			}
+			if job.Restarts < 0 || !job.Elastic && cmd.Flags().Changed("max-restarts") {
+				return usageError(errors.New("--max-restarts needs --elastic, and cannot be negative"))
+			}
 			job.Args = args
 			return spawnRanks(cmd, job)
 		},
@@ -50,6 +57,9 @@ Nothing that the ranks started is left running, even if ccl itself is killed.`,
 	flags.IntVarP(&job.Ranks, "ranks", "n", 0, "number of processes (required)")
 	flags.BoolVarP(&job.Label, "label", "l", false, "begin each line of output with its rank")
 	flags.DurationVar(&job.Grace, "grace", defaultGrace, "how long ranks have to end when asked, before they are killed")
+	flags.BoolVar(&job.Elastic, "elastic", false, "provide a store for package elastic, and let the others go on when a rank fails")
+	flags.IntVar(&job.Restarts, "max-restarts", 3, "with --elastic, how many failed ranks are started again in all")
+	suggest(cmd, "max-restarts", "0", "3", "100")
 	suggest(cmd, "ranks", "1", "2", "4", "8")
 	suggest(cmd, "grace", "5s", "30s", "2m")
 	return cmd

@@ -126,6 +126,9 @@ variables:
     about: Whether a broken communicator on Ascend is aborted even while the process's other communicators have work running, which breaks them too.
     type: toggle
     default: "off"
+  - name: GOCCL_ELASTIC_DIR
+    about: The folder through which the members of an elastic job agree, unless the program names a store.
+    type: path
   - name: GOCCL_LAUNCHER
     about: The launcher whose variables Init believes.
     type: choice

@@ -65,7 +65,7 @@ func (f *family) reap() bool {
 		}
 		if rank, ok := f.groups[pid]; ok && rank >= 0 {
 			e := exitOf(status)
-			e.rank, f.groups[pid] = rank, -1
+			e.rank, e.pid, f.groups[pid] = rank, pid, -1
 			f.exits <- e
 		}
 	}
@@ -80,6 +80,15 @@ func (f *family) signal(sig syscall.Signal) {
 		if ends(sig) {
 			_ = syscall.Kill(-group, syscall.SIGCONT) // a stopped process cannot act on it
 		}
+	}
+}
+
+// killRemains kills what is left of the group of a rank that has ended, as that may still hold the rank's device.
+func (f *family) killRemains(e exit) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.groups[e.pid] < 0 {
+		_ = syscall.Kill(-e.pid, syscall.SIGKILL) // it may have just ended
 	}
 }
 

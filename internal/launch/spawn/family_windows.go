@@ -93,4 +93,6 @@ func (f *family) signal(sig syscall.Signal) {
 	}
 }
 
+func (f *family) killRemains(exit) {}
+
 func (f *family) sweep() {}

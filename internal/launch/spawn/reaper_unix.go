@@ -55,7 +55,7 @@ func launch(job Job, path string) (int, error) {
 	defer w.Close()
 	reaper := &exec.Cmd{
 		Path:  self,
-		Args:  append([]string{reaperName, fmt.Sprint(job.Ranks, job.Label, job.Quiet, int64(job.Grace)), path}, job.Args...),
+		Args:  append([]string{reaperName, fmt.Sprint(job.Ranks, job.Label, job.Quiet, int64(job.Grace), job.Elastic, job.Restarts), path}, job.Args...),
 		Stdin: job.Stdin, Stdout: job.Stdout, Stderr: job.Stderr,
 		ExtraFiles: []*os.File{r},
 		// Outside the terminal's session, ranks get each signal once, from us, and rank 0 can still read the terminal.
@@ -94,7 +94,7 @@ func launch(job Job, path string) (int, error) {
 
 func runReaper(args []string) (int, error) {
 	job := Job{Args: args[2:], Stdout: os.Stdout, Stderr: os.Stderr}
-	if _, err := fmt.Sscan(args[0], &job.Ranks, &job.Label, &job.Quiet, &job.Grace); err != nil {
+	if _, err := fmt.Sscan(args[0], &job.Ranks, &job.Label, &job.Quiet, &job.Grace, &job.Elastic, &job.Restarts); err != nil {
 		return 0, err
 	}
 	signals := listen()

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -28,13 +29,18 @@ type Job struct {
 	Quiet bool          // the program explains its own status 1, so do not say which rank had it first
 	Grace time.Duration // how long ranks have to end when asked, before they are killed
 
+	// Elastic is for a program whose ranks carry on without each other. Up to Restarts that fail are started again.
+	Elastic  bool
+	Restarts int
+
 	Stdin          io.Reader // rank 0's; the others read nothing
 	Stdout, Stderr io.Writer
 }
 
 // Run runs the job to its end, passing on the signals that this process gets meanwhile. It returns 0 if every rank
 // did, and otherwise the exit status of the first that failed, or 128 plus the signal that ended it. If none
-// failed but their output could not be written, it returns 1.
+// failed but their output could not be written, it returns 1. In an elastic job, a rank that succeeds makes up for
+// the failures before it.
 func Run(job Job) (status int, err error) {
 	if job.Ranks < 1 || job.Ranks > MaxRanks {
 		return 0, fmt.Errorf("a job has 1 to %d ranks, not %d", MaxRanks, job.Ranks)
@@ -47,8 +53,8 @@ func Run(job Job) (status int, err error) {
 }
 
 // environments returns a function that gives each rank's environment: this process's, with the job's variables in
-// place of any outer launcher's.
-func environments(ranks, port int) func(rank int) []string {
+// place of any outer launcher's. Those in common are added, and one that is empty there is left as it is.
+func environments(ranks, port int, common map[string]string) func(rank int) []string {
 	token := rand.Text()
 	return func(rank int) []string {
 		own := map[string]string{
@@ -57,6 +63,8 @@ func environments(ranks, port int) func(rank int) []string {
 			"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": strconv.Itoa(port),
 			"GOCCL_TOKEN": token, "GOCCL_LAUNCHER": "env",
 		}
+		maps.Copy(own, common)
+		maps.DeleteFunc(own, func(_, value string) bool { return value == "" })
 		env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 			name, _, _ := strings.Cut(entry, "=")
 			return own[name] != "" || name == "TORCHELASTIC_USE_AGENT_STORE" // no agent holds our port

@@ -12,6 +12,7 @@ import (
 // An exit is the end of one rank.
 type exit struct {
 	rank   int
+	pid    int
 	code   int
 	signal syscall.Signal // that ended it, if any
 }
@@ -39,7 +40,15 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 		return 0, err
 	}
 	defer master.Release()
-	environment := environments(job.Ranks, master.Number)
+	var common map[string]string
+	if job.Elastic {
+		var remove func()
+		if common, remove, err = elasticVariables(); err != nil {
+			return 0, err
+		}
+		defer remove()
+	}
+	environment := environments(job.Ranks, master.Number, common)
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return 0, err
@@ -53,20 +62,29 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 	defer out.wait()
 	defer f.sweep()
 
-	for rank := range job.Ranks {
+	start := func(rank int) error {
+		input := null
+		if rank == 0 {
+			input = stdin
+		}
 		stdout, stderr, started, err := out.open(rank, job.Stdout, job.Stderr)
 		if err == nil {
-			err = f.start(rank, path, job.Args, environment(rank), []*os.File{stdin, stdout, stderr})
+			err = f.start(rank, path, job.Args, environment(rank), []*os.File{input, stdout, stderr})
 			started()
 		}
 		if err != nil {
-			f.signal(syscall.SIGKILL)
-			return 0, fmt.Errorf("starting rank %d: %w", rank, err)
+			return fmt.Errorf("starting rank %d: %w", rank, err)
 		}
-		stdin = null
+		return nil
+	}
+	for rank := range job.Ranks {
+		if err := start(rank); err != nil {
+			f.signal(syscall.SIGKILL)
+			return 0, err
+		}
 	}
 
-	cause, asked := await(f, job, signals)
+	cause, asked := await(f, job, signals, &restarter{limit: job.Restarts, start: start, out: out})
 	switch {
 	case cause.status() == 0:
 		f.sweep()
@@ -86,7 +104,7 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 
 // await returns when all ranks have ended, with the first that failed and the signal, if one came before that,
 // that asked the job to end.
-func await(f *family, job Job, signals <-chan os.Signal) (cause exit, asked syscall.Signal) {
+func await(f *family, job Job, signals <-chan os.Signal, r *restarter) (cause exit, asked syscall.Signal) {
 	var overdue <-chan time.Time // set once the job is ending
 	sent := map[syscall.Signal]bool{}
 	send := func(sig syscall.Signal) {
@@ -97,6 +115,15 @@ func await(f *family, job Job, signals <-chan os.Signal) (cause exit, asked sysc
 		select {
 		case e := <-f.exits:
 			running--
+			if job.Elastic && overdue == nil {
+				if e.status() != 0 {
+					f.killRemains(e)
+				}
+				if r.ended(e, &cause) {
+					running++
+				}
+				continue
+			}
 			// The peers of a rank that crashed fail too, and may be seen to end first.
 			crashed := e.signal != 0 && !sent[e.signal] && e.signal != syscall.SIGPIPE
 			if cause.status() == 0 || crashed && cause.code == 1 {
@@ -113,7 +140,7 @@ func await(f *family, job Job, signals <-chan os.Signal) (cause exit, asked sysc
 			}
 			send(sig)
 			if ends(sig) && overdue == nil {
-				asked, overdue = sig, time.After(job.Grace)
+				asked, overdue, cause = sig, time.After(job.Grace), exit{}
 			}
 		case <-overdue:
 			send(syscall.SIGKILL)

@@ -112,7 +112,7 @@ func TestOwnCatalogueAgreesWithTheLibrary(t *testing.T) {
 	for _, v := range variables {
 		names, samples = append(names, v.Name), append(samples, v.Values.names...)
 	}
-	assert.ElementsMatch(t, append(config.Names(), "GOCCL_LAUNCHER"), names)
+	assert.ElementsMatch(t, append(config.Names(), "GOCCL_ELASTIC_DIR", "GOCCL_LAUNCHER"), names)
 
 	defaults, err := settings("", "")
 	require.NoError(t, err)
