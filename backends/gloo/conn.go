@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"runtime"
 	"unsafe"
 
@@ -38,7 +39,8 @@ type conn struct {
 	features hal.Features
 	watch    watch
 	relays   []*relay
-	wide     scratch.Host // for runWidened
+	addrs    map[int]net.Addr // of the peers
+	wide     scratch.Host     // for runWidened
 
 	// The running batch.
 	ops     []C.cg_op
@@ -120,7 +122,8 @@ func (c *conn) run(ctx context.Context) error {
 	}
 	text := C.GoString(&c.failure.text[0])
 	if status == C.CG_LOST {
-		return hal.Lost(ctx, int(c.failure.peer), errors.New(text))
+		peer := int(c.failure.peer)
+		return hal.Lost(ctx, peer, &net.OpError{Op: name, Addr: c.addrs[peer], Err: errors.New(text)})
 	}
 	return fmt.Errorf("%w: Gloo threw: %s", hal.ErrBackend, text)
 }

@@ -75,7 +75,12 @@ func (backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{features: features(cfg.Settings)}
+	c := &conn{features: features(cfg.Settings), addrs: map[int]net.Addr{}}
+	for peer, link := range links {
+		if link != nil {
+			c.addrs[peer] = link.RemoteAddr()
+		}
+	}
 	sockets, err := c.sockets(links)
 	if err == nil {
 		ip := append([]byte(addr.String()), 0)

@@ -15,12 +15,12 @@ type Ports struct{ first, last int }
 
 // ParsePorts reads a range such as 40000-40050, or one port.
 func ParsePorts(text string) (_ Ports, ok bool) {
-	from, to, isRange := strings.Cut(text, "-")
+	from, to, isRange := strings.Cut(strings.TrimSpace(text), "-")
 	if !isRange {
 		to = from
 	}
-	first, errFirst := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
-	last, errLast := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	first, errFirst := strconv.ParseUint(from, 10, 16)
+	last, errLast := strconv.ParseUint(to, 10, 16)
 	return Ports{int(first), int(last)}, errFirst == nil && errLast == nil && 0 < first && first <= last
 }
 

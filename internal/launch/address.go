@@ -35,6 +35,14 @@ func at(host string, port int) control.Rendezvous {
 	return control.Fixed(net.JoinHostPort(host, strconv.Itoa(port)))
 }
 
+// atOr is at, with a port of ccl's own choosing in case port is 0. GOCCL_PORTS may move that one.
+func atOr(host string, port, own int) control.Rendezvous {
+	if port != 0 {
+		return at(host, port)
+	}
+	return control.Default(net.JoinHostPort(host, strconv.Itoa(own)))
+}
+
 // parseHost accepts a name or an IP address, and strips the brackets that an IPv6 address may have.
 func parseHost(text string) (string, error) {
 	bare := text
@@ -125,7 +133,8 @@ type lead struct {
 	localName string
 	// host is asked only if nothing else gives the host of rank 0.
 	host func() (string, error)
-	port int
+	// given is a port that the launcher names, if any, and port is ccl's own choice.
+	given, port int
 }
 
 // follow returns the rendezvous that a lead gives. MASTER_ADDR and MASTER_PORT each override their part of it.
@@ -140,5 +149,5 @@ func (e env) follow(l lead) (control.Rendezvous, error) {
 	case host == "":
 		host, err = l.host()
 	}
-	return at(host, cmp.Or(port, l.port)), err
+	return atOr(host, cmp.Or(port, l.given), l.port), err
 }

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -99,7 +98,7 @@ func kubeflow(e env) (Job, error) {
 	if err != nil {
 		return job, err
 	}
-	job.Meet, err = e.follow(lead{port: cmp.Or(port, defaultPort), host: func() (string, error) { return e.leader("PET_MASTER_ADDR") }})
+	job.Meet, err = e.follow(lead{given: port, port: defaultPort, host: func() (string, error) { return e.leader("PET_MASTER_ADDR") }})
 	return job, err
 }
 

@@ -56,7 +56,7 @@ func pmi(e env) (Job, error) {
 	case err != nil:
 		return job, err
 	case host != "" && (port != 0 || !e.has("PMI_FD")):
-		job.Meet = at(host, cmp.Or(port, defaultPort))
+		job.Meet = atOr(host, port, defaultPort)
 		return job, nil
 	case !e.has("PMI_FD"):
 		return job, fmt.Errorf("PMI_FD is not set, and %w", errNoMaster)

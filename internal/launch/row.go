@@ -67,7 +67,7 @@ func (r row) job(e env) (job Job, err error) {
 	if err != nil {
 		return job, err
 	}
-	l := lead{port: cmp.Or(port, jobPort(job.ID)), host: func() (string, error) { return r.host(e, &job) }}
+	l := lead{given: port, port: jobPort(job.ID), host: func() (string, error) { return r.host(e, &job) }}
 	if r.kind == hosts {
 		l.port = defaultPort
 	}

@@ -65,6 +65,7 @@ var grammars = map[string]grammar{
 	"release":  {says("a version such as 2.28.9 or 8.1.RC1"), checkRelease},
 	"address":  {says("one IPv4 or IPv6 address"), checkAddress},
 	"subnet":   {says("a subnet such as 10.0.0.0/8"), checkSubnet},
+	"range":    {says("a range of ports such as 40000-40050, within 1 to 65535"), checkPortRange},
 	"endpoint": {says("host:port, with an IPv6 address in square brackets"), checkEndpoint},
 	"quota":    {func(v *Variable) string { return listValues(v) + ", or MAX: and a number" }, checkQuota},
 	"flags":    {func(v *Variable) string { return "any of " + listValues(v) + " joined by |, or the number of one" }, checkFlags},

@@ -130,18 +130,20 @@ func checkPorts(v *Variable, value string) *remark {
 	if value == "auto" {
 		return nil
 	}
-	return v.eachItem(value, func(item string) *remark {
-		from, to, isRange := strings.Cut(strings.TrimSpace(item), "-")
-		if !isRange {
-			to = from
-		}
-		first, err1 := strconv.ParseUint(from, 10, 16)
-		last, err2 := strconv.ParseUint(to, 10, 16)
-		if err1 != nil || err2 != nil || first == 0 || last < first {
-			return v.invalid(item)
-		}
-		return nil
-	})
+	return v.eachItem(value, func(item string) *remark { return checkPortRange(v, item) })
+}
+
+func checkPortRange(v *Variable, value string) *remark {
+	from, to, isRange := strings.Cut(strings.TrimSpace(value), "-")
+	if !isRange {
+		to = from
+	}
+	first, err1 := strconv.ParseUint(from, 10, 16)
+	last, err2 := strconv.ParseUint(to, 10, 16)
+	if err1 != nil || err2 != nil || first == 0 || last < first {
+		return v.invalid(value)
+	}
+	return nil
 }
 
 func describeRings(v *Variable) string {
