@@ -49,7 +49,12 @@ func Run(job Job) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return launch(job, path)
+	if status, err = launch(job, path); status != 0 || err != nil {
+		if fault := scriptFault(path); fault != "" {
+			fmt.Fprintf(job.Stderr, "ccl: %q: %s\n", path, fault)
+		}
+	}
+	return status, err
 }
 
 // environments returns a function that gives each rank's environment: this process's, with the job's variables in
