@@ -80,11 +80,11 @@ var plain = net{width: 4, optimizer: sgd}
 
 func (n net) model(scope *model.Scope, _ any, inputs []*graph.Node) []*graph.Node {
 	scope = scope.In("model")
-	x := graph.Tanh(layers.Dense(scope.In("hidden"), graph.Mul(inputs[0], inputs[1]), true, n.width))
+	x := graph.Tanh(layers.NewDense(scope.In("hidden"), graph.Mul(inputs[0], inputs[1]), n.width).WithBias(true).Done())
 	if n.extra != nil {
 		x = n.extra(scope, x)
 	}
-	x = layers.Dense(scope.In("output"), x, true, 2)
+	x = layers.NewDense(scope.In("output"), x, 2).WithBias(true).Done()
 	for i, t := range n.shifts {
 		shift := scope.WithInitializer(initializer.Zero).VariableWithShape(fmt.Sprint("shift", i), shapes.Make(t, 1, 2))
 		x = graph.Add(x, graph.ConvertDType(shift.NodeValue(x.Graph()), x.DType()))
@@ -271,6 +271,26 @@ func TestNaNLossStopsAllRanks(t *testing.T) {
 			assert.False(t, slices.ContainsFunc(values, math.IsNaN), name)
 		}
 		return o.Sync()
+	})
+}
+
+// Rank 1 fails in the middle of an accumulation, while rank 0 goes on to its end.
+func TestStopDiscardsAccumulatedBatches(t *testing.T) {
+	ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
+		o := ddpgomlx.New(ctx, c, sgd())
+		o.SetAccumulation(3)
+		loop := o.NewLoop(newProcess(t, 0).trainer(plain, o))
+		_, err := loop.RunEpochs(&batches{rows: []int{2, 2, 2}, spoil: func(step int, x []float32) error {
+			if step == 1 && c.Rank() == 1 {
+				x[0] = float32(math.NaN())
+			}
+			return nil
+		}}, 1)
+		assert.ErrorIs(t, err, ddp.ErrStopped)
+		assert.Equal(t, err, o.Stop(err), "the others know already")
+		err = o.Sync()
+		assert.Zero(t, loop.Trainer.GlobalStep())
+		return err
 	})
 }
 

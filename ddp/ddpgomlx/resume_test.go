@@ -144,7 +144,7 @@ func TestSampleDoesNotRestartInSilence(t *testing.T) {
 		t.Run(fmt.Sprint(global), func(t *testing.T) {
 			ccltest.Run(t, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
 				p, o := newProcess(t, 0), ddpgomlx.New(ctx, c, sgd())
-				optimizer.GetGlobalStepVar(p.store).MustSetValue(tensors.FromScalar(global))
+				assert.NoError(t, optimizer.GetGlobalStepVar(p.store).SetValue(tensors.FromScalar(global)))
 				s, err := ddp.NewSampler(ctx, c, ddp.Sampling{Samples: 6, Batch: 2})
 				if err != nil {
 					return err

@@ -106,6 +106,8 @@ func TestBatchesThatAreNotTrainedOnAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, "evaluate with Optimizer.Eval")
 		_, err = o.Eval(trainer, o.Shard(data))
 		assert.ErrorContains(t, err, "without Shard")
+		_, err = o.NewLoop(trainer).RunEpochs(dataset.Buffer(o.Shard(data)), 1)
+		assert.ErrorContains(t, err, "read ahead in the dataset that Shard is given")
 		_, err = o.NewLoop(trainer).RunEpochs(o.Shard(dataset.Buffer(data)), 1)
 		return err
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/gomlx/gomlx/ml/layers"
 	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
 	"github.com/gomlx/gomlx/ml/train/metric"
 	"github.com/gomlx/gomlx/ml/train/optimizer"
 	"github.com/stretchr/testify/assert"
@@ -51,7 +52,7 @@ func sentenceBatches(indices ...[]int) (l listed) {
 
 func perToken(scope *model.Scope, x *graph.Node) *graph.Node {
 	scope = scope.In("model")
-	return layers.Dense(scope.In("output"), graph.Tanh(layers.Dense(scope.In("hidden"), x, true, 3)), true, 1)
+	return layers.NewDense(scope.In("output"), graph.Tanh(layers.NewDense(scope.In("hidden"), x, 3).WithBias(true).Done()), 1).WithBias(true).Done()
 }
 
 // tokenMean is NaN without tokens.
@@ -74,8 +75,8 @@ type clipping struct {
 	limit float64
 }
 
-func (c clipping) UpdateGraph(scope *model.Scope, _ *graph.Graph, loss *graph.Node) {
-	gradients := scope.BuildTrainableVariablesGradientsGraph(loss)
+func (c clipping) UpdateGraph(scope *model.Scope, _ *graph.Graph, cost *graph.Node) {
+	gradients := scope.BuildTrainableVariablesGradientsGraph(cost)
 	var flat []*graph.Node
 	for _, g := range gradients {
 		flat = append(flat, graph.Reshape(g, -1))
@@ -84,7 +85,7 @@ func (c clipping) UpdateGraph(scope *model.Scope, _ *graph.Graph, loss *graph.No
 	for i := range gradients {
 		gradients[i] = graph.Div(gradients[i], factor)
 	}
-	c.Interface.(train.OptimizeWithGradients).UpdateGraphWithGradients(scope, gradients, loss.DType())
+	c.Interface.(train.OptimizeWithGradients).UpdateGraphWithGradients(scope, gradients, cost.DType())
 }
 
 // Among these shares are empty ones and some that are all padding, and the last batch is a remainder.
@@ -235,6 +236,35 @@ func TestEvalDuringTrainingUsesRankZerosState(t *testing.T) {
 		_, err := loop.RunEpochs(o.Shard(&batches{rows: []int{3, 3}}), 1)
 		return err
 	})
+}
+
+// The loss is the one in the manual.
+func TestMaskedCrossEntropy(t *testing.T) {
+	predict := func(scope *model.Scope, x *graph.Node) *graph.Node {
+		return layers.NewDense(scope.In("model"), x, 4).WithBias(true).Done()
+	}
+	lossFn := func(labels, logits []*graph.Node) *graph.Node {
+		ddpgomlx.SetSamples(graph.ReduceAllSum(graph.ConvertDType(labels[1], dtypes.Int32)))
+		return loss.SparseCategoricalCrossEntropyLogits(labels, logits)
+	}
+	data := func() train.Dataset {
+		inputs, _, _ := sentences([]int{0, 1, 2})
+		return listed{{Inputs: inputs, Labels: []*tensors.Tensor{
+			tensors.FromFlatDataAndDimensions([]int32{0, 1, 2, 3, 0, 1, 2, 3, 0}, 3, 3, 1),
+			tensors.FromValue([][]bool{{true, true, true}, {true, false, false}, {false, false, false}}),
+		}}}
+	}
+	alone := newProcess(t, 0)
+	_, err := train.NewLoop(train.NewTrainer(alone.backend, alone.store, predict, lossFn, sgd(), nil, nil)).RunEpochs(data(), 1)
+	require.NoError(t, err)
+	got := make([]map[string][]float64, 3)
+	ccltest.Run(t, ccltest.Job{Ranks: 3}, func(ctx context.Context, c *ccl.Comm) error {
+		p, o := newProcess(t, 0), ddpgomlx.New(ctx, c, sgd())
+		_, err := o.NewLoop(train.NewTrainer(p.backend, p.store, predict, lossFn, o, nil, nil)).RunEpochs(o.Shard(data()), 1)
+		got[c.Rank()] = p.weights()
+		return err
+	})
+	assertClose(t, alone.weights(), got, 1e-6)
 }
 
 func TestRefusedMetricsAndCounts(t *testing.T) {

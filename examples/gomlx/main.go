@@ -38,8 +38,8 @@ func main() {
 }
 
 func classify(scope *model.Scope, images *graph.Node) *graph.Node {
-	hidden := activation.Relu(layers.Dense(scope.In("hidden"), images, true, 64))
-	return layers.Dense(scope.In("output"), hidden, true, digits.Classes)
+	hidden := activation.Relu(layers.NewDense(scope.In("hidden"), images, 64).WithBias(true).Done())
+	return layers.NewDense(scope.In("output"), hidden, digits.Classes).WithBias(true).Done()
 }
 
 func run(ctx context.Context) error {
