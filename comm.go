@@ -183,6 +183,24 @@ func (c *Comm) Split(ctx context.Context, color, key int, opts ...Option) (*Comm
 	return c.derive(child), nil
 }
 
+// Fork is a collective that returns a communicator with the same ranks, settings, device and memory, but a queue of its
+// own, which those split from it share. Calls on different queues run at once, as when gradients are averaged by
+// [Comm.Start] on a fork while the next layer's calls go on. The result outlives c and needs its own Close.
+//
+// All ranks must issue the calls of the queues in one order. Another can deadlock on a device, and is [ErrMismatch].
+// On a backend that cannot overlap safely, the calls take turns. On NCCL from 2.26 with NCCL_LAUNCH_ORDER_IMPLICIT=1,
+// a rank that has forked overlaps them by having Start put device buffers on a stream, as [Comm.Enqueue] does.
+func (c *Comm) Fork(ctx context.Context) (*Comm, error) {
+	if c.absent() {
+		return nil, errAbsent("Fork")
+	}
+	fork, err := c.c.Fork(ctx)
+	if err != nil {
+		return nil, c.wrap("Fork", err)
+	}
+	return c.derive(fork), nil
+}
+
 // Shrink returns a communicator of the ranks that call it, in their old order, and their ranks in c.
 // It is how the survivors of a failure carry on. Close c afterwards; its device memory stays valid.
 //

@@ -110,6 +110,9 @@ type Features struct {
 	// Complete is true if the Conn has every Op, ends each in Submit, and itself fails with ErrMismatch when
 	// ranks disagree on one, Seq included. Calls then reach it directly, empty ones too.
 	Complete bool
+	// Overlap is true if a rank's Conns can run their batches at once without deadlock: with Streams, provided that
+	// all ranks submit them in one order, and otherwise in any. Without it, the calls of a Fork take turns with the rest.
+	Overlap bool
 }
 
 // Ticket identifies a submitted batch to the Conn that issued it.

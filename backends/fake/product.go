@@ -26,7 +26,7 @@ func impersonate(conn hal.Conn, cfg hal.Config) (hal.Conn, error) {
 }
 
 func (p *product) Features() hal.Features {
-	return hal.Features{Product: p.profile.Target.Product, Release: p.profile.Target.Release}
+	return hal.Features{Product: p.profile.Target.Product, Release: p.profile.Target.Release, Overlap: true}
 }
 
 func (p *product) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool { return p.profile.Has(k, t, r) }

@@ -48,6 +48,7 @@ func New() hal.Backend {
 		Float8:           22403,
 		Float8Capability: 9,
 		GroupedAbort:     22203,
+		OrderedLaunch:    22600,
 		NoDevice:         "check nvidia-smi and CUDA_VISIBLE_DEVICES",
 		Watch:            watch,
 		Explain:          explain,

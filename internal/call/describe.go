@@ -10,11 +10,14 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-// SplitMark as the Peer of a Barrier makes it the opening of a Split, which pairs only with another.
-const SplitMark = -1
+// SplitMark or ForkMark as the Peer of a Barrier makes it the opening of that call, which pairs only with its like.
+const (
+	SplitMark = -1
+	ForkMark  = -2
+)
 
 // AwaitMark as the Peer of a Barrier makes it an Await for root. Applied to that Peer, it returns root.
-func AwaitMark(root int) int { return SplitMark - 1 - root }
+func AwaitMark(root int) int { return ForkMark - 1 - root }
 
 var methodNames = [...]string{
 	hal.AllReduce: "AllReduce", hal.Reduce: "Reduce", hal.Broadcast: "Broadcast",
@@ -39,7 +42,9 @@ func Describe(op *hal.Op) string {
 		switch {
 		case op.Peer == SplitMark:
 			return "Split"
-		case op.Peer < SplitMark:
+		case op.Peer == ForkMark:
+			return "Fork"
+		case op.Peer < 0:
 			return fmt.Sprintf("Await(root %d)", AwaitMark(op.Peer))
 		}
 		return "Barrier"

@@ -1,6 +1,6 @@
 // Package comm is the communicator behind package ccl: everything that happens to a call above the executor.
 //
-// A call becomes a job (queue.go), waits its turn among the rank's related communicators (rank.go), and is run
+// A call becomes a job (queue.go), waits its turn among the rank's related communicators (turns.go), and is run
 // (serve.go). Package health decides when the communicator is broken, and supervisor.go carries out what it decides.
 // Whatever ends a call early breaks the communicator for good, so a backend needs only one context, and a warm call
 // sets no timer.
@@ -33,6 +33,7 @@ type Comm struct {
 	group    *group.Group
 	backends []string // by rank, in a mixed job; otherwise nil
 	chain    executor.Chain
+	branch   *branch
 
 	ctx        context.Context // ends when the communicator breaks
 	cancel     context.CancelFunc

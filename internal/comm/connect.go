@@ -66,7 +66,7 @@ func (p *Setup) Connect(ctx context.Context, ctl *control.Group, localRank int) 
 func (r *rank) openFirst(ctx context.Context, ctl *control.Group) (*Comm, error) {
 	s := r.setup.Settings
 	recorder.Calibrate()
-	return r.open(ctx, s, ctl, func(ctx context.Context, _ *Comm) (hal.Conn, error) {
+	return r.open(ctx, s, ctl, &branch{turns: new(turns)}, func(ctx context.Context, _ *Comm) (hal.Conn, error) {
 		if accelerator, is := r.setup.Backend.(hal.Accelerator); is && r.memory.Device() == nil {
 			device, err := accelerator.OpenDevice(s.Settings, r.ordinal)
 			if err != nil {
@@ -95,8 +95,8 @@ func (c *Comm) config() hal.Config {
 }
 
 // open makes a communicator of ctl. If that fails, it tells the other ranks and leaves ctl.
-func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group, prepare prepareFunc) (*Comm, error) {
-	c := &Comm{rank: r, settings: s, broken: make(chan struct{}), stopped: make(chan struct{})}
+func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group, b *branch, prepare prepareFunc) (*Comm, error) {
+	c := &Comm{rank: r, branch: b, settings: s, broken: make(chan struct{}), stopped: make(chan struct{})}
 	c.changed.L, c.contexts.all = &r.mu, map[<-chan struct{}]*contextWatch{}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.untilClose, c.onClose = context.WithCancel(context.Background())
@@ -113,7 +113,8 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 			ID: ctl.ID(), Rank: ctl.Rank(), Size: ctl.Size(), WorldSize: ctl.WorldSize(), WorldRank: c.WorldRank,
 			Derived: len(r.comms) > 0, Timeout: s.Timeout,
 		}
-		r.comms, c.running = append(r.comms, c), opening
+		c.relateLocked()
+		c.running = opening
 		c.health.Enter(&opening.Call)
 	})
 	ctl.Start(events{c})

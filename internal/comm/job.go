@@ -10,6 +10,7 @@ import (
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/comm/health"
 	"github.com/ccl/ccl/internal/comm/memory"
+	"github.com/ccl/ccl/internal/comm/order"
 	"github.com/ccl/ccl/internal/executor/lower"
 )
 
@@ -26,6 +27,8 @@ type job struct {
 	use   lower.Use
 	then  func(context.Context) error // the rest of a Split
 	work  *Work                       // nil for a blocking call that its own goroutine performs
+
+	keys []order.Key // if it is in the graph of a Run
 
 	state  streamState
 	ticket hal.Ticket

@@ -8,6 +8,7 @@ import (
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
 	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/comm/order"
 	"github.com/ccl/ccl/internal/executor/lower"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
@@ -22,6 +23,11 @@ type queue struct {
 	jobs    jobList
 	spare   []*job
 	serving bool // the goroutine that runs the jobs has been started
+
+	// See fork.go.
+	within    []*Comm              // the communicators on other branches whose ranks are all in this one
+	elsewhere uint64               // collectives so far on those that this one is within
+	messages  map[order.Key]uint64 // issued so far in each direction
 }
 
 func (q *queue) idle() bool { return q.running == nil && q.jobs.empty() }
@@ -74,7 +80,7 @@ func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, s *spec
 				j.limit = 0
 			}
 		}
-		if c.turn == j && c.jobs.empty() {
+		if c.mayRunLocked(j) && c.jobs.empty() {
 			err = c.runLocked(j)
 		} else {
 			work := new(Work).init(c)
@@ -92,13 +98,19 @@ func (c *Comm) Start(ctx context.Context, requests []call.Request, use Use, work
 	work.init(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	launch := c.mayLaunchLocked(requests, use)
+	use.Enqueue, use.OwnStream = launch, launch
 	j := c.newJobLocked()
-	if err := c.admitLocked(ctx, j, requests, use); err != nil {
+	switch err := c.admitLocked(ctx, j, requests, use); {
+	case err != nil:
 		c.spare = append(c.spare, j)
 		work.finishLocked(err)
-		return
+	case launch:
+		c.branch.launched, c.branch.launcher = c.branch.launched+1, c
+		c.submitLocked(j, 0, work)
+	default:
+		c.pushLocked(j, work)
 	}
-	c.pushLocked(j, work)
 }
 
 // Enqueue returns once requests are on stream, and reports their completion to work.
@@ -136,7 +148,7 @@ func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.R
 func (c *Comm) submitLocked(j *job, stream hal.Stream, work *Work) (ok bool) {
 	j.state = awaitingTurn
 	c.pushLocked(j, work)
-	for c.turn != j && c.health.Usable() {
+	for !c.mayRunLocked(j) && c.health.Usable() {
 		c.changed.Wait()
 	}
 	if j.state = submitting; c.health.Usable() {
@@ -150,7 +162,7 @@ func (c *Comm) submitLocked(j *job, stream hal.Stream, work *Work) (ok bool) {
 		}
 	}
 	j.state = submitted
-	c.yieldTurnLocked(j)
+	c.branch.yieldTurnLocked(j)
 	c.changed.Broadcast()
 	return ok
 }
@@ -159,6 +171,10 @@ func (c *Comm) submitLocked(j *job, stream hal.Stream, work *Work) (ok bool) {
 func (c *Comm) Check(requests []call.Request, use Use) (caps.Verdict, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.checkLocked(requests, use)
+}
+
+func (c *Comm) checkLocked(requests []call.Request, use Use) (caps.Verdict, error) {
 	if c.closed {
 		return caps.Unsupported, health.ErrClosed
 	}
@@ -211,14 +227,19 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 		j.Ops[i].Seq = uint32(c.issued)
 	}
 	j.Last = c.issued
-	label := marks.hash
+	j.Elsewhere = c.elsewhere
+	label := marks.hash + uint32(c.elsewhere)
 	if use.Engine {
 		label = ^label // so that it pairs with no call that goes to the backend
 	}
 	for i := 0; label != 0 && i < len(j.Ops); i++ {
 		j.Ops[i].Label = label
 	}
-	c.requestTurnLocked(j)
+	if c.forked {
+		c.countLocked(len(j.Ops) - j.Messages)
+		c.trackLocked(j)
+	}
+	c.branch.requestTurnLocked(j)
 	return nil
 }
 
@@ -232,7 +253,7 @@ func (c *Comm) racesLocked(j *job) bool {
 // refuseLocked returns why, or the error of a broken communicator. It gives refused collectives their numbers, so that
 // the next cannot pair with one that others are in.
 func (c *Comm) refuseLocked(requests []call.Request, why error) error {
-	if !c.health.Usable() {
+	if c.countLocked(call.Collectives(requests)); !c.health.Usable() {
 		if c.awaitSettledLocked(); c.closed || !c.idle() {
 			return c.health.Aborted()
 		}

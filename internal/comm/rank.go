@@ -5,10 +5,11 @@ import (
 	"sync"
 
 	"github.com/ccl/ccl/internal/comm/memory"
+	"github.com/ccl/ccl/internal/comm/order"
 	"github.com/ccl/ccl/internal/engine/shm"
 )
 
-// rank is what a rank's related communicators share: its backend, its memory, and the turn to use the device.
+// rank is what a rank's related communicators share: its backend, its memory and a mutex.
 type rank struct {
 	setup   *Setup
 	ordinal int
@@ -18,11 +19,11 @@ type rank struct {
 
 	// mu guards the queues and the health of them all. A function whose name ends in Locked is called with it held.
 	// None releases it, except to wait on a condition or where its comment says so.
-	mu      sync.Mutex
-	comms   []*Comm
-	turn    *job    // the job that has the turn, or nil
-	waiting jobList // for it
-	blamed  []int
+	mu     sync.Mutex
+	comms  []*Comm
+	forked bool // it has had more than one branch
+	place  order.Rank
+	blamed []int
 	// failedSinceCall is true if a communicator has failed since a call last completed on any.
 	failedSinceCall bool
 
@@ -50,30 +51,14 @@ func (r *rank) recoverLocked() {
 	}
 }
 
-// requestTurnLocked gives j the turn now, or after all the jobs that asked before it.
-func (r *rank) requestTurnLocked(j *job) {
-	if r.turn == nil {
-		r.turn = j
-	} else {
-		r.waiting.push(j)
-	}
-}
-
-// yieldTurnLocked ends j's turn, or its wait for one.
-func (r *rank) yieldTurnLocked(j *job) {
-	if r.turn != j {
-		r.waiting.remove(j)
-	} else if r.turn = r.waiting.first(); r.turn != nil {
-		r.waiting.remove(r.turn)
-		r.turn.comm.changed.Broadcast()
-	}
-}
-
 // remove forgets a closed communicator. The last one releases the memory, or fails with scratch.ErrBusy and can be
 // removed again.
 func (r *rank) remove(c *Comm) error {
 	r.mu.Lock()
 	r.comms = slices.DeleteFunc(r.comms, func(related *Comm) bool { return related == c })
+	for _, related := range r.comms {
+		related.within = slices.DeleteFunc(related.within, func(other *Comm) bool { return other == c })
+	}
 	last := len(r.comms) == 0
 	r.mu.Unlock()
 	switch {

@@ -64,7 +64,7 @@ func (c *Comm) lingerLocked() {
 }
 
 func (c *Comm) readyLocked(j *job) bool {
-	return c.running == nil && j.state != awaitingTurn && (c.turn == j || j.state != notOnStream || !c.health.Usable())
+	return c.running == nil && j.state != awaitingTurn && (c.mayRunLocked(j) || j.state != notOnStream || !c.health.Usable())
 }
 
 // runLocked performs j, unless the communicator is broken, and finishes it. It releases the mutex meanwhile.
@@ -108,7 +108,13 @@ func (c *Comm) runLocked(j *job) (err error) {
 		c.contexts.release(j.watch)
 	}
 	if j.state == notOnStream {
-		c.yieldTurnLocked(j)
+		c.branch.yieldTurnLocked(j)
+	} else if j.use.OwnStream {
+		c.branch.finishLaunchLocked()
+	}
+	if len(j.keys) > 0 {
+		c.setup.order.Finish(j.keys)
+		j.keys = j.keys[:0]
 	}
 	j.forget()
 	j.ctx, j.watch, j.then, j.work, j.state, c.running = nil, nil, nil, nil, notOnStream, nil

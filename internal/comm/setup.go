@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ccl/ccl/hal"
+	"github.com/ccl/ccl/internal/comm/order"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/config/registry"
 	"github.com/ccl/ccl/internal/rules/envcheck"
@@ -21,6 +22,8 @@ type Setup struct {
 	Settings *config.Settings
 	Backend  hal.Backend
 	Info     hal.Info // its Product is the one whose rules apply, as far as that is known before connecting
+
+	order order.Graph // of the ranks of a Run
 }
 
 // Prepare chooses and probes the backend, and checks the settings that depend on it. It talks to no other rank.
@@ -43,7 +46,7 @@ func Prepare(s *config.Settings) (*Setup, error) {
 	for _, backend := range candidates {
 		info, err := backend.Probe(s.Settings)
 		if err == nil {
-			return &Setup{s, backend, info}, applyProduct(s, backend.Name(), info)
+			return &Setup{Settings: s, Backend: backend, Info: info}, applyProduct(s, backend.Name(), info)
 		}
 		if !errors.Is(err, hal.ErrUnavailable) && !errors.Is(err, hal.ErrInvalid) {
 			err = fmt.Errorf("%w: %w", hal.ErrUnavailable, err)

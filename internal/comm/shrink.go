@@ -66,7 +66,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 		case <-connecting.Done():
 		}
 	}
-	next, err := c.open(connecting, c.settings, ctl, nil)
+	next, err := c.open(connecting, c.settings, ctl, c.branch, nil)
 	if err != nil {
 		return nil, nil, c.shrinkError(renumber(err, survivors))
 	}

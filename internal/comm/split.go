@@ -20,10 +20,14 @@ func (c *Comm) Split(ctx context.Context, color, key int, options []func(*config
 	if err != nil {
 		return nil, c.refuseBarrier(err)
 	}
-	var child *Comm
+	return c.derive(ctx, call.SplitMark, color, key, settings, c.branch)
+}
+
+// derive is a Split or a Fork, as mark says, whose result is on b.
+func (c *Comm) derive(ctx context.Context, mark, color, key int, settings *config.Settings, b *branch) (child *Comm, err error) {
 	// The backend never sees the opening barrier, so its rules do not apply.
-	err = c.do(ctx, oneBarrier, Use{Engine: true}, &special{mark: call.SplitMark, then: func(ctx context.Context) (err error) {
-		if child, err = c.split(ctx, color, key, settings); errors.Is(err, hal.ErrPeer) {
+	err = c.do(ctx, oneBarrier, Use{Engine: true}, &special{mark: mark, then: func(ctx context.Context) (err error) {
+		if child, err = c.split(ctx, color, key, settings, b); errors.Is(err, hal.ErrPeer) {
 			return hal.Lost(ctx, -1, err) // a rank that hears of a failure leaves the child, which may be seen first
 		}
 		return err
@@ -35,7 +39,7 @@ func (c *Comm) Split(ctx context.Context, color, key int, options []func(*config
 	return child, err
 }
 
-func (c *Comm) split(ctx context.Context, color, key int, settings *config.Settings) (*Comm, error) {
+func (c *Comm) split(ctx context.Context, color, key int, settings *config.Settings, b *branch) (*Comm, error) {
 	members, err := c.membersOf(ctx, color, key, settings)
 	if err != nil {
 		return nil, err
@@ -53,7 +57,7 @@ func (c *Comm) split(ctx context.Context, color, key int, settings *config.Setti
 		}
 		return nil, nil
 	}
-	child, err := c.open(ctx, settings, ctl, func(ctx context.Context, child *Comm) (hal.Conn, error) {
+	child, err := c.open(ctx, settings, ctl, b, func(ctx context.Context, child *Comm) (hal.Conn, error) {
 		if splitter != nil {
 			if conn, err := splitter.Split(ctx, members, child.config()); !errors.Is(err, errors.ErrUnsupported) {
 				return conn, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/ccl/ccl/internal/comm/health"
@@ -175,12 +176,24 @@ func (c events) Left(rank int, finalCounts []byte) {
 func (c events) Answer(asker int, question []byte) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// A job on a stream begins without the turn, and lets go of it without ending.
-	busy := c.Comm
-	if next := c.jobs.first(); c.running == nil && (next == nil || next.state < submitting) && c.turn != nil && c.turn.state < submitting {
-		busy = c.turn.comm
-	}
+	busy := c.busyLocked()
 	defer busy.actLocked()
 	defer c.actLocked()
 	return c.health.Answer(asker, question, &busy.health, recorder.Now())
+}
+
+// busyLocked returns the communicator whose running call comes before this one's next, or else this one.
+func (c *Comm) busyLocked() *Comm {
+	// A job on a stream begins without the turn, and lets go of it without ending.
+	next, turn := c.jobs.first(), c.branch.turn
+	switch {
+	case c.running != nil || next != nil && next.state >= submitting:
+	case turn != nil && turn.state < submitting:
+		return turn.comm
+	case c.forked && next == nil: // whatever is running was issued first, and one queue would run it first
+		if i := slices.IndexFunc(c.comms, func(other *Comm) bool { return other.running != nil }); i >= 0 {
+			return c.comms[i]
+		}
+	}
+	return c
 }

@@ -86,7 +86,7 @@ func (e *Engine) keepsOrder() bool {
 }
 
 // Features implements hal.Conn.
-func (e *Engine) Features() hal.Features { return hal.Features{Complete: true} }
+func (e *Engine) Features() hal.Features { return hal.Features{Complete: true, Overlap: true} }
 
 // Has implements hal.Conn.
 func (e *Engine) Has(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }

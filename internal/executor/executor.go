@@ -55,6 +55,7 @@ type Chain struct {
 	Executor
 	Splitter  hal.Splitter // nil unless the library derives communicators itself
 	Streams   bool         // Enqueue may be called
+	Overlap   bool         // see hal.Features
 	Lowered   bool         // Check may refuse a call
 	Compared  bool         // no call ends before its other ranks have entered it
 	Abortable bool         // some rank's Abort stops a device
@@ -93,7 +94,7 @@ func openBackend(ctx context.Context, cfg Config) (chain Chain, err error) {
 		}
 	}
 	features := conn.Features()
-	chain = Chain{Executor: direct{conn}, Compared: features.Complete}
+	chain = Chain{Executor: direct{conn}, Compared: features.Complete, Overlap: features.Overlap}
 	chain.Splitter, _ = conn.(hal.Splitter)
 	if _, chain.Abortable = conn.(hal.Aborter); features.Complete {
 		return chain, nil

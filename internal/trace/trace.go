@@ -86,7 +86,7 @@ func (f *File) Record(r *recorder.Recorder) {
 			Seq: e.Seq, Op: e.Kind.String(), Peer: int(e.Peer), Count: e.Count, Counts: e.Counts, Bytes: e.Bytes,
 			State: states[e.State], Start: epoch + int64(e.Start),
 		}
-		if e.Peer == call.SplitMark {
+		if e.Peer == call.SplitMark || e.Peer == call.ForkMark {
 			entry.Op, entry.Peer = split, 0
 		} else if e.Peer < 0 {
 			entry.Await, entry.Peer = true, call.AwaitMark(entry.Peer)

@@ -51,6 +51,9 @@ func (b *Backend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
 		return nil, err
 	}
 	stop()
+	// Joining has put the library's configuration files into the environment.
+	from := d.lib.vendor.OrderedLaunch
+	c.features.Overlap = from > 0 && d.lib.version >= from && d.lib.setting("LAUNCH_ORDER_IMPLICIT", 0) == 1
 	return c, nil
 }
 

@@ -20,6 +20,8 @@ type Vendor struct {
 	BFloat16, Avg, Float8, Split int
 	// GroupedAbort is the first version whose CommAbort, inside a group, frees nothing before GroupEnd.
 	GroupedAbort int
+	// OrderedLaunch, if not 0, is the first version in which LAUNCH_ORDER_IMPLICIT=1 lets communicators overlap safely.
+	OrderedLaunch int
 	// Float8Capability is the compute capability from which the devices reduce OCP 8-bit floats, or Never.
 	Float8Capability int
 

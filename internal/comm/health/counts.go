@@ -124,7 +124,18 @@ func (c *Call) describe() string {
 	if c.hasCollectives() {
 		text += fmt.Sprintf(" (collective %d)", c.Last)
 	}
+	if c.Elsewhere > 0 {
+		text += fmt.Sprintf(" after %d collectives on other queues", c.Elsewhere)
+	}
 	return text
+}
+
+// Entered returns how many sends to peer, or receives from it, have been entered.
+func (s *State) Entered(kind hal.Kind, peer int) uint64 {
+	if kind == hal.Send {
+		return s.counts.with(peer).entered.Sent
+	}
+	return s.counts.with(peer).entered.Received
 }
 
 // checkDepartures breaks the communicator if the running call needs a rank that left without doing its part.

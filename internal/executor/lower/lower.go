@@ -35,10 +35,11 @@ type Config struct {
 
 // Use is the circumstances of a call.
 type Use struct {
-	Training bool // the workload is training, whatever the settings say
-	Enqueue  bool // the call is to be left on a stream
-	OnHost   bool // a reduction that the library lacks is done on the host, whatever the policy, and without a warning
-	Engine   bool // ccl's own engine carries the call, so lowering never sees it
+	Training  bool // the workload is training, whatever the settings say
+	Enqueue   bool // the call is to be left on a stream
+	OwnStream bool // that stream is the one that Do uses
+	OnHost    bool // a reduction that the library lacks is done on the host, whatever the policy, and without a warning
+	Engine    bool // ccl's own engine carries the call, so lowering never sees it
 
 	// What the ranks learnt by comparing the operations, which all of them must pass alike:
 	AllStaged bool // no rank has a device buffer in any; messages count only if they are the sole operation at both ends
@@ -144,6 +145,9 @@ func (r *Runner) Enqueue(ctx context.Context, s hal.Stream, ops []hal.Op, use Us
 		if ops[i].Src.Ptr != nil || ops[i].Dst.Ptr != nil {
 			return 0, fmt.Errorf("%w: Enqueue takes device buffers only", hal.ErrInvalid)
 		}
+	}
+	if use.OwnStream {
+		s = r.own
 	}
 	r.begin(ctx, s)
 	r.runAll(ops, use)

@@ -53,8 +53,8 @@ type suite struct {
 	splitRefused bool
 }
 
-// Run checks every operation, type and reduction on c, and then batches, Start, Enqueue, Copy, Split and the refusal of
-// bad arguments. All ranks call it. The error is that of a call that failed, after which the run cannot go on;
+// Run checks every operation, type and reduction on c, and then batches, Start, Enqueue, Copy, Split, Fork, serving
+// and the refusal of bad arguments. All ranks call it. The error is that of a call that failed, after which the run cannot go on;
 // otherwise the report's Comm is usable.
 func Run(ctx context.Context, c *ccl.Comm, opts Options) (_ Report, err error) {
 	s := &suite{Workspace: NewWorkspace(c), opts: opts, report: Report{Comm: c}}
@@ -73,7 +73,7 @@ func Run(ctx context.Context, c *ccl.Comm, opts Options) (_ Report, err error) {
 	}
 	sections = append(sections, []section{
 		{"batch", s.batches}, {"start", s.starts}, {"enqueue", s.enqueues},
-		{"copy", s.copies}, {"split", s.splits}, {"invalid", s.invalid},
+		{"copy", s.copies}, {"split", s.splits}, {"fork", s.forks}, {"serve", s.serves}, {"invalid", s.invalid},
 	}...)
 	if opts.Failures && c.Size() > 1 {
 		timeout := func(ctx context.Context) error { return s.timeout(ctx, do) }
