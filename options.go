@@ -86,6 +86,10 @@ func WithEncrypt(on bool) Option { return override("GOCCL_ENCRYPT", strconv.Form
 // WithTraceDir sets GOCCL_TRACE_DIR: the folder to which each rank writes its flight record on a failure.
 func WithTraceDir(path string) Option { return override("GOCCL_TRACE_DIR", path) }
 
+// WithTraceSignal sets GOCCL_TRACE_SIGNAL: "USR1", "USR2", "HUP" or "QUIT". On that signal every communicator of the process
+// writes its flight record to the folder of [WithTraceDir], and goes on. By default there is none.
+func WithTraceSignal(name string) Option { return override("GOCCL_TRACE_SIGNAL", name) }
+
 // WithName sets GOCCL_NAME: the communicator's name in the vendor's logs, equal on all ranks.
 // It has up to 64 letters, digits, dots, dashes and underscores. The default is made up.
 func WithName(name string) Option { return override("GOCCL_NAME", name) }

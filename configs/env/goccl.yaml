@@ -111,6 +111,13 @@ variables:
     option: WithTraceDir
     about: The folder for the flight recorder's files.
     type: path
+  - name: GOCCL_TRACE_SIGNAL
+    option: WithTraceSignal
+    about: The signal on which every communicator writes its flight record to GOCCL_TRACE_DIR, and goes on.
+    type: choice
+    case: any
+    values: {USR1: "", USR2: "", HUP: "", QUIT: "", SIGUSR1: "", SIGUSR2: "", SIGHUP: "", SIGQUIT: ""}
+    unset: none
   - name: GOCCL_NAME
     option: WithName
     about: The communicator's name in the vendor's logs, of up to 64 letters, digits, dots, dashes and underscores.

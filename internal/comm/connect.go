@@ -117,6 +117,7 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 		c.running = opening
 		c.health.Enter(&opening.Call)
 	})
+	c.saveTraceOnSignal()
 	ctl.Start(events{c})
 	if err == nil {
 		err = c.connect(ctx, prepare)

@@ -3,6 +3,7 @@ package comm
 import (
 	"errors"
 	"os"
+	"os/signal"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm/health"
@@ -45,4 +46,24 @@ func (c *Comm) saveTrace() {
 	} else {
 		c.settings.Logger.Info("ccl: wrote the flight record; read it with ccl trace", "rank", f.Rank, "file", path)
 	}
+}
+
+// saveTraceOnSignal saves the record at each GOCCL_TRACE_SIGNAL, until the communicator is closed.
+func (c *Comm) saveTraceOnSignal() {
+	if c.settings.TraceSignal == nil {
+		return
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, c.settings.TraceSignal)
+	c.background.Go(func() {
+		defer signal.Stop(signals)
+		for {
+			select {
+			case <-signals:
+				c.saveTrace()
+			case <-c.untilClose.Done():
+				return
+			}
+		}
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -33,6 +34,7 @@ type Settings struct {
 	Encrypt      bool // between hosts
 	EncryptLocal bool // also TCP within a host
 	Heartbeat    time.Duration
+	TraceSignal  os.Signal // nil for none
 	TraceDir     string
 	Name         string
 
@@ -78,6 +80,7 @@ var variables = []variable{
 	{"GOCCL_INSECURE", func(s *Settings, v string) string { return toggle(&s.Insecure, v) }},
 	{"GOCCL_ENCRYPT", func(s *Settings, v string) string { return toggle(&s.Encrypt, v) }},
 	{"GOCCL_TRACE_DIR", func(s *Settings, v string) string { return text(&s.TraceDir, v) }},
+	{"GOCCL_TRACE_SIGNAL", func(s *Settings, v string) string { return signal(&s.TraceSignal, v) }},
 	{"GOCCL_NAME", func(s *Settings, v string) string { return name(&s.Name, v) }},
 	{"GOCCL_BUFFER_SIZE", func(s *Settings, v string) string { return size(&s.BufferSize, v) }},
 	{"GOCCL_ABORT_DEVICE", func(s *Settings, v string) string { return toggle(&s.AbortDevice, v) }},
@@ -123,6 +126,9 @@ func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option
 	}
 	if err := s.resolveSecurity(); err != nil {
 		return nil, err
+	}
+	if s.TraceSignal != nil && s.TraceDir == "" {
+		return nil, fmt.Errorf("%w: GOCCL_TRACE_SIGNAL needs GOCCL_TRACE_DIR, the folder for the records", hal.ErrInvalid)
 	}
 	if s.Logger == nil {
 		s.Logger = slog.Default()
@@ -202,6 +208,13 @@ func algo(to *schedule.Algo, value string) string {
 		return strings.Join(schedule.AlgoNames(), ", ") + ", halving_doubling"
 	}
 	*to = a
+	return ""
+}
+
+func signal(to *os.Signal, value string) string {
+	if *to = traceSignals[strings.TrimPrefix(strings.ToLower(strings.TrimSpace(value)), "sig")]; *to == nil {
+		return "USR1, USR2, HUP or QUIT, on a system that has signals"
+	}
 	return ""
 }
 
