@@ -123,7 +123,7 @@ func (e *Endpoint) Join(ctx context.Context, m Meeting) (*Comm, error) {
 func (e *Endpoint) join(ctx context.Context, m Meeting) (_ *comm.Comm, err error) {
 	var meet control.Rendezvous
 	if m.Size > 1 {
-		if _, err = e.token(); err == nil && m.Listener != nil {
+		if _, err = e.token(); err == nil && m.Rank == 0 && m.Listener != nil {
 			meet = control.Held(m.Listener)
 		} else if err == nil {
 			meet, err = launch.Address(m.Addr)

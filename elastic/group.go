@@ -115,7 +115,7 @@ func (g *Group) settle(failure error, update func() error) error {
 
 // outcome returns what the training function's result means, even if that has dropped the error of a Commit.
 func (g *Group) outcome(err error) error {
-	if g.over != nil && (err == nil || !mendable(g.over) && mendable(err)) {
+	if g.over != nil && (err == nil || mendable(err)) {
 		err = g.over
 	}
 	g.over = invalid("the group was used after its training function had returned")

@@ -37,6 +37,7 @@ type crew struct {
 	slots   map[int]*process
 	weights []weights     // by step
 	groups  map[int]int32 // that has committed each step
+	settled int           // commits in a group that had failed
 	changed chan struct{}
 }
 
@@ -128,7 +129,9 @@ func (c *crew) check(p *process, r report) {
 		if group, done := c.groups[r.Step]; done {
 			assert.Equal(c.t, group, r.Group, "two groups have committed step %d", r.Step)
 		}
-		c.groups[r.Step] = r.Group
+		if c.groups[r.Step] = r.Group; r.Broken {
+			c.settled++
+		}
 	}
 	p.latest = r
 }

@@ -158,6 +158,7 @@ func (e *election) proposal() *roster {
 	var present []candidate
 	expecting := false
 	here := map[string]bool{}
+	lead := 0 // of the holders that answer over those that ask but are cut off
 	for _, c := range e.candidates {
 		switch seen := e.lookout.of(c.peer); {
 		case seen == answering && c.Holds == holdsJob && m.Holds != holdsJob:
@@ -167,7 +168,16 @@ func (e *election) proposal() *roster {
 		case seen == unknown && time.Since(e.grew) < m.heartbeat/10:
 			expecting = true
 		}
+		switch {
+		case c.Holds != holdsJob:
+		case here[c.ID]:
+			lead++
+		case e.lookout.of(c.peer) != dead:
+			lead--
+		}
 	}
+	// The smaller side of a partition lets the larger propose first.
+	expecting = expecting || lead < 0 && waited < 3*m.heartbeat
 	for _, p := range e.last.Members {
 		// One that answers is still in its step. One that the failure was blamed on gets only a moment.
 		late := m.blamed[p.ID] && waited > m.heartbeat/10 || m.timeout > 0 && waited > m.timeout/2

@@ -35,6 +35,7 @@ type report struct {
 	Weights    weights
 	Group      int32 // drawn by rank 0
 	Rank, Size int
+	Broken     bool
 }
 
 // weights depend on every step and on their order, but not on how many ranks have shared the samples.
@@ -135,7 +136,9 @@ func (w *worker) train(ctx context.Context, g *elastic.Group) (err error) {
 	if c.Device() != w.Slot || c.Backend() != os.Getenv("GOCCL_BACKEND") {
 		return fmt.Errorf("slot %d is on device %d of %s", w.Slot, c.Device(), c.Backend())
 	}
-	for ; ; time.Sleep(w.Pause) {
+	// Faults should find the ranks at any point of a step, and not all at the same.
+	dawdle := func() { time.Sleep(rand.N(w.Pause)) }
+	for ; ; dawdle() {
 		w.step = g.Step()
 		gradient := w.weights.gradient(g.Step(), c.Rank(), c.Size())
 		sum := append(gradient[:], 0, 0)
@@ -150,9 +153,10 @@ func (w *worker) train(ctx context.Context, g *elastic.Group) (err error) {
 		if err := c.AllReduce(ctx, ccl.Slice(sum), w.buffer, ccl.Sum); err != nil || sum[stopAt] == 1 {
 			return err
 		}
+		dawdle()
 		if err := g.Commit(ctx, func() error {
 			w.weights = w.weights.updated(sum)
-			return out.Encode(report{"commit", g.Step() + 1, w.weights, sum[groupAt], c.Rank(), c.Size()})
+			return out.Encode(report{"commit", g.Step() + 1, w.weights, sum[groupAt], c.Rank(), c.Size(), c.Err() != nil})
 		}); err != nil {
 			return err
 		}
