@@ -17,6 +17,7 @@ import (
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ddp"
 	"github.com/ccl/ccl/examples/internal/digits"
+	"github.com/ccl/ccl/examples/internal/mlp"
 )
 
 var (
@@ -56,12 +57,8 @@ func run(ctx context.Context) error {
 	}
 
 	// Each rank starts with weights of its own. ddp.New replaces them with rank 0's.
-	net := newMLP(min(*batchSize, train.Len()), rand.New(rand.NewPCG(1, uint64(c.Rank()))))
-	var params []ddp.Param
-	for _, t := range net.tensors() {
-		params = append(params, ddp.Param{Name: t.name, Value: ccl.Slice(t.value.Data), Grad: ccl.Slice(t.grad.Data)})
-	}
-	model, err := ddp.New(ctx, c, params)
+	net := mlp.New(min(*batchSize, train.Len()), rand.New(rand.NewPCG(1, uint64(c.Rank()))))
+	model, err := ddp.New(ctx, c, net.Params())
 	if err != nil {
 		return err
 	}
@@ -72,12 +69,12 @@ func run(ctx context.Context) error {
 	var seen int
 	for step := range steps {
 		batch := sampler.Batch(step)
-		batchLoss, _ := net.forward(train, batch)
-		net.backward(train, batch)
+		batchLoss, _ := net.Forward(train, batch)
+		net.Backward(train, batch)
 		if err := model.Average(ctx, len(batch)); err != nil {
 			return err
 		}
-		net.descend(float32(*rate))
+		net.Descend(float32(*rate))
 
 		loss, seen = loss+batchLoss, seen+len(batch)
 		if (step+1)%100 == 0 || step+1 == steps {
@@ -102,14 +99,14 @@ func run(ctx context.Context) error {
 }
 
 // evaluate gives each rank a share of the test set.
-func evaluate(ctx context.Context, c *ccl.Comm, net *mlp, test digits.Set) (float64, error) {
+func evaluate(ctx context.Context, c *ccl.Comm, net *mlp.Net, test digits.Set) (float64, error) {
 	var mine []int
 	for i := c.Rank(); i < test.Len(); i += c.Size() {
 		mine = append(mine, i)
 	}
 	right := 0
 	for batch := range slices.Chunk(mine, *batchSize) {
-		_, n := net.forward(test, batch)
+		_, n := net.Forward(test, batch)
 		right += n
 	}
 	accuracy := []float64{float64(right) / float64(len(mine))}

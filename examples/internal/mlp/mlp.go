@@ -1,6 +1,9 @@
-package main
+// Package mlp is a two-layer network for MNIST, on gonum. It makes no collective call.
+package mlp
 
 import (
+	"encoding/binary"
+	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -8,10 +11,10 @@ import (
 	"gonum.org/v1/gonum/blas"
 	"gonum.org/v1/gonum/blas/blas32"
 
+	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/ddp"
 	"github.com/ccl/ccl/examples/internal/digits"
 )
-
-// Nothing in this file knows about ranks.
 
 // tensor is weights and their gradient.
 type tensor struct {
@@ -62,27 +65,56 @@ func (l *layer) backward(in, delta blas32.General) {
 	}
 }
 
-// mlp has one hidden layer with ReLU, and softmax with cross-entropy.
-type mlp struct {
+// Net has one hidden layer with ReLU, and softmax with cross-entropy.
+type Net struct {
 	in, delta      blas32.General
 	hidden, output *layer
 }
 
-func newMLP(maxBatch int, random *rand.Rand) *mlp {
+// New returns a network with random weights.
+func New(maxBatch int, random *rand.Rand) *Net {
 	const width = 128
-	return &mlp{
+	return &Net{
 		in: matrix(maxBatch, digits.Pixels), delta: matrix(maxBatch, width),
 		hidden: newLayer("hidden", digits.Pixels, width, maxBatch, random),
 		output: newLayer("output", width, digits.Classes, maxBatch, random),
 	}
 }
 
-func (n *mlp) tensors() []tensor {
+func (n *Net) tensors() []tensor {
 	return []tensor{n.hidden.weights, n.hidden.bias, n.output.weights, n.output.bias}
 }
 
-// forward returns the batch's summed loss and how many it gets right, and leaves the probabilities in n.output.out.
-func (n *mlp) forward(set digits.Set, batch []int) (loss float64, right int) {
+// Params lists the weights and their gradients for ddp.New.
+func (n *Net) Params() (params []ddp.Param) {
+	for _, t := range n.tensors() {
+		params = append(params, ddp.Param{Name: t.name, Value: ccl.Slice(t.value.Data), Grad: ccl.Slice(t.grad.Data)})
+	}
+	return params
+}
+
+// Save writes the weights.
+func (n *Net) Save(w io.Writer) error {
+	for _, t := range n.tensors() {
+		if err := binary.Write(w, binary.LittleEndian, t.value.Data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Load reads what Save wrote.
+func (n *Net) Load(r io.Reader) error {
+	for _, t := range n.tensors() {
+		if err := binary.Read(r, binary.LittleEndian, t.value.Data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Forward returns the batch's summed loss and how many it gets right, and leaves the probabilities in n.output.out.
+func (n *Net) Forward(set digits.Set, batch []int) (loss float64, right int) {
 	n.in.Rows = len(batch)
 	for i, sample := range batch {
 		set.Image(row(n.in, i), sample)
@@ -110,8 +142,8 @@ func (n *mlp) forward(set digits.Set, batch []int) (loss float64, right int) {
 	return loss, right
 }
 
-// backward follows forward, and sets the gradients of the batch's mean loss.
-func (n *mlp) backward(set digits.Set, batch []int) {
+// Backward follows Forward, and sets the gradients of the batch's mean loss.
+func (n *Net) Backward(set digits.Set, batch []int) {
 	delta := n.output.out
 	for i, sample := range batch {
 		p := row(delta, i)
@@ -131,7 +163,8 @@ func (n *mlp) backward(set digits.Set, batch []int) {
 	n.hidden.backward(n.in, n.delta)
 }
 
-func (n *mlp) descend(rate float32) {
+// Descend moves the weights against their gradients.
+func (n *Net) Descend(rate float32) {
 	for _, t := range n.tensors() {
 		blas32.Implementation().Saxpy(len(t.value.Data), -rate, t.grad.Data, 1, t.value.Data, 1)
 	}
