@@ -1,7 +1,7 @@
 // Command launched is the program that ci/launchers starts under each launcher. It knows nothing of them.
 //
 // It joins twice, sums the ranks on both communicators, and prints "rank R of N on device D". If the file named by
-// CRASH_ONCE exists, the last rank removes it and dies between the two joins.
+// CRASH_ONCE exists, the last rank removes it and dies between the two joins. With GOCCL_ELASTIC_DIR it is an elastic job.
 package main
 
 import (
@@ -20,6 +20,9 @@ func main() {
 }
 
 func run(ctx context.Context) error {
+	if os.Getenv("GOCCL_ELASTIC_DIR") != "" {
+		return runElastic(ctx)
+	}
 	first, err := ccl.Init(ctx)
 	if err != nil {
 		return err
