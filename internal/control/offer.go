@@ -56,11 +56,11 @@ func Listen(ctx context.Context, cfg Config, addr netip.Addr) (net.Listener, err
 }
 
 // Held returns the rendezvous of a rank 0 that is already listening.
-func Held(l net.Listener) Rendezvous { return held{Fixed(l.Addr().String()), l} }
+func Held(l net.Listener) Rendezvous { return heldListener{Fixed(l.Addr().String()), l} }
 
-type held struct {
+type heldListener struct {
 	Rendezvous
 	listener net.Listener
 }
 
-func (h held) Listen(context.Context) (net.Listener, error) { return h.listener, nil }
+func (h heldListener) Listen(context.Context) (net.Listener, error) { return h.listener, nil }
