@@ -213,7 +213,7 @@ func algo(to *schedule.Algo, value string) string {
 
 func signal(to *os.Signal, value string) string {
 	if *to = traceSignals[strings.TrimPrefix(strings.ToLower(strings.TrimSpace(value)), "sig")]; *to == nil {
-		return "USR1, USR2, HUP or QUIT, on a system that has signals"
+		return "USR1, USR2, HUP, QUIT, SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT, on a system that has signals"
 	}
 	return ""
 }
