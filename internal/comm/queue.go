@@ -119,10 +119,8 @@ func (c *Comm) Enqueue(ctx context.Context, stream hal.Stream, requests []call.R
 	work.init(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if checker, can := c.memory.Device().(hal.StreamChecker); can && c.chain.Streams && c.health.Usable() {
-		if err := checker.CheckStream(stream); err != nil {
-			return c.refuseLocked(requests, health.Classify(err))
-		}
+	if err := c.checkStreamLocked(stream); err != nil {
+		return c.refuseLocked(requests, health.Classify(err))
 	}
 	j := c.newJobLocked()
 	use.Enqueue = true
@@ -206,7 +204,7 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 	marks := marksOf(ctx)
 	j.Label, j.OnHost, j.Idle, j.limit, j.use = marks.label, use.Engine, false, marks.limitOr(c.settings.Timeout), use
 	err := j.build(requests, use)
-	if err == nil && c.chain.Lowered {
+	if err == nil && (c.chain.Lowered || use.Enqueue) {
 		_, err = c.chain.Check(j.Ops, use)
 	}
 	if err == nil && j != &c.own && c.racesLocked(j) {

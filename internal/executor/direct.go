@@ -13,7 +13,16 @@ import (
 // direct is for a Conn that has every call and compares them itself.
 type direct struct{ conn hal.Conn }
 
-func (direct) Check([]hal.Op, lower.Use) (caps.Verdict, error) { return caps.Native, nil }
+// Check refuses only to enqueue the averages that no vendor's library can leave on a stream.
+func (direct) Check(ops []hal.Op, use lower.Use) (caps.Verdict, error) {
+	for i := 0; use.Enqueue && i < len(ops); i++ {
+		if op := &ops[i]; op.Reduce == hal.Avg && op.Count > 0 && (!op.DType.IsFloat() || op.DType.Size() == 1) {
+			return caps.Native, fmt.Errorf("%w: Enqueue cannot run %s of %s with avg, because on an accelerator the host "+
+				"takes part in it; use Sum, Do or Start", hal.ErrUnsupported, op.Kind, op.DType)
+		}
+	}
+	return caps.Native, nil
+}
 
 func (d direct) Do(ctx context.Context, ops []hal.Op, _ lower.Use) error {
 	_, err := d.conn.Submit(ctx, 0, ops)

@@ -38,7 +38,7 @@ func (r *Runner) divide(t hal.DType, sum []byte) {
 }
 
 // average lets the library sum, and divides on the host.
-func (r *Runner) average(op hal.Op, _ hal.DType) {
+func (r *Runner) average(op hal.Op) {
 	if p := call.PartialOf(op.DType, op.Reduce); p.Widening > 1 {
 		r.averageWidened(op, p)
 		return

@@ -238,7 +238,7 @@ func (r *Runner) run(op hal.Op) {
 	switch {
 	case way == nil:
 	case way.Method == route.Divide:
-		r.average(op, way.Wire)
+		r.average(op)
 	case way.Method == route.OnHost:
 		r.reduceOnHost(op)
 	case way.Waits:
