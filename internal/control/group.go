@@ -15,6 +15,7 @@ import (
 // and one Shrink may run at a time.
 type Group struct {
 	node        *node
+	world       *Group // the one that Join or Local made; nil in that one
 	id          string
 	rank        int
 	coordinator int // the rank at the centre of the star

@@ -36,6 +36,8 @@ func (g *Group) handle(l *link, m wire.Message) error {
 		}
 	case *cutMsg:
 		g.onCut(l.peer, m)
+	case *vouchMsg:
+		g.ifAlive(m.Rank, func() { l.send(&pongMsg{ID: m.ID}) })
 	case *askMsg:
 		g.onAsk(l, m)
 	case *pollMsg:
@@ -88,7 +90,7 @@ func (g *Group) acceptable(l *link, m wire.Message) bool {
 		return len(m.Data) <= MaxInfo
 	case *answersMsg:
 		return len(m.Data) <= len(m.Ranks)
-	case *partMsg, *voteMsg:
+	case *partMsg, *voteMsg, *vouchMsg:
 		return g.coordinates()
 	case *partsMsg:
 		return l.toCoordinator() && (m.Parts == nil || len(m.Parts) == g.Size())

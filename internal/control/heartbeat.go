@@ -92,7 +92,7 @@ func (g *Group) checkLiveness(l *link) {
 	case l.liveness.reached():
 		g.lose(l.peer, g.cutFrom(l.peer, routeStalled).withBothAlive())
 	default:
-		g.lose(l.peer, Loss{Why: g.noHeartbeat(l.peer)})
+		g.loseSilent(l.peer)
 	}
 }
 

@@ -191,7 +191,7 @@ func (l *link) read() {
 	wire.Drop(l.conn)
 
 	// A firewall resets a connection as a killed process does, but then the peer still answers.
-	alive := !l.direct() && isReset(err) && g.probe(l.peer, forReset, resetProbeTimeout)
+	alive := !l.direct() && isReset(err) && (g.probe(l.peer, forReset, resetProbeTimeout) || g.aliveInWorld(l.peer))
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -205,6 +205,9 @@ func (l *link) read() {
 		g.loseRoute(l.peer, routeReset, loss)
 	case alive:
 		g.loseReset(l.peer)
+	case isReset(err) && g.members[l.peer].Host != g.members[g.rank].Host:
+		loss.Why += fmt.Sprintf(", or when a firewall resets every connection to it%s", g.at(l.peer))
+		fallthrough
 	default:
 		g.lose(l.peer, loss)
 	}

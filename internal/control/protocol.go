@@ -13,7 +13,7 @@ var codec = wire.Codec{
 	1: &requestMsg{}, &giveUpMsg{}, &bindMsg{}, &memberMsg{}, &welcomeMsg{},
 	8: &okMsg{}, 9: &refusalMsg{}, 10: &helloMsg{},
 	&heartbeatMsg{}, &faultMsg{}, &leftMsg{}, &lostMsg{}, &pollMsg{}, &askMsg{}, &answerMsg{}, &answersMsg{},
-	&pingMsg{}, &pongMsg{}, &partMsg{}, &partsMsg{}, &voteMsg{}, &withdrawnMsg{}, &survivorsMsg{}, &cutMsg{},
+	&pingMsg{}, &pongMsg{}, &partMsg{}, &partsMsg{}, &voteMsg{}, &withdrawnMsg{}, &survivorsMsg{}, &cutMsg{}, &vouchMsg{},
 }
 
 var okFrame, refusalFrame = codec.Encode(&okMsg{}), codec.Encode(&refusalMsg{})
@@ -119,6 +119,10 @@ type (
 	answersMsg struct {
 		ID uint64
 		Answers
+	}
+	vouchMsg struct { // to the coordinator: gets a pongMsg if Rank answers a ping
+		ID   uint64
+		Rank int
 	}
 	pingMsg struct{ ID uint64 }
 	pongMsg struct {

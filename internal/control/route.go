@@ -53,12 +53,60 @@ func (g *Group) onCut(from int, m *cutMsg) {
 		g.lose(from, loss)
 		return
 	}
+	g.ifAlive(m.Peer, func() {
+		if !g.isGone(from) {
+			g.lose(m.Peer, loss)
+		}
+	})
+}
+
+// ifAlive, on the coordinator, calls then once rank has answered.
+func (g *Group) ifAlive(rank int, then func()) {
 	g.wg.Go(func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.ping(g.ctx, m.Peer) != nil && !g.isGone(from) {
-			g.lose(m.Peer, loss)
+		if g.ping(g.ctx, rank) != nil {
+			then()
 		}
+	})
+}
+
+// aliveInWorld reports whether the first group shows a peer on another host to be alive. Its links go to the rendezvous's
+// port, which a firewall may pass while it stops those of every later group. The caller does not hold g.mu.
+func (g *Group) aliveInWorld(peer int) bool {
+	w, rank := g.world, g.members[peer].WorldRank
+	if !g.mayAskWorld(peer) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(g.ctx, SilenceLimit)
+	defer cancel()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	id, r := w.newRequest()
+	defer delete(w.requests, id)
+	w.routes[w.coordinator].send(&vouchMsg{id, rank})
+	_ = w.await(ctx, func() bool { return r.pong != nil || w.isGone(rank) || w.isGone(w.coordinator) })
+	return r.pong != nil
+}
+
+func (g *Group) mayAskWorld(peer int) bool {
+	return g.world != nil && g.members[peer].Host != g.members[g.rank].Host
+}
+
+// loseSilent loses a peer in the star that neither speaks nor answers probes.
+func (g *Group) loseSilent(peer int) {
+	loss := Loss{Why: g.noHeartbeat(peer)}
+	if !g.mayAskWorld(peer) {
+		g.lose(peer, loss)
+		return
+	}
+	g.wg.Go(func() {
+		if g.aliveInWorld(peer) {
+			loss = g.cutFrom(peer, routeDropped).withBothAlive()
+		}
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.lose(peer, loss)
 	})
 }
 

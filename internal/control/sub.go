@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base32"
@@ -40,7 +41,7 @@ func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error
 	if err != nil {
 		return nil, err
 	}
-	if child.coordinates() {
+	if child.world = cmp.Or(g.world, g); child.coordinates() {
 		err = g.gatherChild(ctx, child, key, ranks)
 	} else {
 		err = g.enterChild(ctx, child, key, ranks[child.coordinator])
