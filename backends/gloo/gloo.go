@@ -60,9 +60,9 @@ func sameFile(a, b string) bool {
 
 func features(s hal.Settings) hal.Features {
 	if s.Product != "" && s.Product != name {
-		return hal.Features{Product: s.Product, Release: s.Release}
+		return hal.Features{Product: s.Product, Release: s.Release, Overlap: true}
 	}
-	return hal.Features{Product: name, Release: cmp.Or(s.Release, version)}
+	return hal.Features{Product: name, Release: cmp.Or(s.Release, version), Overlap: true}
 }
 
 // Open has Gloo use connections that ccl made. Its own would be open to whoever called first.

@@ -29,8 +29,8 @@ func (c *Comm) Fork(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !c.chain.Overlap && c.Rank() == 0 {
-		c.settings.Logger.Info("ccl: this backend cannot safely run a fork's calls beside the others, so they take turns; see docs/overlap.md",
+	if !c.chain.Overlap {
+		c.settings.Logger.Debug("ccl: this backend cannot safely run a fork's calls beside the others, so they take turns",
 			"backend", c.Backend())
 	}
 	return fork, nil
