@@ -46,6 +46,10 @@ func WithTransport(name string) Option { return override("GOCCL_TRANSPORT", name
 // The default is the one that routes to rank 0.
 func WithSocketIfname(list string) Option { return override("GOCCL_SOCKET_IFNAME", list) }
 
+// WithPorts sets GOCCL_PORTS: a range such as "40000-40050" for every port that ccl listens on, but for one that the launcher or
+// the caller names. A host needs a port for each of its ranks, and one more for rank 0. By default the system picks them.
+func WithPorts(ports string) Option { return override("GOCCL_PORTS", ports) }
+
 // WithAlgo sets GOCCL_ALGO, the algorithm of ccl's own engine:
 // "auto", "ordered", "ring", "halving-doubling", "tree" or "bcube".
 func WithAlgo(name string) Option { return override("GOCCL_ALGO", name) }

@@ -50,6 +50,11 @@ variables:
     about: The interfaces for ccl's own connections.
     type: interfaces
     unset: the one that routes to rank 0
+  - name: GOCCL_PORTS
+    option: WithPorts
+    about: The ports that ccl listens on, but for one that the launcher or MASTER_PORT names. A host needs one for each of its ranks, and one more for rank 0.
+    type: range
+    unset: the system picks them
   - name: GOCCL_ALGO
     option: WithAlgo
     about: The algorithm of ccl's own engine.

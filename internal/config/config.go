@@ -16,6 +16,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/config/bytesize"
+	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine/schedule"
 )
 
@@ -27,6 +28,7 @@ type Settings struct {
 	Check        bool
 	Transport    string
 	SocketIfname string
+	Ports        control.Ports
 	Algo         schedule.Algo
 	Policy       string
 	Token        string
@@ -69,6 +71,7 @@ var variables = []variable{
 	{"GOCCL_CHECK", func(s *Settings, v string) string { return toggle(&s.Check, v) }},
 	{"GOCCL_TRANSPORT", func(s *Settings, v string) string { return choice(&s.Transport, v, "auto", "tcp") }},
 	{"GOCCL_SOCKET_IFNAME", func(s *Settings, v string) string { return text(&s.SocketIfname, v) }},
+	{"GOCCL_PORTS", func(s *Settings, v string) string { return ports(&s.Ports, v) }},
 	{"GOCCL_ALGO", func(s *Settings, v string) string { return algo(&s.Algo, v) }},
 	{"GOCCL_PRODUCT", func(s *Settings, v string) string { return text(&s.Product, v) }},
 	{"GOCCL_RELEASE", func(s *Settings, v string) string { return text(&s.Release, v) }},
@@ -215,6 +218,15 @@ func signal(to *os.Signal, value string) string {
 	if *to = traceSignals[strings.TrimPrefix(strings.ToLower(strings.TrimSpace(value)), "sig")]; *to == nil {
 		return "USR1, USR2, HUP, QUIT, SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT, on a system that has signals"
 	}
+	return ""
+}
+
+func ports(to *control.Ports, value string) string {
+	p, ok := control.ParsePorts(value)
+	if !ok {
+		return "a range of ports such as 40000-40050, within 1 to 65535"
+	}
+	*to = p
 	return ""
 }
 
