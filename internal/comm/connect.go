@@ -31,7 +31,7 @@ func (p *Setup) ControlConfig(rank int, job string) control.Config {
 	s := p.Settings
 	info, _ := json.Marshal(identity{p.Backend.Name(), p.Info.Product}) // text always encodes
 	cfg := control.Config{
-		Token: s.Token, Encrypt: s.Encrypt, Ifname: s.SocketIfname, Ports: s.Ports, Heartbeat: s.Heartbeat, Logger: s.Logger,
+		Token: s.Token, Encrypt: s.Encrypt, EncryptLocal: s.EncryptLocal, Ifname: s.SocketIfname, Ports: s.Ports, Heartbeat: s.Heartbeat, Logger: s.Logger,
 		Job: job, Info: info,
 		Agree: []control.Setting{
 			{Name: "GOCCL_CHECK", Value: map[bool]string{true: "on", false: "off"}[s.Check]},

@@ -10,7 +10,6 @@ import (
 // JoinConfig is ControlConfig for a job of processes, which has a secret unless the settings ask for none.
 func (p *Setup) JoinConfig(job launch.Job) (cfg control.Config, err error) {
 	cfg = p.ControlConfig(job.Rank, job.ID)
-	cfg.EncryptLocal = p.Settings.EncryptLocal
 	if cfg.Token == "" && !p.Settings.Insecure {
 		cfg.Token, cfg.Default, err = job.Secret(os.Getenv)
 	}
