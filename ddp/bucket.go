@@ -12,13 +12,14 @@ import (
 type bucket struct {
 	spans  []span // a whole tensor each, in descending order, as the backward pass yields them
 	length int
-	cut    []int  // rank r owns the elements from cut[r] up to cut[r+1]
-	owned  []span // this rank's
 
 	averaged *carrier // for a step in which all ranks have the same weight; nil if the product has no Avg
 	weighted *carrier // for any other: each rank multiplies by its share of the samples, and they sum
 
-	valueCounts []int // by rank, the bytes of the values that it owns
+	// For Update.
+	cut         []int  // rank r owns the elements from cut[r] up to cut[r+1]
+	owned       []span // this rank's
+	valueCounts []int  // by rank, the bytes of the values that it owns
 
 	missing int // gradients that are not ready, in this step
 	work    *ccl.Work
@@ -49,8 +50,8 @@ func (s settings) wireTypes(t ccl.DType) (averaged, weighted ccl.DType) {
 }
 
 // layOut fills one bucket per wire type at a time, from the last tensor to the first, and returns the buckets in the
-// order in which a backward pass completes them.
-func layOut(params []Param, s settings) []*bucket {
+// order in which a backward pass completes them. A gradient of aloneFrom bytes or more has a bucket to itself.
+func layOut(params []Param, s settings, aloneFrom int) []*bucket {
 	var buckets []*bucket
 	open := map[ccl.DType]*bucket{}
 	for i, p := range slices.Backward(params) {
@@ -59,14 +60,14 @@ func layOut(params []Param, s settings) []*bucket {
 		}
 		wire, weighted := s.wireTypes(p.Grad.DType())
 		room := s.bucketBytes / wire.Size()
-		b := open[wire]
-		if b == nil || p.Grad.Len() > room-b.length {
+		b, alone := open[wire], p.Grad.Len() >= min(room, aloneFrom/wire.Size())
+		if b == nil || alone || p.Grad.Len() > room-b.length {
 			b = &bucket{averaged: &carrier{wire: wire}}
 			if b.weighted = b.averaged; weighted != wire {
 				b.weighted = &carrier{wire: weighted, converts: true}
 			}
 			buckets = append(buckets, b)
-			if p.Grad.Len() < room {
+			if !alone {
 				open[wire] = b
 			}
 		}
@@ -81,21 +82,32 @@ func layOut(params []Param, s settings) []*bucket {
 
 // makeBuckets fails if the policy would refuse every step.
 func (m *Model) makeBuckets(s settings) error {
-	m.homes = make([]*bucket, len(m.params))
-	m.buckets = layOut(m.params, s)
-	for _, b := range m.buckets {
+	m.buckets, m.sharded = layOut(m.params, s, s.bucketBytes), layOut(m.params, s, m.aloneInUpdate(s))
+	for _, b := range slices.Concat(m.buckets, m.sharded) {
 		if verdict, _ := m.check(b.averaged.wire, ccl.Avg); verdict != ccl.Native { // a composed Avg would pass through the host
 			b.averaged = nil
 			if _, err := m.check(b.weighted.wire, ccl.Sum); err != nil {
 				return err
 			}
 		}
+	}
+	m.homes = make([]*bucket, len(m.params))
+	for _, b := range m.buckets {
 		for _, s := range b.spans {
 			m.homes[s.tensor] = b
 		}
 	}
 	m.cutBuckets()
 	return nil
+}
+
+// aloneInUpdate returns the bytes from which Update does not fuse a tensor. Fusing costs it copies of the values as
+// well as the gradients, and in shared memory a call costs less than those once each rank has 64 KiB of it.
+func (m *Model) aloneInUpdate(s settings) int {
+	if m.comm.Transport() != "shared memory" {
+		return s.bucketBytes
+	}
+	return m.comm.Size() * 64 << 10
 }
 
 // check judges an all-reduce. All ranks get the same answer, as they agreed on the rules when they joined.
@@ -116,7 +128,7 @@ func (m *Model) route(b *bucket) (c *carrier, op ccl.ReduceOp, factor float64) {
 
 // provide makes the memory that this step's buckets need, before any of them is under way.
 func (m *Model) provide() (err error) {
-	for _, b := range m.buckets {
+	for _, b := range m.step.buckets {
 		c, _, _ := m.route(b)
 		if c.fused.Len() > 0 || !c.converts && (len(b.spans) == 1 || m.stream != nil) {
 			continue
@@ -149,7 +161,7 @@ func (m *Model) release() (failed error) {
 		}
 		*memory = ccl.Buffer{}
 	}
-	for _, b := range m.buckets {
+	for _, b := range slices.Concat(m.buckets, m.sharded) {
 		if free(&b.weighted.fused); b.averaged != nil {
 			free(&b.averaged.fused)
 		}

@@ -46,8 +46,9 @@ type Model struct {
 	comm    *ccl.Comm // nil once closed
 	host    *ccl.Comm // for the ranks' own small exchanges, which need no device
 	params  []Param
-	id      int64 // tells models apart, alike on all ranks
-	buckets []*bucket
+	id      int64     // tells models apart, alike on all ranks
+	buckets []*bucket // of Average and Begin
+	sharded []*bucket // of Update
 	homes   []*bucket // by tensor; nil for one without a gradient
 
 	step        step
@@ -217,7 +218,7 @@ func (m *Model) Close() error {
 		m.endStep()
 	}
 	failed := errors.Join(m.stream.await(), m.release())
-	m.comm, m.host, m.params, m.buckets, m.homes = nil, nil, nil, nil, nil
+	m.comm, m.host, m.params, m.buckets, m.sharded, m.homes = nil, nil, nil, nil, nil, nil
 	m.scratch, m.accumulated, m.contexts = scratch{}, accumulated{}, contexts{}
 	return failed
 }

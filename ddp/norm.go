@@ -61,7 +61,7 @@ func (m *Model) norm(ctx context.Context, limit float64) (float64, error) {
 	}
 	mine := m.norms[2*m.comm.Rank():][:2]
 	mine[0], mine[1] = 0, limit
-	for _, b := range m.buckets {
+	for _, b := range m.sharded {
 		for _, s := range b.owned {
 			x, err := m.scratch.squares(ctx, m.comm, m.params[s.tensor].Grad.Sub(s.from, s.to))
 			if err != nil {

@@ -38,7 +38,7 @@ func (m *Model) Owned() (values, grads []Part) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var spans []span
-	for _, b := range m.buckets {
+	for _, b := range m.sharded {
 		spans = append(spans, b.owned...)
 	}
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.tensor, b.tensor) })
@@ -70,7 +70,7 @@ func (m *Model) partNames() []string {
 func (m *Model) cutBuckets() {
 	size, turn := m.comm.Size(), 0
 	m.counts = make([]int, size)
-	for _, b := range m.buckets {
+	for _, b := range m.sharded {
 		b.cut, b.valueCounts = make([]int, size+1), make([]int, size)
 		for rank := range size {
 			from, to := share(b.length, (rank-turn+size)%size, size)

@@ -13,6 +13,7 @@ type step struct {
 	call    call
 	samples int   // over which the gradients that the step finds are the mean
 	err     error // ends the step early
+	buckets []*bucket
 	headers []int64
 	opening *ccl.Work // the all-gather of the headers, if Begin started it
 
@@ -131,6 +132,9 @@ func (m *Model) beginStep(ctx context.Context, call call, samples int) error {
 	}
 	// All kinds of step have one label, since ranks that differ in kind learn that from the headers and can go on.
 	m.step = step{ctx: m.contexts.label(ctx, "ddp step"), call: call, samples: samples, headers: m.step.headers, ready: m.step.ready}
+	if m.step.buckets = m.buckets; call == callUpdate {
+		m.step.buckets = m.sharded
+	}
 	clear(m.step.ready)
 	for _, b := range m.buckets {
 		b.missing = len(b.spans)
@@ -200,8 +204,8 @@ func (m *Model) reduceAll() error {
 		return m.step.err
 	}
 	err := m.open()
-	for i := 0; i < len(m.buckets) && err == nil; i++ {
-		switch b := m.buckets[i]; {
+	for i := 0; i < len(m.step.buckets) && err == nil; i++ {
+		switch b := m.step.buckets[i]; {
 		case m.comm.Size() == 1:
 			err = m.mergeAccumulated(b)
 		case i >= m.step.started:
@@ -238,5 +242,5 @@ func (m *Model) endStep() {
 		}
 	}
 	m.batch.Reset()
-	m.step.ctx, m.step.opening = nil, nil
+	m.step.ctx, m.step.opening, m.step.buckets = nil, nil, nil
 }

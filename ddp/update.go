@@ -42,7 +42,7 @@ func (m *Model) Update(ctx context.Context, samples int, update func(norm float6
 	if outcome != nil && !errors.Is(outcome, ErrStopped) {
 		return outcome
 	}
-	for _, b := range m.buckets {
+	for _, b := range m.sharded {
 		if err := m.gatherValues(b); err != nil {
 			return errors.Join(outcome, err)
 		}
@@ -117,7 +117,7 @@ func (m *Model) addGather(memory ccl.Buffer, counts []int) {
 func (m *Model) gatherFused(b *bucket) (err error) {
 	if m.fusedValues.Len() == 0 {
 		longest := 0
-		for _, b := range m.buckets {
+		for _, b := range m.sharded {
 			if len(b.spans) > 1 {
 				longest = max(longest, sum(b.valueCounts))
 			}

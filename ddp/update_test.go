@@ -114,6 +114,30 @@ func TestUpdateMixedTypes(t *testing.T) {
 	}
 }
 
+// In shared memory, Update gives the two long tensors buckets of their own, and Average does not.
+func TestUpdateAndAverageTakeTurns(t *testing.T) {
+	onRanks(t, 3, func(ctx context.Context, c *ccl.Comm) error {
+		params := []ddp.Param{param("a", 5), param("b", 50_000), param("c", 8), param("d", 60_001)}
+		m, err := ddp.New(ctx, c, params)
+		for step := 1; step <= 2 && err == nil; step++ {
+			for _, p := range params {
+				mustConvert(p.Grad, ccl.Slice(slices.Repeat([]float32{float32(step * c.Rank())}, p.Grad.Len())))
+			}
+			err = errors.Join(m.Average(ctx, 1), m.Update(ctx, []int{1, 1, 2}[c.Rank()], func(float64) error {
+				values, grads := m.Owned()
+				for i := range values {
+					mustConvert(values[i].Data, grads[i].Data)
+				}
+				return nil
+			}))
+			for _, p := range params {
+				assert.Equal(t, []float64{float64(step)}, slices.Compact(valuesOf(ctx, t, c, p.Value)))
+			}
+		}
+		return err
+	})
+}
+
 func TestDeathAtEachCallOfUpdate(t *testing.T) {
 	dieAtEachCall(t, func(ctx context.Context, c *ccl.Comm) error {
 		m, err := ddp.New(ctx, c, []ddp.Param{param("a", 300), param("b", 4), param("c", 4)}, smallBuckets)
