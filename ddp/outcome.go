@@ -72,6 +72,7 @@ func refuse(kind error, format string, args ...any) error {
 // [ErrCheckpoint] with only its text, so that all ranks take the same branch, and a lost shard is no [fs.ErrNotExist].
 func shareFailure(ctx context.Context, c *ccl.Comm, failed error) error {
 	var mine []byte
+	var own error
 	if failed != nil {
 		var f failure
 		if known, is := errors.AsType[*failure](failed); is {
@@ -79,10 +80,11 @@ func shareFailure(ctx context.Context, c *ccl.Comm, failed error) error {
 		}
 		f.Text = printable(failed.Error(), maxFailure)
 		mine, _ = json.Marshal(f) // it has no field that could fail
+		own = errorOf(failureKinds[f.Kind], "%s", f.Text)
 	}
 	all, err := host.AllGather(ctx, c, mine)
 	if err != nil {
-		return errors.Join(err, failed)
+		return untold(own, err)
 	}
 	for rank, text := range all {
 		var f failure

@@ -2,7 +2,6 @@ package ddp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/ccl/ccl"
@@ -173,8 +172,5 @@ func (s *stream) await() error {
 	}
 	err := s.latest.Wait()
 	s.latest = nil
-	if errors.Is(err, ccl.ErrAborted) { // the caller has closed or aborted the communicator, or has had the first error
-		return nil
-	}
 	return err
 }
