@@ -98,3 +98,18 @@ func TestARefusedConnectionToOrFromTheCoordinator(t *testing.T) {
 		logs[1].expect(t, "lost 0: both ranks are alive")
 	}
 }
+
+func TestADirectLinkThatIsDroppedCallsNoRankDead(t *testing.T) {
+	groups, _, _ := connectedPair(t)
+	logs := listen(groups)
+	g := groups[1]
+	g.LinkDirectly(2)
+	g.mu.Lock()
+	require.NoError(t, g.await(within(t, testTimeout), func() bool { return g.routes[2] != nil }))
+	conn := g.routes[2].conn.(*net.TCPConn)
+	g.mu.Unlock()
+	dropOver(t, conn, 0)
+	for _, l := range logs {
+		l.expect(t, "lost [12]: both ranks are alive, .* at 127.*firewall")
+	}
+}

@@ -108,6 +108,8 @@ func (w *worker) do(ctx context.Context, o order, r *reply) (err error) {
 		return workload{Seed: 1, Splits: true}.steps(ctx, c, o.N)
 	case "allreduce":
 		return t.allReduce()
+	case "alloc":
+		_, err = c.Alloc(o.N, ccl.Uint8)
 	case "barrier":
 		return t.barrier()
 	case "swap":
