@@ -17,7 +17,7 @@ import (
 //
 // Each metric must be a *metric.MeanMetric, since a median or a moving average cannot be put together from parts.
 // It should be a mean over the rows, or over what the model or the loss gives [SetSamples].
-func (o *Optimizer) Eval(trainer *train.Trainer, ds train.Dataset) ([]float64, error) {
+func (o *Optimizer) Eval(trainer *train.Trainer, ds train.Dataset) (means []float64, err error) {
 	if _, sharded := ds.(dealer); sharded {
 		return nil, o.Stop(invalid("Eval divides the batches itself; give it the dataset without Shard or Sample"))
 	}
