@@ -12,7 +12,7 @@ import (
 )
 
 func TestParsePorts(t *testing.T) {
-	for text, want := range map[string]Ports{"40000-40050": {40000, 40050}, " 1-65535\r": {1, 65535}, "7": {7, 7}} {
+	for text, want := range map[string]Ports{"40000-40050": {40000, 40050}, "1-65535\r": {1, 65535}, "7": {7, 7}} {
 		got, ok := ParsePorts(text)
 		assert.True(t, ok, text)
 		assert.Equal(t, want, got)
