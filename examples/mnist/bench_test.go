@@ -14,6 +14,7 @@ import (
 	"github.com/ccl/ccl/ccltest"
 	"github.com/ccl/ccl/ddp"
 	"github.com/ccl/ccl/examples/internal/digits"
+	"github.com/ccl/ccl/examples/internal/mlp"
 )
 
 // BenchmarkDriftCheck takes turns between a training step and a check, and reports what share of a run of 10,000 steps
@@ -25,17 +26,17 @@ func BenchmarkDriftCheck(b *testing.B) {
 	for _, ranks := range []int{2, 4} {
 		b.Run(fmt.Sprint("ranks=", ranks), func(b *testing.B) {
 			ccltest.Run(b, ccltest.Job{Ranks: ranks}, func(ctx context.Context, c *ccl.Comm) error {
-				net := newMLP(*batchSize, rand.New(rand.NewPCG(1, 0)))
-				model, err1 := ddp.New(ctx, c, paramsOf(net))
+				net := mlp.New(*batchSize, rand.New(rand.NewPCG(1, 0)))
+				model, err1 := ddp.New(ctx, c, net.Params())
 				sampler, err2 := ddp.NewSampler(ctx, c, ddp.Sampling{Samples: train.Len(), Batch: *batchSize})
 				err := errors.Join(err1, err2)
 				var training, checking time.Duration
 				for step := 0; step < b.N && err == nil; step++ {
 					start, batch := time.Now(), sampler.Batch(step)
-					net.forward(train, batch)
-					net.backward(train, batch)
+					net.Forward(train, batch)
+					net.Backward(train, batch)
 					err = model.Average(ctx, len(batch))
-					net.descend(float32(*rate))
+					net.Descend(float32(*rate))
 					err = errors.Join(err, c.Barrier(ctx))
 					middle := time.Now()
 					err = errors.Join(err, model.Verify(ctx), c.Barrier(ctx))
@@ -50,11 +51,4 @@ func BenchmarkDriftCheck(b *testing.B) {
 			})
 		})
 	}
-}
-
-func paramsOf(net *mlp) (params []ddp.Param) {
-	for _, t := range net.tensors() {
-		params = append(params, ddp.Param{Name: t.name, Value: ccl.Slice(t.value.Data), Grad: ccl.Slice(t.grad.Data)})
-	}
-	return params
 }

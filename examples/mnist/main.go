@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"slices"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ddp"
@@ -90,26 +89,13 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	accuracy, err := evaluate(ctx, c, net, test)
+	accuracy, err := ddp.Evaluate(ctx, c, test.Len(), min(*batchSize, train.Len()), func(batch []int) ([]float64, int, error) {
+		_, right := net.Forward(test, batch)
+		return []float64{float64(right) / float64(len(batch))}, len(batch), nil
+	})
 	if err != nil {
 		return err
 	}
-	report("accuracy %.4f", accuracy)
+	report("accuracy %.4f", accuracy[0])
 	return nil
-}
-
-// evaluate gives each rank a share of the test set.
-func evaluate(ctx context.Context, c *ccl.Comm, net *mlp.Net, test digits.Set) (float64, error) {
-	var mine []int
-	for i := c.Rank(); i < test.Len(); i += c.Size() {
-		mine = append(mine, i)
-	}
-	right := 0
-	for batch := range slices.Chunk(mine, *batchSize) {
-		_, n := net.Forward(test, batch)
-		right += n
-	}
-	accuracy := []float64{float64(right) / float64(len(mine))}
-	err := ddp.AverageMetrics(ctx, c, len(mine), accuracy)
-	return accuracy[0], err
 }
