@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -443,4 +444,18 @@ func TestStepsGoOnWhileTheStoreIsDown(t *testing.T) {
 	down.Store(false)
 	all[0].awaitSteps(2)
 	tm.finish(all[:2]...)
+}
+
+func TestListenersKeepToThePorts(t *testing.T) {
+	tm := newTeam(t, 2, 2)
+	all := tm.startAll(2, with(ccl.WithPorts("23400-23499")))
+	tm.finish(all...)
+	var addresses []string
+	for _, value := range files(t, tm.dir) {
+		addresses = append(addresses, regexp.MustCompile(`"(Beacon|Addr)":"[^"]+"`).FindAllString(string(value), -1)...)
+	}
+	require.NotEmpty(t, addresses)
+	for _, address := range addresses {
+		assert.Regexp(t, `:234\d\d"$`, address)
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,6 +76,7 @@ func (c *crew) start(slot int) {
 	if *standins != "" {
 		p.Env = append(p.Env, "LD_LIBRARY_PATH="+filepath.Join(*standins, backend))
 	}
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // or a stopped worker gets SIGHUP when the shell that began the test ends
 	var log strings.Builder
 	p.Stderr = &log
 	_, err = p.StdinPipe()

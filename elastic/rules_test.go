@@ -17,7 +17,7 @@ import (
 // a crash between any two actions. Any collective may fail on any of its ranks while it succeeds on others, which is
 // a cut. A proposal may have any of the candidates, so that no guess about who is dead can matter.
 
-var exhaustive = flag.Bool("exhaustive", false, "also search the larger jobs, which takes a minute")
+var depth = flag.Int("depth", 0, "1 also searches jobs of four members, and 2 longer ones, which takes minutes and several GB")
 
 const (
 	modelMembers = 4
@@ -79,6 +79,7 @@ type world struct {
 type model struct {
 	members, groups, steps, most int
 	ahead                        bool // member 1 starts with one step done
+	formed                       bool // the search begins once all members are training in the first group
 
 	propose        func(last *roster, candidates []candidate, most int) *roster
 	follow         func(s *standing, next *roster, id string) bool
@@ -319,6 +320,13 @@ func (md model) search() (result search) {
 	if md.ahead {
 		start.members[1].step = 1
 	}
+	if md.formed {
+		start.decided = 1
+		start.groups[1].modelRoster = modelRoster{size: int8(md.members), holders: 1, members: [modelMembers]int8{0, 1, 2, 3}, fresh: true}
+		for i := range md.members {
+			start.members[i] = modelMember{phase: stepping, group: 1, holds: holdsJob, weights: 1}
+		}
+	}
 	type edge struct {
 		from   int32
 		who    int8
@@ -367,8 +375,13 @@ func TestRulesHoldInEveryOrder(t *testing.T) {
 	spare, ahead := newModel(3, 2, 1), newModel(2, 3, 2)
 	spare.most, ahead.ahead = 2, true
 	models := []model{newModel(1, 4, 2), newModel(2, 4, 2), newModel(3, 2, 1), spare, ahead}
-	if *exhaustive {
-		models = append(models, newModel(3, 3, 2), newModel(4, 2, 2))
+	if *depth > 0 {
+		models = append(models, newModel(3, 3, 2), newModel(4, 2, 1))
+	}
+	if *depth > 1 {
+		formed := newModel(4, 3, 1)
+		formed.formed = true
+		models = append(models, newModel(4, 2, 2), formed)
 	}
 	for _, md := range models {
 		t.Run(fmt.Sprintf("%d members in %d groups of up to %d for %d steps", md.members, md.groups, md.most, md.steps), func(t *testing.T) {
