@@ -28,6 +28,8 @@ func TestAnEndpointKeepsItsDeviceAndMemoryUntilClose(t *testing.T) {
 	require.NoError(t, err)
 	child, err := first.Split(ctx, 0, 0)
 	require.NoError(t, err)
+	fork, err := first.Fork(ctx)
+	require.NoError(t, err)
 	kept, err := first.Alloc(1, ccl.Int32)
 	require.NoError(t, err)
 	require.NoError(t, first.Copy(ctx, kept, ccl.Slice([]int32{7})))
@@ -35,6 +37,7 @@ func TestAnEndpointKeepsItsDeviceAndMemoryUntilClose(t *testing.T) {
 	second, err := e.Join(ctx, alone)
 	require.NoError(t, err)
 	assert.ErrorIs(t, child.Err(), ccl.ErrAborted)
+	assert.ErrorIs(t, fork.Err(), ccl.ErrAborted)
 	assert.Equal(t, 3, second.Device())
 	got := []int32{0}
 	require.NoError(t, second.AllReduce(ctx, ccl.Slice(got), kept, ccl.Sum))
@@ -71,7 +74,8 @@ func TestEndpointsOfOneUserSignAlikeWithoutAToken(t *testing.T) {
 		return sign([]byte("text"))
 	}
 	mine, theirs, none := t.TempDir(), t.TempDir(), ccl.WithToken("")
-	assert.Equal(t, signature(mine, none), signature(mine, none))
-	assert.NotEqual(t, signature(mine, none), signature(theirs, none))
+	first := signature(mine, none)
+	assert.Equal(t, first, signature(mine, none))
+	assert.NotEqual(t, first, signature(theirs, none))
 	assert.Equal(t, signature(mine, ccl.WithToken("given")), signature(theirs, ccl.WithToken("given")))
 }

@@ -222,7 +222,8 @@ func (m *member) forgives(ctx context.Context, err error) bool {
 	}
 	m.setbacks.unexplained++
 	call, is := errors.AsType[*ccl.Error](err)
-	return m.setbacks.unexplained < 3 && !(is && slices.Contains(call.Peers, m.roster.rank(m.beacon.ID)))
+	named := is && slices.Contains(call.Peers, m.roster.rank(m.beacon.ID))
+	return m.setbacks.unexplained < 3 && !named
 }
 
 // leaveGroup closes the communicators, which a device that is still being stopped may refuse for a while.

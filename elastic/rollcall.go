@@ -120,8 +120,8 @@ func (e *election) look(ctx context.Context) (*roster, error) {
 	}
 
 	// Any candidate could propose. The junior ones hold back, so that a large job does not swamp the store.
-	place := time.Duration(slices.Index(e.names, m.beacon.ID))
-	if m.mayLead() && time.Since(e.posted) < min(place*place*20*time.Millisecond, m.heartbeat) {
+	place := slices.Index(e.names, m.beacon.ID)
+	if m.mayLead() && time.Since(e.posted) < min(time.Duration(place*place)*20*time.Millisecond, m.heartbeat) {
 		return nil, nil
 	}
 	if err := e.read(ctx); err != nil {

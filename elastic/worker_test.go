@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -141,7 +142,7 @@ func (w *worker) train(ctx context.Context, g *elastic.Group) (err error) {
 	for ; ; dawdle() {
 		w.step = g.Step()
 		gradient := w.weights.gradient(g.Step(), c.Rank(), c.Size())
-		sum := append(gradient[:], 0, 0)
+		sum := slices.Concat(gradient[:], []int32{0, 0})
 		if c.Rank() == 0 {
 			if sum[groupAt] = group; exists(w.Dir, "stop") {
 				sum[stopAt] = 1

@@ -33,8 +33,10 @@ var (
 func main() {
 	flag.Parse()
 	log.SetFlags(0)
-	// A process that starts too late has nothing to do, which is no failure.
-	if err := run(context.Background()); err != nil && !errors.Is(err, elastic.ErrFinished) {
+	switch err := run(context.Background()); {
+	case errors.Is(err, elastic.ErrFinished):
+		log.Print(err) // it came too late, which is no failure
+	case err != nil:
 		log.Fatal(err)
 	}
 }
