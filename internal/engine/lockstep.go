@@ -48,12 +48,14 @@ func (p *slotHeader) ref() *shm.Ref { return (*shm.Ref)(unsafe.Pointer(&p.inline
 type viewKind uint8
 
 const (
-	viewNone    viewKind = iota // it has to be staged
-	viewInline                  // copied into the header
-	viewSlot                    // copied into the slot
-	viewRef                     // in the caller's buffer
-	viewInPlace                 // in the caller's buffer, which an all-reduce is overwriting
-	viewVote                    // nowhere, as the message is only being compared, and its rank votes yes
+	viewNone     viewKind = iota // it has to be staged
+	viewInline                   // copied into the header
+	viewSlot                     // copied into the slot
+	viewRef                      // in the caller's buffer
+	viewInPlace                  // in the caller's buffer, which an all-reduce is overwriting
+	viewFollows                  // right after the message's announcement
+	viewArriving                 // the same, and its reader has a Recv for it already
+	viewVote                     // nowhere, as the message is only being compared, and its rank votes yes
 )
 
 const (

@@ -21,25 +21,29 @@ type network struct {
 	sources  [][]byte
 }
 
-// Sources travel with the signatures if all of them together are this short.
 const (
-	shortLimit     = 64 << 10
-	shortPairLimit = 512 << 10 // for an all-reduce of two ranks, which sends no more that way
+	shortLimit = 64 << 10  // sources travel with the signatures if all of them together are this short
+	pairLimit  = 256 << 10 // and between two ranks always, but in a reduction of more than this
 )
 
 func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) error {
+	e.network.sig = *sig
+	switch {
+	case !e.keepsOrder():
+	case e.size == 2 && (!op.Kind.Reduces() || op.Src.Size <= pairLimit):
+		return e.runPair(ctx, op)
+	case op.Kind == hal.Broadcast && op.Src.Size <= shortLimit:
+		return e.shortBroadcast(ctx, op.Dst.Bytes(), op.Peer)
+	}
 	short := e.isShort(op)
 	var src []byte
 	if short {
 		src = op.Src.Bytes()
 	}
-	if err := e.exchangeSignatures(ctx, sig, src); err != nil || op.Kind == hal.Barrier {
+	if err := e.exchangeSignatures(ctx, src); err != nil || op.Kind == hal.Barrier {
 		return err
 	}
-	if e.parts.sends == nil {
-		e.parts = newParts(e.size)
-	}
-	e.parts.describe(op, e.rank, &e.counts)
+	e.describe(op)
 	defer e.parts.forget()
 	switch {
 	case e.parts.longest == 0:
@@ -59,16 +63,54 @@ func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) e
 	return e.direct(ctx)
 }
 
+func (e *Engine) describe(op *hal.Op) {
+	if e.parts.sends == nil {
+		e.parts = newParts(e.size)
+	}
+	e.parts.describe(op, e.rank, &e.counts)
+}
+
 func (e *Engine) isShort(op *hal.Op) bool {
 	switch op.Kind {
 	case hal.AllReduce, hal.Reduce, hal.AllGather, hal.Gather, hal.ReduceScatter, hal.AllToAll:
-		limit := shortLimit
-		if e.size == 2 && op.Kind == hal.AllReduce {
-			limit = shortPairLimit
-		}
-		return op.Src.Size <= limit/e.size && (e.keepsOrder() || op == &e.counts.op)
+		return op.Src.Size <= shortLimit/e.size && (e.keepsOrder() || op == &e.counts.op)
 	}
 	return false // the ranks' sources differ in size
+}
+
+// runPair has each of two ranks send the other's part behind its signature.
+func (e *Engine) runPair(ctx context.Context, op *hal.Op) error {
+	e.describe(op)
+	defer e.parts.forget()
+	p, peer := &e.parts, 1-e.rank
+	in := p.recvs[peer]
+	if op.Kind.Reduces() {
+		in = grow(&e.network.gathered, len(in))
+	}
+	if err := e.round(ctx, 1, p.sends[peer], in); err != nil {
+		return err
+	}
+	p.inputs[peer], p.inputs[e.rank] = in, p.sends[e.rank]
+	p.deliver(op, 0)
+	return nil
+}
+
+// shortBroadcast takes the rounds of exchangeSignatures, of which those carry data that would carry the root's source.
+func (e *Engine) shortBroadcast(ctx context.Context, data []byte, root int) error {
+	n := e.size
+	distance := (root - e.rank + n) % n
+	for have := 1; have < n; have *= 2 {
+		var out, in []byte
+		if relayed := min(have, n-have); distance < relayed {
+			out = data
+		} else if have <= distance && distance < have+relayed {
+			in = data
+		}
+		if err := e.round(ctx, have, out, in); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // exchangeSignatures compares signatures, and gathers src, which is as long on every rank, into e.network.sources.
@@ -76,25 +118,13 @@ func (e *Engine) isShort(op *hal.Op) bool {
 // It is Bruck's all-gather: in round k a rank sends what it has to the rank 2^k below it. The pattern depends
 // on no argument, so ranks that disagree still hear from each other. One that sees a difference goes no further, and then no
 // rank that has yet to hear from it can finish.
-func (e *Engine) exchangeSignatures(ctx context.Context, sig *signature, src []byte) error {
+func (e *Engine) exchangeSignatures(ctx context.Context, src []byte) error {
 	nw, n := &e.network, e.size
-	nw.sig = *sig
 	all := grow(&nw.gathered, n*len(src)) // the sources of this rank and those above it, in turn
-	if n > 2 {
-		copy(all, src)
-	}
+	copy(all, src)
 	for have := 1; have < n; have *= 2 {
 		size := min(have, n-have) * len(src)
-		to := e.link((e.rank - have + n) % n)
-		to.send(frame{purpose: frameEnter, sig: nw.sig})
-		if have == 1 {
-			to.out.push(src)
-		} else {
-			to.out.push(all[:size])
-		}
-		nw.from, nw.payload = e.link((e.rank+have)%n), all[have*len(src):][:size]
-		nw.from.in.push(nw.from.frame[:])
-		if err := e.progress(ctx, (*Engine).readSignature); err != nil {
+		if err := e.round(ctx, have, all[:size], all[have*len(src):][:size]); err != nil {
 			return err
 		}
 	}
@@ -110,14 +140,27 @@ func (e *Engine) exchangeSignatures(ctx context.Context, sig *signature, src []b
 	return nil
 }
 
-// readSignature is the reader of exchangeSignatures.
+// round sends the signature and out to the rank that is distance below, and takes those of the rank that far above.
+func (e *Engine) round(ctx context.Context, distance int, out, in []byte) error {
+	nw, to := &e.network, e.link((e.rank-distance+e.size)%e.size)
+	to.send(&frame{purpose: frameEnter, sig: nw.sig})
+	to.out.push(out)
+	nw.from, nw.payload = e.link((e.rank+distance)%e.size), in
+	nw.from.in.push(nw.from.frame[:])
+	err := e.progress(ctx, (*Engine).readSignature)
+	nw.payload = nil
+	return err
+}
+
+// readSignature is the reader of a round.
 func (e *Engine) readSignature(ctx context.Context, l *link) error {
 	nw := &e.network
 	if l != nw.from {
 		return nil
 	}
 	nw.from = nil
-	f := decodeFrame(&l.frame)
+	var f frame
+	f.decode(&l.frame)
 	if f.purpose != frameEnter {
 		return hal.Lost(ctx, l.peer, errProtocol)
 	}

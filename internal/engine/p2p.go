@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
@@ -13,9 +14,14 @@ import (
 // frameData, or by the receiver copying from the sender's buffer and answering frameTaken. So a link never
 // carries bytes that its reader has no place for, and one waiting message cannot hold up another.
 //
+// Short data saves that trip by coming with its announcement: in the frame, or right after it. If its Recv is late, the
+// reader keeps it. A call sends a peer at most earlyLimit bytes that way, and still ends only when they are matched.
+//
 // A strict batch moves its data just as early, and only the ends of the calls wait. A call goes on while the peer's
 // batch has an announcement that it cannot match. A batch with several peers also sends each a frameMatched, which
 // crosses the data and so adds no trip.
+
+const earlyLimit = 64 << 10
 
 var (
 	errProtocol = errors.New("it sent a frame that makes no sense here")
@@ -23,7 +29,7 @@ var (
 )
 
 // fifo is a queue that keeps its memory.
-type fifo[T interface{ *hal.Op | frame }] struct {
+type fifo[T interface{ *hal.Op | outgoing | frame }] struct {
 	items []T
 	head  int
 }
@@ -31,25 +37,33 @@ type fifo[T interface{ *hal.Op | frame }] struct {
 func (q *fifo[T]) len() int    { return len(q.items) - q.head }
 func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
 
-func (q *fifo[T]) pop() T {
-	var zero T
-	item := q.items[q.head]
-	q.items[q.head] = zero
+// pop removes the first item, which stays where it is until the next push.
+func (q *fifo[T]) pop() *T {
+	item := &q.items[q.head]
 	if q.head++; q.head == len(q.items) {
 		q.items, q.head = q.items[:0], 0
 	}
 	return item
 }
 
+// outgoing is a send that has been announced.
+type outgoing struct {
+	op   *hal.Op
+	view viewKind
+}
+
 // p2pState is the state of the messages on one link.
 type p2pState struct {
-	sends                  fifo[frame]   // announcements of my unmatched sends
-	sendOps, recvOps       fifo[*hal.Op] // my unmatched sends and receives
-	theirSends, theirRecvs fifo[frame]   // the peer's
-	arriving               fifo[*hal.Op] // matched receives that await frameData
-	lent                   int           // matched sends that await frameTaken
-	more                   bool          // the peer's batch has another frameEnter or its frameMatched to send
-	framed                 bool          // link.frame is being read
+	sends                  fifo[outgoing] // my unmatched sends
+	recvOps                fifo[*hal.Op]  // and receives
+	theirSends, theirRecvs fifo[frame]    // the peer's
+	arriving               fifo[*hal.Op]  // matched receives that await frameData
+	lent                   int            // matched sends that await frameTaken
+	early                  int            // bytes that this call has sent after their announcements
+	kept                   []byte         // the peer's, whose receives were late
+	taken                  int            // of kept
+	more                   bool           // the peer's batch has another frameEnter or its frameMatched to send
+	framed                 bool           // link.frame is being read
 }
 
 // batchState is what the links of one batch have in common.
@@ -74,7 +88,7 @@ func (e *Engine) exchange(ctx context.Context, ops []hal.Op) error {
 func (e *Engine) announce(ops []hal.Op) {
 	for i := range ops {
 		if ops[i].Peer != e.rank {
-			e.link(ops[i].Peer)
+			e.link(ops[i].Peer).p2p.early = 0
 			e.batch.unmatched++
 		}
 	}
@@ -88,25 +102,41 @@ func (e *Engine) announce(ops []hal.Op) {
 			continue
 		}
 		left--
-		l, f := e.link(op.Peer), frame{purpose: frameEnter, sig: signatureOf(op)}
-		f.more = e.batch.strict && (left > 0 || len(e.owed) > 0)
-		if e.batch.vote {
+		l, f := e.links[op.Peer], frame{purpose: frameEnter, more: e.batch.strict && (left > 0 || len(e.owed) > 0)}
+		if f.sig.set(op); e.batch.vote {
 			f.sig.view = viewVote
 		}
 		if op.Kind == hal.Recv {
 			l.p2p.recvOps.push(op)
 		} else {
-			if l.place >= 0 && op.Src.Size >= refFrom && !e.batch.compareOnly {
-				var ok bool
-				if f.ref, ok = e.host.publish(op.Src); ok {
-					f.sig.view = viewRef
-				}
+			if !e.batch.compareOnly {
+				f.sig.view = e.offer(l, op.Src, &f)
 			}
-			l.p2p.sends.push(f)
-			l.p2p.sendOps.push(op)
+			l.p2p.sends.push(outgoing{op, f.sig.view})
 		}
-		l.send(f)
+		if l.send(&f); f.sig.view == viewFollows {
+			l.out.push(op.Src.Bytes())
+		}
 	}
+}
+
+// offer chooses how src is to reach the peer, and puts what that needs in its announcement.
+func (e *Engine) offer(l *link, src hal.Mem, f *frame) viewKind {
+	if src.Size <= inlineLimit {
+		copy(f.inline(), src.Bytes())
+		return viewInline
+	}
+	if l.place >= 0 && src.Size >= refFrom {
+		var ok bool
+		if f.ref, ok = e.host.publish(src); ok {
+			return viewRef
+		}
+	}
+	if l.p2p.early+src.Size > earlyLimit {
+		return viewNone
+	}
+	l.p2p.early += src.Size
+	return viewFollows
 }
 
 // copyToSelf pairs the rank's messages to itself, which the caller has checked.
@@ -128,7 +158,9 @@ func (e *Engine) listen(ctx context.Context, l *link) error {
 	t := &l.p2p
 	if t.framed {
 		t.framed = false
-		if err := l.take(ctx, decodeFrame(&l.frame)); err != nil {
+		var f frame
+		f.decode(&l.frame)
+		if err := l.take(ctx, &f); err != nil {
 			return err
 		}
 	}
@@ -137,37 +169,43 @@ func (e *Engine) listen(ctx context.Context, l *link) error {
 	}
 	if e.batch.unmatched == 0 {
 		for _, to := range e.owed {
-			e.link(to.peer).send(frame{purpose: frameMatched})
+			e.link(to.peer).send(&frame{purpose: frameMatched})
 		}
 		e.owed = e.owed[:0]
 	}
 	held := t.more || e.batch.strict && t.theirSends.len()+t.theirRecvs.len() > 0
-	if l.in.empty() && (held || t.sendOps.len()+t.recvOps.len()+t.arriving.len()+t.lent > 0) {
+	if l.in.empty() && (held || t.sends.len()+t.recvOps.len()+t.arriving.len()+t.lent > 0) {
 		t.framed = true
 		l.in.push(l.frame[:])
 	}
 	return nil
 }
 
-func (l *link) take(ctx context.Context, f frame) error {
+func (l *link) take(ctx context.Context, f *frame) error {
 	t := &l.p2p
 	switch {
 	case t.theirSends.len()+t.theirRecvs.len() > call.MaxMessages:
 		return hal.Lost(ctx, l.peer, errAhead)
 	case f.purpose == frameEnter && f.sig.kind == hal.Send:
-		t.theirSends.push(f)
-		t.more = f.more
+		if t.more = f.more; f.sig.view == viewFollows {
+			if t.recvOps.len() > 0 {
+				f.sig.view = viewArriving
+			} else if !l.keep(&f.sig) {
+				return hal.Lost(ctx, l.peer, errProtocol)
+			}
+		}
+		t.theirSends.push(*f)
 	case f.purpose == frameEnter && f.sig.kind == hal.Recv:
-		t.theirRecvs.push(f)
+		t.theirRecvs.push(*f)
 		t.more = f.more
-	case f.purpose == frameEnter && t.sendOps.len() > 0: // the peer went on to a collective
-		mine := signatureOf(t.sendOps.pop())
+	case f.purpose == frameEnter && t.sends.len() > 0: // the peer went on to a collective
+		mine := signatureOf(t.sends.pop().op)
 		return mismatch(l.peer, &mine, &f.sig)
 	case f.purpose == frameEnter && t.recvOps.len() > 0:
-		mine := signatureOf(t.recvOps.pop())
+		mine := signatureOf(*t.recvOps.pop())
 		return mismatch(l.peer, &mine, &f.sig)
 	case f.purpose == frameData && t.arriving.len() > 0:
-		l.in.push(t.arriving.pop().Dst.Bytes())
+		l.in.push((*t.arriving.pop()).Dst.Bytes())
 	case f.purpose == frameTaken && t.lent > 0:
 		t.lent--
 	case f.purpose == frameMatched && t.more:
@@ -178,37 +216,59 @@ func (l *link) take(ctx context.Context, f frame) error {
 	return nil
 }
 
+// keep reads the data that follows an announcement into the link's own memory, unless it is too long.
+func (l *link) keep(sig *signature) bool {
+	t := &l.p2p
+	if t.taken == len(t.kept) {
+		t.kept, t.taken = t.kept[:0], 0
+	}
+	from, size := len(t.kept), int(min(max(sig.count, 0), earlyLimit+1))*sig.dtype.Size()
+	if from+size > earlyLimit {
+		return false
+	}
+	t.kept = slices.Grow(t.kept, size)[:from+size]
+	l.in.push(t.kept[from:])
+	return true
+}
+
 // match starts the messages that both ends have announced.
 func (e *Engine) match(ctx context.Context, l *link) error {
 	t := &l.p2p
 	for t.sends.len() > 0 && t.theirRecvs.len() > 0 {
-		op, mine, theirs := t.sendOps.pop(), t.sends.pop(), t.theirRecvs.pop()
+		send, theirs := t.sends.pop(), t.theirRecvs.pop()
 		e.batch.unmatched--
 		e.batch.peerVoted = theirs.sig.view == viewVote
-		switch {
-		case !mine.sig.sameData(&theirs.sig):
-			return mismatch(l.peer, &mine.sig, &theirs.sig)
-		case e.batch.compareOnly || op.Count == 0:
-		case mine.sig.view == viewRef:
+		var mine signature
+		switch mine.set(send.op); {
+		case !mine.sameData(&theirs.sig):
+			return mismatch(l.peer, &mine, &theirs.sig)
+		case send.view == viewRef:
 			t.lent++
-		default:
-			l.send(frame{purpose: frameData})
-			l.out.push(op.Src.Bytes())
+		case send.view == viewNone && !e.batch.compareOnly:
+			l.send(&frame{purpose: frameData})
+			l.out.push(send.op.Src.Bytes())
 		}
 	}
 	for t.recvOps.len() > 0 && t.theirSends.len() > 0 {
-		op, theirs := t.recvOps.pop(), t.theirSends.pop()
+		op, theirs := *t.recvOps.pop(), t.theirSends.pop()
 		e.batch.unmatched--
 		e.batch.peerVoted = theirs.sig.view == viewVote
-		switch mine := signatureOf(op); {
+		var mine signature
+		switch mine.set(op); {
 		case !mine.sameData(&theirs.sig):
 			return mismatch(l.peer, &mine, &theirs.sig)
-		case e.batch.compareOnly || op.Count == 0:
+		case e.batch.compareOnly:
+		case theirs.sig.view == viewInline && op.Dst.Size <= inlineLimit:
+			copy(op.Dst.Bytes(), theirs.inline())
+		case theirs.sig.view == viewArriving:
+			l.in.push(op.Dst.Bytes())
+		case theirs.sig.view == viewFollows:
+			t.taken += copy(op.Dst.Bytes(), t.kept[t.taken:])
 		case theirs.sig.view == viewRef:
-			if err := e.fetch(ctx, l, op.Dst.Bytes(), &theirs); err != nil {
+			if err := e.fetch(ctx, l, op.Dst.Bytes(), theirs); err != nil {
 				return err
 			}
-			l.send(frame{purpose: frameTaken})
+			l.send(&frame{purpose: frameTaken})
 		default:
 			t.arriving.push(op)
 		}

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -55,7 +57,11 @@ func (*script) Arm(_, _ []byte) {}
 func (*script) Interrupt()      {}
 
 // against submits ops on rank 0, whose other ranks are the scripts. Waiting takes no real time.
-func against(t *testing.T, strict bool, peers []*script, ops ...hal.Op) (err error) {
+func against(t *testing.T, strict bool, peers []*script, ops ...hal.Op) error {
+	return againstInTurn(t, strict, peers, ops)
+}
+
+func againstInTurn(t *testing.T, strict bool, peers []*script, calls ...[]hal.Op) (err error) {
 	synctest.Test(t, func(t *testing.T) {
 		groups, failed := control.Local(make([]control.Config, 1+len(peers)))
 		require.NoError(t, failed)
@@ -73,8 +79,8 @@ func against(t *testing.T, strict bool, peers []*script, ops ...hal.Op) (err err
 					return
 				}
 				defer e.Close()
-				if rank == 0 {
-					err = submit(ctx, e, ops...)
+				for i := 0; i < len(calls) && rank == 0 && err == nil; i++ {
+					err = submit(ctx, e, calls[i]...)
 				}
 			})
 		}
@@ -96,7 +102,7 @@ func encode(frames ...frame) (b []byte) {
 }
 
 var (
-	payload      = []byte("8 bytes.")
+	payload      = bytes.Repeat([]byte("too long to be sent early"), earlyLimit/16)
 	dataFrame    = append(encode(frame{purpose: frameData}), payload...)
 	matchedFrame = encode(frame{purpose: frameMatched})
 )
@@ -120,6 +126,39 @@ func TestStrictnessAddsNoWriteBetweenTwoRanks(t *testing.T) {
 		require.NoError(t, against(t, strict, []*script{peer}, out, in))
 		assert.Equal(t, [][]byte{both, dataFrame}, peer.writes, "an exchange")
 	}
+}
+
+// early returns the announcement of a Send that brings its data.
+func early(data []byte, more bool) []byte {
+	f := entering(send(1, data), more)
+	if f.sig.view = viewFollows; len(data) > inlineLimit {
+		return append(encode(f), data...)
+	}
+	f.sig.view = viewInline
+	copy(f.inline(), data)
+	return encode(f)
+}
+
+func TestShortDataComesWithItsAnnouncement(t *testing.T) {
+	for _, size := range []int{1, inlineLimit, inlineLimit + 1, earlyLimit} {
+		data, got := payload[:size], make([]byte, size)
+		out, in := send(1, data), recv(1, got)
+		silent := &script{}
+		require.ErrorIs(t, against(t, true, []*script{silent}, out), context.DeadlineExceeded, "a Send still waits for its Recv")
+		assert.Equal(t, [][]byte{early(data, false)}, silent.writes)
+		require.NoError(t, against(t, true, []*script{{input: early(data, false)}}, in))
+		assert.Equal(t, data, got)
+	}
+}
+
+func TestEarlyDataIsKeptForALateRecv(t *testing.T) {
+	first, second, got := payload[1:101], payload[2:202], make([]byte, 300)
+	peer := &script{input: slices.Concat(early(first, false), early(second, false), encode(entering(recv(0, got[:1]), false)))}
+	require.NoError(t, againstInTurn(t, false, []*script{peer}, []hal.Op{send(1, got[:1])}, []hal.Op{recv(1, got[:100])}, []hal.Op{recv(1, got[100:])}))
+	assert.Equal(t, slices.Concat(first, second), got)
+
+	greedy := &script{input: early(first, false), repeat: earlyLimit / len(first), end: io.EOF}
+	assert.ErrorContains(t, against(t, false, []*script{greedy}, send(1, first)), errProtocol.Error())
 }
 
 // So the frames that end a strict batch cross the data, and take no trip of their own.
@@ -163,6 +202,11 @@ func TestPeerThatBreaksTheProtocolIsNamed(t *testing.T) {
 func TestRankOutOfDescriptorsBlamesNoPeer(t *testing.T) {
 	own := fmt.Errorf("%w: %w", hal.ErrUnavailable, syscall.EMFILE)
 	assert.Equal(t, own, against(t, false, []*script{{end: own}}, hal.Op{Kind: hal.Barrier}))
+}
+
+func decodeFrame(b *[frameSize]byte) (f frame) {
+	f.decode(b)
+	return f
 }
 
 func FuzzFrame(f *testing.F) {

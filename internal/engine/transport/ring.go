@@ -3,61 +3,114 @@ package transport
 import (
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/ccl/ccl/internal/kernel"
 )
 
-// RingHeader is the bytes before a ring's data. Its two counts lie far enough apart not to be fetched together.
-const RingHeader = 256
+// RingHeader is the bytes before a ring's cells. It holds the reader's count, on cache lines of its own.
+const RingHeader = 128
 
-// ring is a byte stream in shared memory, with one writer and one reader. Its counts of bytes wrap.
+// A cell begins with a word that holds its number and its length, so a short write costs the reader one cache line.
+const (
+	wordSize   = 4
+	lengthBits = 24
+	lineSize   = 64
+	shortLimit = 2*lineSize - wordSize // more than this begins at the second line, where it is copied faster
+)
+
+// streamFrom is the size of a read from which it is written past the cache, which it would only flush.
+const streamFrom = 8 << 20
+
+// ring is one end of a byte stream in shared memory, with one writer and one reader. Its counts of cells wrap.
 type ring struct {
-	written, read *atomic.Uint32
-	data          []byte // its length is a power of two
+	freed    *atomic.Uint32 // cells that the reader has finished with, which it says a quarter of the ring at a time
+	cells    []byte
+	count    uint32 // of cells; a power of two
+	cellSize int
+	at       uint32 // cells that this end has begun
 }
 
 func ringAt(b []byte) ring {
-	return ring{(*atomic.Uint32)(unsafe.Pointer(&b[0])), (*atomic.Uint32)(unsafe.Pointer(&b[RingHeader/2])), b[RingHeader:]}
+	r := ring{freed: (*atomic.Uint32)(unsafe.Pointer(&b[0])), cells: b[RingHeader:], count: 16}
+	if len(r.cells) < 64<<10 {
+		r.count = 4
+	}
+	r.cellSize = len(r.cells) / int(r.count)
+	return r
 }
 
-// span returns up to n contiguous bytes from position at.
-func (r *ring) span(at, n uint32) []byte {
-	rest := r.data[int(at)&(len(r.data)-1):]
-	return rest[:min(int(n), len(rest))]
+// next returns the next cell, its word, and the number that the word has once the cell is written.
+func (r *ring) next() (cell []byte, word *atomic.Uint32, number uint32) {
+	cell = r.cells[int(r.at&(r.count-1))*r.cellSize:][:r.cellSize]
+	return cell, (*atomic.Uint32)(unsafe.Pointer(&cell[0])), (r.at + 1) << lengthBits
+}
+
+// payload returns where a cell keeps size bytes, or as many of them as fit.
+func payload(cell []byte, size int) []byte {
+	if size <= shortLimit {
+		return cell[wordSize:][:size]
+	}
+	return cell[lineSize:min(len(cell), lineSize+size)]
 }
 
 type rings struct {
-	in, out  ring
-	wakePeer func()
+	in, out   ring
+	unread    []byte // of the latest cell
+	streaming bool   // the current read is a long one
+	room      uint32 // cells known to be free
+	wakePeer  func()
+
+	_ [2 * lineSize]byte // keeps another goroutine rank's off these cache lines
 }
 
 // Rings returns the Conn to a rank that has the same memory, with in and out exchanged. Each is zeroed at first, and
-// as long as RingHeader and a power of two.
-func Rings(in, out []byte, wakePeer func()) Conn { return &rings{ringAt(in), ringAt(out), wakePeer} }
+// as long as RingHeader and a power of two from 1 KiB.
+func Rings(in, out []byte, wakePeer func()) Conn {
+	return &rings{in: ringAt(in), out: ringAt(out), wakePeer: wakePeer}
+}
 
-// burst is the most that moves before the other end is told, so that both ends copy at the same time.
-func (p *rings) burst() uint32 { return uint32(len(p.out.data) / 4) }
-
-func (p *rings) Read(b []byte) (int, error) {
-	at := p.in.read.Load()
-	n := copy(b, p.in.span(at, min(p.in.written.Load()-at, p.burst())))
-	if n > 0 {
-		p.in.read.Store(at + uint32(n))
+func (p *rings) Read(b []byte) (n int, err error) {
+	if len(p.unread) == 0 {
+		cell, word, number := p.in.next()
+		size := word.Load() ^ number
+		if size>>lengthBits != 0 {
+			return 0, nil
+		}
+		p.unread = payload(cell, int(size))
+		p.in.at++
+	}
+	if n = min(len(b), len(p.unread)); p.streaming || len(b) >= streamFrom {
+		kernel.Stream(b[:n], p.unread[:n])
+		p.streaming = n < len(b)
+	} else {
+		copy(b, p.unread)
+	}
+	if p.unread = p.unread[n:]; len(p.unread) == 0 && p.in.at&(p.in.count/4-1) == 0 {
+		p.in.freed.Store(p.in.at)
 		p.wakePeer()
 	}
 	return n, nil
 }
 
 func (p *rings) Write(queue [][]byte) (int, error) {
-	at := p.out.written.Load()
-	room := p.out.span(at, min(uint32(len(p.out.data))-(at-p.out.read.Load()), p.burst()))
-	n := 0
-	for i := 0; i < len(queue) && n < len(room); i++ {
-		n += copy(room[n:], queue[i])
+	if p.room == 0 {
+		if p.room = p.out.count - (p.out.at - p.out.freed.Load()); p.room == 0 {
+			return 0, nil
+		}
 	}
-	if n > 0 {
-		p.out.written.Store(at + uint32(n))
-		p.wakePeer()
+	cell, word, number := p.out.next()
+	size := 0
+	for i := 0; i < len(queue) && size < len(cell); i++ {
+		size += len(queue[i])
 	}
-	return n, nil
+	to := payload(cell, size)
+	for i, n := 0, 0; n < len(to); i++ {
+		n += copy(to[n:], queue[i])
+	}
+	word.Store(number | uint32(len(to)))
+	p.out.at, p.room = p.out.at+1, p.room-1
+	p.wakePeer()
+	return len(to), nil
 }
 
 // The peer always wakes this rank, and no memory is held between calls.

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"math"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,18 +9,26 @@ import (
 
 func TestRingKeepsItsBytesWhileItsCountsWrap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		r := ringAt(make([]byte, RingHeader+256))
-		start := uint32(math.MaxUint32 - rapid.IntRange(0, 300).Draw(t, "before the wrap"))
-		r.written.Store(start)
-		r.read.Store(start)
-		p := rings{in: r, out: r, wakePeer: func() {}}
+		memory := make([]byte, RingHeader+rapid.SampledFrom([]int{1 << 10, 64 << 10}).Draw(t, "size"))
+		p, _ := Rings(memory, memory, func() {}).(*rings)
+		start := -p.in.count // so that the counts wrap at the end of the first lap
+		for p.out.at = start - p.in.count; p.out.at != start; p.out.at++ {
+			_, word, number := p.out.next()
+			word.Store(number)
+		}
+		p.in.at, p.out.at = start, start
+		p.in.freed.Store(start)
 
-		want := rapid.SliceOfN(rapid.Byte(), 350, 2000).Draw(t, "bytes")
+		want := rapid.SliceOfN(rapid.Byte(), 350, 5000).Draw(t, "bytes")
 		var got []byte
 		for rest := want; len(got) < len(want); {
 			for range rapid.IntRange(1, 6).Draw(t, "writes") {
-				cut := rapid.IntRange(0, len(rest)).Draw(t, "cut")
-				n, err := p.Write([][]byte{rest[:cut], rest[cut:]})
+				offered := rest[:min(len(rest), rapid.IntRange(1, 300).Draw(t, "write"))]
+				if len(offered) == 0 {
+					break
+				}
+				cut := rapid.IntRange(0, len(offered)).Draw(t, "cut")
+				n, err := p.Write([][]byte{offered[:cut], offered[cut:]})
 				require.NoError(t, err)
 				rest = rest[n:]
 			}
@@ -32,6 +39,5 @@ func TestRingKeepsItsBytesWhileItsCountsWrap(t *testing.T) {
 			got = append(got, b[:n]...)
 		}
 		require.Equal(t, want, got)
-		require.Less(t, r.read.Load(), start)
 	})
 }
