@@ -25,32 +25,41 @@ type goal struct {
 	within   bool    // the figure is our time over the other's, and is to stay under target
 }
 
-func against(ours way, collective string, ranks int, others ...way) contest {
-	c := contest{ours: subject{ours, collective, ranks, ccl.Float32}}
-	for _, other := range others {
-		c.others = append(c.others, subject{other, collective, ranks, ccl.Float32})
-	}
-	return c
-}
-
-func inSharedMemory(ours way, collectives ...string) (contests []contest) {
+// against returns a contest between two ranks for each collective.
+func against(ours way, others []way, collectives ...string) (contests []contest) {
 	for _, collective := range collectives {
-		contests = append(contests, against(ours, collective, 2, openMPI, mpich))
+		c := contest{ours: subject{ours, collective, 2, ccl.Float32}}
+		for _, other := range others {
+			c.others = append(c.others, subject{other, collective, 2, ccl.Float32})
+		}
+		contests = append(contests, c)
 	}
 	return contests
 }
 
+var (
+	mpis     = []way{openMPI, mpich, mvapich, intelMPI}
+	overTCP  = []way{openMPITCP, gloo}
+	others   = []string{"allgather", "reducescatter", "broadcast", "alltoall"}
+	messages = []string{"pingpong", "sendrecv"}
+)
+
 var plain = subject{onSlices, "allreduce", 2, ccl.Float32}
 
 var goals = []goal{
-	{title: "All-reduce, 2 processes, Go slices", sizes: allSizes, target: 1.4, floor: 1, contests: inSharedMemory(onSlices, "allreduce")},
-	{title: "The same on Alloc memory", sizes: allSizes, target: 2, contests: inSharedMemory(onAlloc, "allreduce")},
-	{title: "The same between goroutines", sizes: allSizes, target: 2, contests: inSharedMemory(onGoroutines, "allreduce")},
-	{title: "Four other collectives, 2 processes", sizes: allSizes, target: 1.2,
-		contests: inSharedMemory(onSlices, "allgather", "reducescatter", "broadcast", "alltoall")},
-	// MPICH keeps polling when ranks outnumber cores, and would take many minutes to come last.
-	{title: "All-reduce, 4 processes on 2 cores", sizes: allSizes, target: 1.4, contests: []contest{against(onSlices, "allreduce", 4, openMPI)}},
-	{title: "All-reduce over loopback TCP", sizes: allSizes, target: 1.1, contests: []contest{against(onTCP, "allreduce", 2, openMPITCP, gloo)}},
+	{title: "All-reduce, Go slices", sizes: allSizes, target: 1.7, floor: 1, contests: against(onSlices, mpis, "allreduce")},
+	{title: "All-reduce, Alloc memory", sizes: allSizes, target: 2, contests: against(onAlloc, mpis, "allreduce")},
+	{title: "All-reduce, goroutines", sizes: allSizes, target: 2, contests: against(onGoroutines, mpis, "allreduce")},
+	{title: "Four other collectives", sizes: allSizes, target: 1.2, contests: against(onSlices, mpis, others...)},
+	{title: "Messages", sizes: allSizes, target: 1, floor: 0.7, contests: against(onSlices, mpis, messages...)},
+	// The other MPIs keep polling when ranks outnumber cores, and would take many minutes to come last.
+	{title: "All-reduce, 4 processes on 2 cores", sizes: allSizes, target: 2.05,
+		contests: []contest{{subject{onSlices, "allreduce", 4, ccl.Float32}, []subject{{openMPI, "allreduce", 4, ccl.Float32}}}}},
+	{title: "TCP: all-reduce", sizes: allSizes, target: 1.5, floor: 1, contests: against(onTCP, overTCP, "allreduce")},
+	{title: "TCP: four other collectives", sizes: allSizes, target: 1.15, contests: against(onTCP, overTCP, others...)},
+	{title: "TCP: messages", sizes: allSizes, target: 1.05, contests: against(onTCP, overTCP[:1], messages...)},
+	{title: "TCP: encrypted all-reduce, against plain", sizes: []int{16 << 20}, target: 1.6, within: true,
+		contests: against(onTLS, []way{onTCP}, "allreduce")},
 	{title: "64 MiB all-reduce, against a copy", sizes: []int{64 << 20}, target: 1.3, within: true,
 		contests: []contest{{plain, []subject{{onSlices, "copy", 2, ccl.Float32}}}}},
 	{title: "1 MiB of float16, against float32", sizes: []int{1 << 20}, target: 1.5, within: true,

@@ -1,4 +1,4 @@
-// Command bench times ccl beside Open MPI, MPICH and Gloo, and reports the ratios.
+// Command bench times ccl beside four MPIs and Gloo, and reports the ratios.
 // Start it through bench/run, which installs them.
 package main
 
@@ -15,7 +15,6 @@ import (
 )
 
 func main() {
-	mpichHome := flag.String("mpich", "", "the `prefix` of MPICH 5")
 	rounds := flag.Int("rounds", 7, "how often to time everything; each time reported is the median")
 	only := flag.String("only", "", "run only the cases whose title has this `text`")
 	write := flag.Bool("write", false, "write the tables and the plot into docs/")
@@ -26,7 +25,7 @@ func main() {
 	if ctx := context.Background(); *assignment != "" {
 		err = child(ctx, *assignment)
 	} else {
-		err = compare(ctx, *mpichHome, *rounds, *only, *write)
+		err = compare(ctx, *rounds, *only, *write)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -34,11 +33,11 @@ func main() {
 	}
 }
 
-func compare(ctx context.Context, mpichHome string, rounds int, only string, write bool) error {
+func compare(ctx context.Context, rounds int, only string, write bool) error {
 	chosen := slices.DeleteFunc(slices.Clone(goals), func(g goal) bool { return !strings.Contains(g.title, only) })
 	switch {
-	case mpichHome == "":
-		return errors.New("-mpich is not set; start this through bench/run")
+	case os.Getenv("BENCH_MPICH") == "":
+		return errors.New("BENCH_MPICH is not set; start this through bench/run")
 	case rounds < 1 || len(chosen) == 0:
 		return errors.New("-rounds and -only leave nothing to run")
 	case write && len(chosen) < len(goals):
@@ -66,7 +65,7 @@ func compare(ctx context.Context, mpichHome string, rounds int, only string, wri
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
 		for _, s := range subjects {
 			sizes := slices.Sorted(maps.Keys(r[s]))
-			times, err := measure(ctx, s, sizes, mpichHome)
+			times, err := measure(ctx, s, sizes)
 			if err != nil {
 				return err
 			}

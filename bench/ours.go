@@ -47,6 +47,8 @@ func (t *timing) expected(i int) float32 {
 		return value(0, i)
 	case "copy":
 		return value(me, i)
+	case "pingpong", "sendrecv": // two ranks
+		return value(1-me, i)
 	default:
 		return value(i/t.part, me*t.part+i%t.part)
 	}
@@ -55,6 +57,9 @@ func (t *timing) expected(i int) float32 {
 // repeat makes the call n times.
 func (t *timing) repeat(ctx context.Context, n int) (err error) {
 	c, in, out := t.c, t.in, t.out
+	var exchange ccl.Batch
+	exchange.Send(in, 1-c.Rank())
+	exchange.Recv(out, 1-c.Rank())
 	for ; n > 0 && err == nil; n-- {
 		switch t.collective {
 		case "allreduce":
@@ -65,6 +70,16 @@ func (t *timing) repeat(ctx context.Context, n int) (err error) {
 			err = c.ReduceScatter(ctx, out, in, ccl.Sum)
 		case "alltoall":
 			err = c.AllToAll(ctx, out, in)
+		case "sendrecv":
+			err = c.Do(ctx, &exchange)
+		case "pingpong":
+			if c.Rank() == 0 {
+				if err = c.Send(ctx, in, 1); err == nil {
+					err = c.Recv(ctx, out, 1)
+				}
+			} else if err = c.Recv(ctx, out, 0); err == nil {
+				err = c.Send(ctx, in, 0)
+			}
 		case "copy":
 			err = c.Copy(ctx, out, in)
 		case "broadcast": // as for MPI, the root also fills its own output

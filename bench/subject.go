@@ -24,14 +24,24 @@ const (
 	onAlloc      way = "ccl, Alloc memory"
 	onGoroutines way = "ccl, goroutines"
 	onTCP        way = "ccl, TCP"
+	onTLS        way = "ccl, TCP encrypted"
+	mvapich      way = "MVAPICH"
+	intelMPI     way = "Intel MPI"
 	openMPI      way = "Open MPI"
 	mpich        way = "MPICH"
 	openMPITCP   way = "Open MPI, TCP"
 	gloo         way = "Gloo, TCP"
 )
 
-// peerModes gives the first argument of peers/run.
-var peerModes = map[way]string{openMPI: "mpi-shm", mpich: "mpi-shm", openMPITCP: "mpi-tcp", gloo: "gloo"}
+// peers gives the first argument of peers/run, and its variables.
+var peers = map[way]struct{ mode, home, abi string }{
+	openMPI:    {mode: "mpi-shm"},
+	mpich:      {mode: "mpi-shm", home: os.Getenv("BENCH_MPICH")},
+	mvapich:    {mode: "mpi-shm", home: os.Getenv("BENCH_MVAPICH")},
+	intelMPI:   {mode: "mpi-shm", home: os.Getenv("BENCH_INTEL_MPI"), abi: os.Getenv("BENCH_MPICH")},
+	openMPITCP: {mode: "mpi-tcp"},
+	gloo:       {mode: "gloo"},
+}
 
 // subject is one row of times.
 type subject struct {
@@ -50,20 +60,17 @@ type assignment struct {
 }
 
 // measure returns the microseconds per call at each size, from fresh processes.
-func measure(ctx context.Context, s subject, sizes []int, mpichHome string) ([]float64, error) {
+func measure(ctx context.Context, s subject, sizes []int) ([]float64, error) {
 	var out bytes.Buffer
 	var err error
-	if mode, isPeer := peerModes[s.Way]; isPeer {
-		args := []string{mode, s.Collective, strconv.Itoa(s.Ranks)}
+	if peer, isPeer := peers[s.Way]; isPeer {
+		args := []string{peer.mode, s.Collective, strconv.Itoa(s.Ranks)}
 		for _, size := range sizes {
 			args = append(args, strconv.Itoa(size))
 		}
 		var complaints bytes.Buffer
 		cmd := exec.CommandContext(ctx, "bench/peers/run", args...)
-		cmd.Stdout, cmd.Stderr, cmd.Env = &out, &complaints, append(os.Environ(), "MPI_HOME=")
-		if s.Way == mpich {
-			cmd.Env = append(cmd.Env, "MPI_HOME="+mpichHome)
-		}
+		cmd.Stdout, cmd.Stderr, cmd.Env = &out, &complaints, append(os.Environ(), "MPI_HOME="+peer.home, "MPI_ABI="+peer.abi)
 		if err = cmd.Run(); err != nil {
 			err = fmt.Errorf("%w: %s", err, complaints.Bytes())
 		}
@@ -132,8 +139,8 @@ func child(ctx context.Context, text string) error {
 	if a.Subject.Way == onGoroutines {
 		return ccl.Run(ctx, a.Subject.Ranks, rank, options...)
 	}
-	if a.Subject.Way == onTCP {
-		options = append(options, ccl.WithTransport("tcp"))
+	if a.Subject.Way == onTCP || a.Subject.Way == onTLS {
+		options = append(options, ccl.WithTransport("tcp"), ccl.WithEncrypt(a.Subject.Way == onTLS))
 	}
 	c, err := ccl.Join(ctx, a.Addr, a.Rank, a.Subject.Ranks, options...)
 	if err != nil {
