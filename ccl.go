@@ -141,7 +141,7 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 	var c *comm.Comm
 	ctl, err := meet(ctx, job, cfg)
 	if err == nil {
-		c, err = setup.Connect(ctx, ctl, job.LocalRank)
+		c, err = setup.Connect(ctx, ctl)
 	}
 	if err != nil {
 		return nil, newError(op, setup.Backend.Name(), job.Rank, err)

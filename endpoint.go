@@ -21,9 +21,10 @@ import (
 // An Endpoint joins one job after another, and keeps its device and the memory from [Comm.Alloc] meanwhile.
 // Package elastic is built on it, and most programs want that or [Init]. It is for one goroutine at a time.
 type Endpoint struct {
-	setup *comm.Setup
-	seat  *comm.Seat
-	addr  netip.Addr // once it has listened
+	setup  *comm.Setup
+	seat   *comm.Seat
+	device int
+	addr   netip.Addr // once it has listened
 }
 
 // A Meeting is how the ranks of one job find each other.
@@ -48,7 +49,7 @@ func NewEndpoint(ctx context.Context, opts ...Option) (*Endpoint, error) {
 	if job.LocalRank, err = setup.DefaultDevice(job); err != nil {
 		return nil, newError("NewEndpoint", setup.Backend.Name(), -1, err)
 	}
-	return &Endpoint{setup: setup, seat: setup.NewSeat(max(job.LocalRank, 0))}, nil
+	return &Endpoint{setup: setup, seat: setup.NewSeat(), device: max(job.LocalRank, 0)}, nil
 }
 
 func (e *Endpoint) wrap(op string, rank int, err error) error {
@@ -132,7 +133,7 @@ func (e *Endpoint) join(ctx context.Context, m Meeting) (_ *comm.Comm, err error
 			return nil, err
 		}
 	}
-	cfg, err := e.setup.JoinConfig(launch.Job{Rank: m.Rank, Size: m.Size, ID: m.ID})
+	cfg, err := e.setup.JoinConfig(launch.Job{Rank: m.Rank, Size: m.Size, ID: m.ID, LocalRank: e.device})
 	if err != nil {
 		return nil, err
 	}

@@ -58,7 +58,7 @@ type run struct {
 func (r *run) rank(ctl *control.Group) {
 	rank, backend := ctl.Rank(), r.setup.Backend.Name()
 	joining, cancel := comm.Limit(r.outer, r.setup.Settings.Timeout)
-	c, err := r.setup.Connect(joining, ctl, rank)
+	c, err := r.setup.Connect(joining, ctl)
 	cancel()
 	if err != nil {
 		r.report(rank, newError("Run", backend, rank, err), nil)

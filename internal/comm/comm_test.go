@@ -103,7 +103,7 @@ func run(t *testing.T, n int, script func() *scripted, fn func(c *Comm) error) (
 		returned.Add(n)
 		for rank, g := range groups {
 			ranks.Go(func() {
-				c, err := setup.Connect(t.Context(), g, rank)
+				c, err := setup.Connect(t.Context(), g)
 				if assert.NoError(t, err) {
 					errs[rank] = fn(c)
 					defer func() { assert.NoError(t, c.CloseAll()) }()

@@ -26,13 +26,13 @@ import (
 // its release and mode are compared later, once they are resolved.
 type identity struct{ Backend, Product string }
 
-// ControlConfig returns how rank joins the control plane of a job.
+// ControlConfig returns how rank joins the control plane of a job. Its device is the settings', or else its rank.
 func (p *Setup) ControlConfig(rank int, job string) control.Config {
 	s := p.Settings
 	info, _ := json.Marshal(identity{p.Backend.Name(), p.Info.Product}) // text always encodes
 	cfg := control.Config{
 		Token: s.Token, Encrypt: s.Encrypt, EncryptLocal: s.EncryptLocal, Ifname: s.SocketIfname, Ports: s.Ports, Heartbeat: s.Heartbeat, Logger: s.Logger,
-		Job: job, Info: info,
+		Job: job, Info: info, Device: s.Device,
 		Agree: []control.Setting{
 			{Name: "GOCCL_CHECK", Value: map[bool]string{true: "on", false: "off"}[s.Check]},
 			{Name: "GOCCL_TRANSPORT", Value: s.Transport},
@@ -43,6 +43,9 @@ func (p *Setup) ControlConfig(rank int, job string) control.Config {
 			{Name: "GOCCL_BUFFER_SIZE", Value: strconv.Itoa(s.BufferSize)},
 		},
 	}
+	if s.Device < 0 {
+		cfg.Device = rank
+	}
 	if s.Host != nil {
 		cfg.Host = s.Host(rank)
 	}
@@ -50,21 +53,14 @@ func (p *Setup) ControlConfig(rank int, job string) control.Config {
 }
 
 // Connect opens the first communicator of a rank that has joined ctl, which it takes over.
-// localRank is the rank's number on its host, or -1 if the launcher gave none.
-func (p *Setup) Connect(ctx context.Context, ctl *control.Group, localRank int) (*Comm, error) {
+func (p *Setup) Connect(ctx context.Context, ctl *control.Group) (*Comm, error) {
 	m := new(memory.Memory)
-	r := &rank{setup: p, ordinal: p.Settings.Device, memory: m, heap: &m.Heap}
-	if r.ordinal < 0 {
-		r.ordinal = localRank
-	}
-	if r.ordinal < 0 {
-		r.ordinal = slices.Index(ctl.Neighbours(), ctl.Rank())
-	}
-	return r.openFirst(ctx, ctl)
+	return (&rank{setup: p, memory: m, heap: &m.Heap}).openFirst(ctx, ctl)
 }
 
 func (r *rank) openFirst(ctx context.Context, ctl *control.Group) (*Comm, error) {
 	s := r.setup.Settings
+	r.ordinal = ctl.Members()[ctl.Rank()].Device
 	recorder.Calibrate()
 	return r.open(ctx, s, ctl, &branch{turns: new(turns)}, func(ctx context.Context, _ *Comm) (hal.Conn, error) {
 		if accelerator, is := r.setup.Backend.(hal.Accelerator); is && r.memory.Device() == nil {

@@ -17,24 +17,18 @@ import (
 //
 // Shared memory is made anew for each job's processes, so what a Seat allocates on the host is private.
 type Seat struct {
-	setup   *Setup
-	ordinal int
-	memory  memory.Memory
-	rank    *rank // in the latest job
-	closed  bool
+	setup  *Setup
+	memory memory.Memory
+	rank   *rank // in the latest job
+	closed bool
 }
 
-// NewSeat returns a Seat on the device that the settings name, or else on that of localRank.
-func (p *Setup) NewSeat(localRank int) *Seat {
-	if p.Settings.Device >= 0 {
-		localRank = p.Settings.Device
-	}
-	return &Seat{setup: p, ordinal: localRank}
-}
+// NewSeat returns a Seat. All its jobs must give it the same device.
+func (p *Setup) NewSeat() *Seat { return &Seat{setup: p} }
 
 // Connect is Setup.Connect. It comes after Leave has succeeded.
 func (s *Seat) Connect(ctx context.Context, ctl *control.Group) (*Comm, error) {
-	s.rank = &rank{setup: s.setup, ordinal: s.ordinal, memory: &s.memory, heap: new(shm.Heap), seated: true}
+	s.rank = &rank{setup: s.setup, memory: &s.memory, heap: new(shm.Heap), seated: true}
 	c, err := s.rank.openFirst(ctx, ctl)
 	if err == nil && s.memory.Device() != nil && !c.chain.Abortable {
 		err = fmt.Errorf("%w: this device cannot abort a call whose peer has died, so it could never go on to another job", hal.ErrUnsupported)

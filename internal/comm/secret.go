@@ -8,8 +8,10 @@ import (
 )
 
 // JoinConfig is ControlConfig for a job of processes, which has a secret unless the settings ask for none.
+// job.LocalRank is the result of DefaultDevice.
 func (p *Setup) JoinConfig(job launch.Job) (cfg control.Config, err error) {
 	cfg = p.ControlConfig(job.Rank, job.ID)
+	cfg.Device = job.LocalRank
 	if cfg.Token == "" && !p.Settings.Insecure {
 		cfg.Token, cfg.Default, err = job.Secret(os.Getenv)
 	}

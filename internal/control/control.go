@@ -35,6 +35,9 @@ const DefaultHeartbeat = 30 * time.Second
 // Member is what every rank knows about one rank.
 type Member struct {
 	Host    string // equal where ranks can share memory and abstract sockets
+	Name    string // of that host, for people
+	Node    int    // numbers the group's hosts from 0, in the order of their first ranks
+	Device  int    // an ordinal
 	Process string // equal within one process
 	Info    []byte // that rank's Config.Info
 	// WorldRank is its number in the group that Join or Local made.
@@ -59,7 +62,8 @@ type Config struct {
 	Heartbeat time.Duration
 	Logger    *slog.Logger // nil for the default
 	Job       string       // ranks that differ in it belong to different jobs
-	Host      string       // replaces the detected Member.Host
+	Host      string       // replaces the detected Member.Host and Member.Name
+	Device    int          // Member.Device; if negative, that is the rank's place among the ranks of its host
 	Info      []byte       // up to MaxInfo bytes for the other ranks
 	Agree     []Setting    // must be equal on all ranks
 }
@@ -101,10 +105,11 @@ type Handler interface {
 
 var (
 	processID = sync.OnceValue(rand.Text)
-	hostID    = sync.OnceValue(func() string {
+	hostName  = sync.OnceValue(func() string {
 		name, _ := os.Hostname() // without a name the scope still tells hosts apart
-		return name + socketScope()
+		return name
 	})
+	hostID = sync.OnceValue(func() string { return hostName() + socketScope() })
 )
 
 // complete checks c and fills in its defaults.
@@ -139,7 +144,28 @@ func (c Config) complete() (Config, error) {
 }
 
 func (c Config) member(rank int) Member {
-	return Member{Host: c.Host, Process: processID(), Info: c.Info, WorldRank: rank}
+	m := Member{Host: c.Host, Name: c.Host, Device: c.Device, Process: processID(), Info: c.Info, WorldRank: rank}
+	if c.Host == hostID() {
+		m.Name = hostName()
+	}
+	return m
+}
+
+// place sets each member's Node, and its Device if that is negative. It returns members.
+func place(members []Member) []Member {
+	nodes := map[string]int{}
+	var ranks []int // so far, by node
+	for i := range members {
+		m := &members[i]
+		if _, known := nodes[m.Host]; !known {
+			nodes[m.Host], ranks = len(ranks), append(ranks, 0)
+		}
+		if m.Node = nodes[m.Host]; m.Device < 0 {
+			m.Device = ranks[m.Node]
+		}
+		ranks[m.Node]++
+	}
+	return members
 }
 
 // settings returns all that must be equal between ranks: each name, and then its value.

@@ -59,7 +59,7 @@ func Join(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg Config
 	j := &joinParams{rendezvous: rendezvous, closeRendezvous: closeRendezvous, rank: rank, size: size, cfg: cfg, allowed: allowed}
 	switch {
 	case size == 1:
-		g, err := newGroup(newNode(cfg, loopback, 1), newID(), 0, []Member{cfg.member(0)}, make([]endpoint, 1))
+		g, err := newGroup(newNode(cfg, loopback, 1), newID(), 0, place([]Member{cfg.member(0)}), make([]endpoint, 1))
 		if err == nil {
 			g.form(nil, nil)
 		}
@@ -212,14 +212,14 @@ func (j *joinParams) begin(n *node, welcome *welcomeMsg, conns map[int]net.Conn,
 	members, endpoints := make([]Member, len(welcome.Members)), make([]endpoint, len(welcome.Members))
 	valid := len(members) == j.size && len(welcome.Group) == idLength
 	for rank, m := range welcome.Members {
-		members[rank] = Member{Host: m.Host, Process: m.Process, Info: m.Info, WorldRank: rank}
+		members[rank] = Member{Host: m.Host, Name: m.Name, Device: int(m.Device) - 1, Process: m.Process, Info: m.Info, WorldRank: rank}
 		endpoints[rank] = endpoint{tcp: m.addr(), local: m.Local}
 		valid = valid && endpoints[rank].tcp.IsValid()
 	}
 	if !valid {
 		return nil, blame(hal.ErrPeer, []int{0}, "rank 0's list of ranks: %v", wire.ErrMalformed)
 	}
-	g, err := newGroup(n, welcome.Group, j.rank, members, endpoints)
+	g, err := newGroup(n, welcome.Group, j.rank, place(members), endpoints)
 	if err != nil {
 		return nil, err
 	}
@@ -238,7 +238,7 @@ const idLength = 26
 
 // addr returns the member's TCP address, or the zero one if m is malformed in any way.
 func (m *memberMsg) addr() (addr netip.AddrPort) {
-	if max(len(m.Host), len(m.Process), len(m.TCP), len(m.Local)) <= maxName && len(m.Info) <= MaxInfo {
+	if max(len(m.Host), len(m.Name), len(m.Process), len(m.TCP), len(m.Local)) <= maxName && len(m.Info) <= MaxInfo {
 		addr, _ = netip.ParseAddrPort(m.TCP)
 	}
 	return addr

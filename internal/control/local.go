@@ -34,6 +34,7 @@ func Local(cfgs []Config) ([]*Group, error) {
 		members[rank], endpoints[rank] = cfg.member(rank), endpoint{node: n}
 	}
 
+	place(members)
 	groups := make([]*Group, size)
 	for rank := range groups {
 		var err error

@@ -70,7 +70,8 @@ func (n *node) bindAll(ctx context.Context) (*memberMsg, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &memberMsg{Host: n.cfg.Host, Process: processID(), Info: n.cfg.Info, TCP: tcp.Addr().String()}
+	me := n.cfg.member(0)
+	m := &memberMsg{Host: me.Host, Name: me.Name, Device: uint64(max(me.Device, -1) + 1), Process: me.Process, Info: me.Info, TCP: tcp.Addr().String()}
 	if local, err := n.bind(ctx, "unix"); err == nil {
 		m.Local = local.Addr().String()
 	}

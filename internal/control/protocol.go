@@ -7,7 +7,7 @@ import (
 )
 
 // protocol is the version of the messages below. It must rise with any change to them.
-const protocol = 4
+const protocol = 5
 
 var codec = wire.Codec{
 	1: &requestMsg{}, &giveUpMsg{}, &bindMsg{}, &memberMsg{}, &welcomeMsg{},
@@ -69,8 +69,9 @@ type (
 		Token string // for a rank that proved the user's secret
 	}
 	memberMsg struct {
-		Host, Process, TCP, Local string
-		Info                      []byte
+		Host, Name, Process, TCP, Local string
+		Device                          uint64 // one more than Config.Device
+		Info                            []byte
 	}
 	giveUpMsg struct {
 		TimedOut bool

@@ -37,7 +37,7 @@ func (g *Group) sub(ctx context.Context, key subKey, ranks []int) (*Group, error
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d/%d", g.id, key.purpose, key.channel))
 	id := base32.StdEncoding.EncodeToString(sum[:])[:len(g.id)]
-	child, err := newGroup(g.node, id, slices.Index(ranks, g.rank), members, endpoints)
+	child, err := newGroup(g.node, id, slices.Index(ranks, g.rank), place(members), endpoints)
 	if err != nil {
 		return nil, err
 	}

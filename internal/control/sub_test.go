@@ -21,7 +21,9 @@ func TestAChildOutlivesItsParent(t *testing.T) {
 		}))
 		for i, child := range children {
 			assert.Equal(t, i, child.Rank())
-			assert.Equal(t, groups[0].Members()[ranks[i]], child.Members()[i])
+			member := groups[0].Members()[ranks[i]]
+			member.Node = child.Members()[i].Node // each group numbers its own hosts
+			assert.Equal(t, member, child.Members()[i])
 			assert.Equal(t, children[0].ID(), child.ID())
 			assert.NotEqual(t, groups[0].ID(), child.ID())
 		}

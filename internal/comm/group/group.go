@@ -27,12 +27,8 @@ type Group struct {
 // subgroups lose.
 func New(ctl *control.Group, engines engine.Config, lost func(rank int, loss control.Loss)) *Group {
 	return &Group{Group: ctl, engines: engines, lost: lost, hosts: sync.OnceValue(func() (hosts []int) {
-		numbers := map[string]int{}
 		for _, m := range ctl.Members() {
-			if _, known := numbers[m.Host]; !known {
-				numbers[m.Host] = len(numbers)
-			}
-			hosts = append(hosts, numbers[m.Host])
+			hosts = append(hosts, m.Node)
 		}
 		return hosts
 	})}

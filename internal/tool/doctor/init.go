@@ -89,11 +89,11 @@ func (e *exam) openAlone(s *config.Settings, job launch.Job) error {
 	}
 	ctx, cancel := comm.Limit(context.Background(), s.Timeout)
 	defer cancel()
-	ctl, err := control.Join(ctx, nil, 0, 1, control.Config{Logger: s.Logger})
+	ctl, err := control.Join(ctx, nil, 0, 1, control.Config{Logger: s.Logger, Device: device})
 	if err != nil {
 		return err
 	}
-	c, err := setup.Connect(ctx, ctl, device)
+	c, err := setup.Connect(ctx, ctl)
 	if err != nil {
 		return err
 	}
