@@ -22,9 +22,12 @@ func (m *Model) Clip(ctx context.Context, limit float64) (norm float64, err erro
 	if !m.averaged {
 		return 0, invalid("Clip needs averaged gradients; call it after Average or Wait")
 	}
-	m.step.ctx = m.contexts.label(ctx, "ddp.Clip")
+	m.step.ctx, m.step.squares = m.contexts.label(ctx, "ddp.Clip"), 0
 	defer func() { m.step.ctx = nil }()
-	if norm, err = m.norm(m.step.ctx, limit); err != nil {
+	if err := m.addSquares(m.sharded...); err != nil {
+		return 0, err
+	}
+	if norm, err = m.norm(limit); err != nil {
 		return 0, err
 	}
 	for rank := range m.comm.Size() {
@@ -51,26 +54,31 @@ func (m *Model) Clip(ctx context.Context, limit float64) (norm float64, err erro
 	return norm, nil
 }
 
-// norm returns the norm of all ranks' owned gradients, and leaves their limits in m.norms.
-func (m *Model) norm(ctx context.Context, limit float64) (float64, error) {
-	if err := m.drain(ctx); err != nil {
-		return 0, err
+// addSquares adds those of the gradients that this rank owns in the buckets to the step's sum.
+func (m *Model) addSquares(buckets ...*bucket) error {
+	if err := m.drain(m.step.ctx); err != nil {
+		return err
 	}
+	for _, b := range buckets {
+		for _, s := range b.owned {
+			x, err := m.scratch.squares(m.step.ctx, m.comm, m.params[s.tensor].Grad.Sub(s.from, s.to))
+			if err != nil {
+				return m.abortOn(err)
+			}
+			m.step.squares += x
+		}
+	}
+	return nil
+}
+
+// norm returns the root of all ranks' sums of squares, and leaves their limits in m.norms.
+func (m *Model) norm(limit float64) (float64, error) {
 	if m.norms == nil {
 		m.norms = make([]float64, 2*m.comm.Size())
 	}
 	mine := m.norms[2*m.comm.Rank():][:2]
-	mine[0], mine[1] = 0, limit
-	for _, b := range m.sharded {
-		for _, s := range b.owned {
-			x, err := m.scratch.squares(ctx, m.comm, m.params[s.tensor].Grad.Sub(s.from, s.to))
-			if err != nil {
-				return 0, m.abortOn(err)
-			}
-			mine[0] += x
-		}
-	}
-	if err := m.host.AllGather(ctx, ccl.Slice(m.norms), ccl.Slice(mine)); err != nil {
+	mine[0], mine[1] = m.step.squares, limit
+	if err := m.host.AllGather(m.step.ctx, ccl.Slice(m.norms), ccl.Slice(mine)); err != nil {
 		return 0, err
 	}
 	var total float64

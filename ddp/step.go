@@ -22,6 +22,8 @@ type step struct {
 	share       float64 // this rank's part of the samples
 	even        bool    // all ranks have the same
 
+	squares float64 // of the owned gradients so far, for the norm
+
 	ready   []bool // by tensor
 	started int    // buckets that Ready has sent on their way
 }
@@ -214,6 +216,9 @@ func (m *Model) reduceAll() error {
 			if err = b.work.Wait(); err == nil {
 				err = m.unpack(b)
 			}
+		}
+		if err == nil && m.step.call == callUpdate && m.stream == nil { // while they are in the cache
+			err = m.addSquares(m.step.buckets[i])
 		}
 	}
 	return err

@@ -204,7 +204,7 @@ func TestCallsOfTheCallerDoNotPairWithAStep(t *testing.T) {
 			x := ccl.Slice(make([]float32, 4))
 			err = c.AllReduce(ctx, x, x, ccl.Avg)
 		}
-		refused(t, cmp.Or(err, m.Wait()), ccl.ErrMismatch, "ddp step")
+		refused(t, cmp.Or(err, m.Wait()), ccl.ErrMismatch, "label")
 		return nil
 	})
 }
@@ -321,6 +321,9 @@ func TestLocalFailureReleasesTheOthers(t *testing.T) {
 				grad, err := c.Alloc(4, ccl.Float32)
 				assert.NoError(t, err)
 				m, err := ddp.New(ctx, c, []ddp.Param{{Value: ccl.Slice(make([]float32, 4)), Grad: grad}, param("b", 4)})
+				if err == nil {
+					err = m.Average(ctx, 1) // allocates the bucket, which could otherwise take a freed gradient's address
+				}
 				if err != nil {
 					return err
 				}

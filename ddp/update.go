@@ -30,7 +30,12 @@ func (m *Model) Update(ctx context.Context, samples int, update func(norm float6
 	if err := m.reduceAll(); err != nil {
 		return err
 	}
-	norm, err := m.norm(m.step.ctx, 0)
+	if m.stream != nil {
+		if err := m.addSquares(m.sharded...); err != nil {
+			return err
+		}
+	}
+	norm, err := m.norm(0)
 	if err != nil {
 		return err
 	}

@@ -215,7 +215,8 @@ func TestClip(t *testing.T) {
 		for _, test := range [][4]float64{{math.Inf(1), 5, 3, 4}, {5, 5, 3, 4}, {2.5, 5, 1.5, 2}} {
 			norm, err := m.Clip(ctx, test[0])
 			assert.NoError(t, err)
-			assert.Equal(t, test[1:], []float64{norm, float64(first[0]), second[0]})
+			got := []float64{norm, float64(first[0]), second[0]}
+			assert.Equal(t, test[1:], got)
 		}
 		for _, bad := range []float64{math.Inf(1), math.NaN()} {
 			second[1] = bad
