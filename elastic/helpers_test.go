@@ -50,11 +50,12 @@ type mate struct {
 	options []ccl.Option
 	train   func(context.Context, *elastic.Group) error
 
-	steps                   []int
-	step, rank, size, loads atomic.Int64 // the first three as of the latest commit
-	leave                   context.CancelFunc
-	done                    chan struct{}
-	err                     error
+	steps          []int
+	rank, size     atomic.Int64 // as of the latest commit
+	commits, loads atomic.Int64
+	leave          context.CancelFunc
+	done           chan struct{}
+	err            error
 }
 
 // start runs a member, after any changes to it.
@@ -107,9 +108,9 @@ func with(options ...ccl.Option) func(*mate) {
 func (m *mate) commit(ctx context.Context, g *elastic.Group) error {
 	return g.Commit(ctx, func() error {
 		m.steps = append(m.steps, g.Step())
-		m.step.Store(int64(len(m.steps)))
 		m.rank.Store(int64(g.Comm().Rank()))
 		m.size.Store(int64(g.Comm().Size()))
+		m.commits.Add(1)
 		return nil
 	})
 }
@@ -143,12 +144,12 @@ func (m *mate) await(condition func() bool) {
 // awaitSteps returns once m has made a few more steps in a group of this size.
 func (m *mate) awaitSteps(size int) {
 	m.t.Helper()
-	from := m.step.Load()
+	from := m.commits.Load()
 	m.await(func() bool {
 		if m.size.Load() != int64(size) {
-			from = m.step.Load()
+			from = m.commits.Load()
 		}
-		return m.step.Load() > from+2
+		return m.commits.Load() > from+2
 	})
 }
 
