@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ccl/ccl/internal/control/tcpstate"
+	"github.com/ccl/ccl/internal/control/wire"
 )
 
 // ticksToFinish is how long the last bytes of a peer that has left may fail to come.
@@ -33,10 +34,7 @@ func (g *Group) watchDial(peer int) (stop func()) {
 
 // watchData keeps firewalls from forgetting an idle data connection, and watches it for as long as it is open.
 func (g *Group) watchData(peer int, conn net.Conn) {
-	if secured, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		conn = secured.NetConn()
-	}
-	tcp, ok := conn.(*net.TCPConn)
+	tcp, ok := wire.Socket(conn).(*net.TCPConn)
 	if !ok || g.InProcess() {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io"
 	"math/big"
 	"net"
 	"sync"
@@ -39,11 +40,11 @@ func secureServer(conn net.Conn) (net.Conn, []byte, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("making a TLS certificate: %w", err)
 	}
-	return bind(tls.Server(conn, config))
+	return bind(tls.Server(&carrier{conn, conn}, config))
 }
 
 func secureClient(conn net.Conn) (net.Conn, []byte, error) {
-	return bind(tls.Client(conn, &tls.Config{
+	return bind(tls.Client(&carrier{conn, conn}, &tls.Config{
 		MinVersion:                  tls.VersionTLS13,
 		InsecureSkipVerify:          true, //nolint:gosec // the token's proof authenticates the session
 		DynamicRecordSizingDisabled: true,
@@ -59,10 +60,34 @@ func bind(conn *tls.Conn) (net.Conn, []byte, error) {
 	return conn, binding, err
 }
 
-// Drop closes conn at once. Closing a TLS connection in the usual way can wait seconds for a peer that does not read.
-func Drop(conn net.Conn) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	_ = conn.Close()
+// A carrier is the connection under TLS, whose records Redirect can send another way.
+type carrier struct {
+	net.Conn
+	records io.ReadWriter
 }
+
+func (c *carrier) Read(b []byte) (int, error)  { return c.records.Read(b) }
+func (c *carrier) Write(b []byte) (int, error) { return c.records.Write(b) }
+
+func carrierOf(conn net.Conn) *carrier {
+	secured, ok := conn.(*tls.Conn)
+	if !ok {
+		return nil
+	}
+	c, _ := secured.NetConn().(*carrier)
+	return c
+}
+
+// Socket returns the connection on which the handshake that gave conn was run. That is conn unless it is encrypted.
+func Socket(conn net.Conn) net.Conn {
+	if c := carrierOf(conn); c != nil {
+		return c.Conn
+	}
+	return conn
+}
+
+// Redirect has an encrypted connection read and write its records on another stream than its Socket. Nobody may be using conn.
+func Redirect(conn net.Conn, records io.ReadWriter) { carrierOf(conn).records = records }
+
+// Drop closes conn at once. Closing a TLS connection in the usual way can wait seconds for a peer that does not read.
+func Drop(conn net.Conn) { _ = Socket(conn).Close() }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +17,9 @@ import (
 // descriptor is a non-blocking socket that has been taken from the runtime's poller, which would wake a thread
 // for every packet. It is watched only while the rank sleeps.
 type descriptor struct {
-	fd    int
-	epoll int // 0 if there is no descriptor
+	fd     int
+	epoll  int
+	vector [16]unix.Iovec
 }
 
 // poller wakes a rank when an armed descriptor is ready. It starts with the first.
@@ -57,64 +59,84 @@ func (p *poller) start(e *Endpoint) {
 	})
 }
 
-// adopt takes over conn and closes it, if it is plain TCP. Otherwise the result is not usable.
-func (e *Endpoint) adopt(conn net.Conn) (d descriptor) {
-	tcp, plain := conn.(*net.TCPConn)
-	if !plain {
-		return d
+// adopt takes over conn and closes it, if it is TCP. Otherwise it returns nil.
+func (e *Endpoint) adopt(conn net.Conn) stream {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil
 	}
+	d := new(descriptor)
 	e.poller.once.Do(func() { e.poller.start(e) })
 	raw, err := tcp.SyscallConn()
 	if err != nil || e.poller.epoll == 0 {
-		return d
+		return nil
 	}
 	if raw.Control(func(fd uintptr) { d.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
-		return d
+		return nil
 	}
 	if unix.EpollCtl(e.poller.epoll, unix.EPOLL_CTL_ADD, d.fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT}) != nil {
 		d.close()
-		return d
+		return nil
 	}
 	d.epoll = e.poller.epoll
 	_ = conn.Close() // the copy keeps the connection
 	return d
 }
 
-func (d descriptor) usable() bool { return d.epoll != 0 }
-
-// arm has the rank woken once, when the socket can be read or written as asked.
-func (d descriptor) arm(read, write bool) {
+func (d *descriptor) Arm(in, out []byte) {
 	event := unix.EpollEvent{Events: unix.EPOLLONESHOT}
-	if read {
+	if in != nil {
 		event.Events |= unix.EPOLLIN
 	}
-	if write {
+	if out != nil {
 		event.Events |= unix.EPOLLOUT
 	}
 	_ = unix.EpollCtl(d.epoll, unix.EPOLL_CTL_MOD, d.fd, &event) // if it fails, the sleep still ends
 }
 
-func (d descriptor) close() { _ = unix.Close(d.fd) }
+func (*descriptor) Interrupt() {}
 
-func (d descriptor) read(b []byte) (int, error) {
-	n, err := unix.Read(d.fd, b[:min(len(b), maxTransfer)])
+func (d *descriptor) close() { _ = unix.Close(d.fd) }
+
+// The system calls below never block, so they are made without telling the scheduler, which would hand the rank's
+// processor to another thread during each long one. The race detector learns only from the usual ones that a
+// write comes before the read of its bytes.
+
+func (d *descriptor) Read(b []byte) (n int, err error) {
+	if b = b[:min(len(b), maxTransfer)]; raceDetector {
+		n, err = unix.Read(d.fd, b)
+	} else {
+		n, err = outcome(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(d.fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), 0, 0, 0))
+	}
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
 	return ready(n, err)
 }
 
-func (d descriptor) write(queue [][]byte) (int, error) {
-	const maxBuffers = 8 // more would make Writev allocate
-	n, size := 0, 0
-	for n < min(len(queue), maxBuffers) && size+len(queue[n]) <= maxTransfer {
-		size += len(queue[n])
-		n++
-	}
-	if n <= 1 {
+func (d *descriptor) Write(queue [][]byte) (int, error) {
+	if raceDetector {
 		return ready(unix.Write(d.fd, queue[0][:min(len(queue[0]), maxTransfer)]))
 	}
-	return ready(unix.Writev(d.fd, queue[:n]))
+	count := 0
+	for room := maxTransfer; count < min(len(queue), len(d.vector)) && room > 0; count++ {
+		size := min(len(queue[count]), room)
+		d.vector[count].Base = unsafe.SliceData(queue[count])
+		d.vector[count].SetLen(size)
+		room -= size
+	}
+	message := unix.Msghdr{Iov: &d.vector[0]}
+	message.SetIovlen(count)
+	n, err := outcome(unix.RawSyscall(unix.SYS_SENDMSG, uintptr(d.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL))
+	clear(d.vector[:count])
+	return ready(n, err)
+}
+
+func outcome(n, _ uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }
 
 // maxTransfer bounds one system call, so that the other links get their turn.

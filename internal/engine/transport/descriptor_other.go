@@ -2,20 +2,9 @@
 
 package transport
 
-import (
-	"errors"
-	"net"
-)
+import "net"
 
-// descriptor is never usable on this system.
-type (
-	descriptor struct{}
-	poller     struct{}
-)
+// A rank cannot have a connection's descriptor on this system.
+type poller struct{}
 
-func (*Endpoint) adopt(net.Conn) descriptor    { return descriptor{} }
-func (descriptor) usable() bool                { return false }
-func (descriptor) read([]byte) (int, error)    { return 0, errors.ErrUnsupported }
-func (descriptor) write([][]byte) (int, error) { return 0, errors.ErrUnsupported }
-func (descriptor) arm(_, _ bool)               {}
-func (descriptor) close()                      {}
+func (*Endpoint) adopt(net.Conn) stream { return nil }

@@ -3,11 +3,8 @@ package transport
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ccl/ccl/internal/control/wire"
 )
@@ -15,93 +12,53 @@ import (
 // readAhead is how much a short read asks for, so that a frame and a short payload cost one system call.
 const readAhead = 4 << 10
 
-// socket is the Conn to a rank on another host.
-//
-// The rank reads and writes the descriptor itself, which spares a trip through the scheduler. For an encrypted
-// connection, and on systems other than Linux, it hands each buffer to a goroutine that blocks and wakes the rank.
-type socket struct {
-	e *Endpoint
-
-	connected atomic.Bool // conn, fd and err are set
-	conn      net.Conn
-	fd        descriptor
-	err       error
-
-	reader, writer blocking
-	ahead          []byte // read but not yet wanted; part of buffer
-	buffer         [readAhead]byte
+// A stream is the Conn over a connection that has been made.
+type stream interface {
+	Conn
+	// close ends the connection. What was written is still delivered.
+	close()
 }
 
-// blocking is one direction's goroutine.
-type blocking struct {
-	jobs    chan []byte
-	started bool // a job was given whose result has not been taken
-	running sync.WaitGroup
-	done    atomic.Bool
-	n       int
-	err     error
+// socket is the Conn to a rank on another host. It moves nothing until its stream is there.
+type socket struct {
+	connected atomic.Bool // remote and stream, or else err, are set
+	remote    net.Addr
+	stream    stream
+	err       error
+
+	ahead  []byte // read but not yet wanted; part of buffer
+	buffer [readAhead]byte
 }
 
 // TCP is the Dial that carries a peer's bytes on the connection of Endpoint.Connect.
 func TCP(e *Endpoint, peer int) Conn {
-	s := &socket{e: e}
+	s := new(socket)
 	e.Go(func(ctx context.Context) {
-		if s.conn, s.err = e.Connect(ctx, peer); s.err == nil {
-			s.fd = e.adopt(s.conn)
+		conn, err := e.Connect(ctx, peer)
+		if s.err = err; err == nil {
+			s.remote, s.stream = conn.RemoteAddr(), e.streamOf(conn)
 		}
 		s.connected.Store(true)
 		e.Wake()
-		if s.err == nil {
+		if err == nil {
 			<-ctx.Done()
-			if s.fd.usable() { // either way, what was written is still delivered
-				s.fd.close()
-			} else {
-				wire.Drop(s.conn)
-			}
+			s.stream.close()
 		}
 	})
 	return s
 }
 
-// start gives b to the direction's goroutine, unless it has a job already.
-func (s *socket) start(d *blocking, b []byte, do func(net.Conn, []byte) (int, error)) {
-	if d.started {
-		return
+// streamOf has the rank read and write the descriptor itself where it can, which spares a trip through the scheduler.
+func (e *Endpoint) streamOf(conn net.Conn) stream {
+	tcp := wire.Socket(conn)
+	switch direct := e.adopt(tcp); {
+	case direct == nil:
+		return &blocking{e: e, conn: conn}
+	case tcp != conn:
+		return encrypt(conn, direct)
+	default:
+		return direct
 	}
-	if d.jobs == nil {
-		d.jobs = make(chan []byte, 1)
-		s.e.Go(func(ctx context.Context) { s.serve(ctx, d, do) })
-	}
-	d.started = true
-	d.running.Add(1)
-	d.jobs <- b
-}
-
-func (s *socket) serve(ctx context.Context, d *blocking, do func(net.Conn, []byte) (int, error)) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case b := <-d.jobs:
-			d.n, d.err = do(s.conn, b)
-			d.done.Store(true)
-			d.running.Done()
-			s.e.Wake()
-		}
-	}
-}
-
-// result takes the outcome of the started job, or nothing while it runs.
-func (d *blocking) result() (int, error) {
-	if !d.done.Load() {
-		return 0, nil
-	}
-	d.done.Store(false)
-	d.started = false
-	if d.n > 0 && d.err == io.EOF { //nolint:errorlint // io.Reader returns it bare
-		return d.n, nil
-	}
-	return d.n, d.err
 }
 
 // withAddress adds the peer's address to an error that lacks it.
@@ -112,7 +69,7 @@ func (s *socket) withAddress(op string, err error) error {
 	if _, has := errors.AsType[*net.OpError](err); has {
 		return err
 	}
-	return &net.OpError{Op: op, Net: "tcp", Addr: s.conn.RemoteAddr(), Err: err}
+	return &net.OpError{Op: op, Net: "tcp", Addr: s.remote, Err: err}
 }
 
 // target returns where to read to, on behalf of b.
@@ -130,15 +87,8 @@ func (s *socket) Read(b []byte) (n int, err error) {
 			return 0, nil
 		case s.err != nil:
 			return 0, s.err
-		case s.reader.started:
-			n, err = s.reader.result()
-		case s.fd.usable():
-			n, err = s.fd.read(s.target(b))
-		default:
-			s.e.RelyOnGoroutines()
-			s.Arm(b, nil)
 		}
-		if err != nil || len(b) >= readAhead {
+		if n, err = s.stream.Read(s.target(b)); err != nil || len(b) >= readAhead {
 			return n, s.withAddress("read", err)
 		}
 		s.ahead = s.buffer[:n]
@@ -154,38 +104,22 @@ func (s *socket) Write(queue [][]byte) (int, error) {
 		return 0, nil
 	case s.err != nil:
 		return 0, s.err
-	case s.writer.started:
-		n, err := s.writer.result()
-		return n, s.withAddress("write", err)
-	case s.fd.usable():
-		n, err := s.fd.write(queue)
-		return n, s.withAddress("write", err)
 	}
-	s.e.RelyOnGoroutines()
-	s.Arm(nil, queue[0])
-	return 0, nil
+	n, err := s.stream.Write(queue)
+	return n, s.withAddress("write", err)
 }
 
 func (s *socket) Arm(in, out []byte) {
-	if !s.connected.Load() || s.err != nil {
-		return
-	}
-	if s.fd.usable() {
-		s.fd.arm(in != nil, out != nil)
-		return
-	}
 	if in != nil {
-		s.start(&s.reader, s.target(in), net.Conn.Read)
+		in = s.target(in)
 	}
-	if out != nil {
-		s.start(&s.writer, out, net.Conn.Write)
+	if s.connected.Load() && s.err == nil {
+		s.stream.Arm(in, out)
 	}
 }
 
 func (s *socket) Interrupt() {
-	if s.connected.Load() && s.err == nil && !s.fd.usable() {
-		_ = s.conn.SetDeadline(time.Unix(1, 0)) // fails only if it is closed, which has the same effect
-		s.reader.running.Wait()
-		s.writer.running.Wait()
+	if s.connected.Load() && s.err == nil {
+		s.stream.Interrupt()
 	}
 }
