@@ -21,7 +21,7 @@ type List struct {
 
 // Build checks requests and fills the list, which is empty, with them. An error wraps hal.ErrInvalid.
 func (l *List) Build(requests []Request, at *Rank) error {
-	if len(requests) == 1 && cap(l.Ops) > 0 && l.plain(&requests[0], at) {
+	if len(requests) == 1 && cap(l.Ops) > 0 && l.plain(&requests[0], at) || l.plainMessages(requests, at) {
 		return nil
 	}
 	if l.Messages = len(requests) - Collectives(requests); l.Messages > MaxMessages {
@@ -96,6 +96,32 @@ func (l *List) plain(r *Request, at *Rank) bool {
 	op.Kind, op.DType, op.Reduce, op.Peer, op.Count = r.Kind, src.DType, r.Reduce, r.Peer, count
 	op.Dst.Ptr, op.Dst.Addr, op.Dst.Size = dstPtr, dst.Addr, dstSize
 	op.Src.Ptr, op.Src.Addr, op.Src.Size = srcPtr, src.Addr, srcSize
+	return true
+}
+
+// plainMessages is plain for one or two messages of Go slices with other ranks.
+func (l *List) plainMessages(requests []Request, at *Rank) bool {
+	if len(requests) == 0 || len(requests) > min(2, cap(l.Ops)) {
+		return false
+	}
+	ops := l.Ops[:len(requests)]
+	var start, end [2]uintptr
+	for i := range requests {
+		r, op := &requests[i], &ops[i]
+		b, m := &r.Src, &op.Src
+		if r.Kind == hal.Recv {
+			b, m = &r.Dst, &op.Dst
+		}
+		size := b.Len * b.DType.Size()
+		start[i], end[i] = uintptr(b.Ptr), uintptr(b.Ptr)+uintptr(size)
+		if !r.Kind.PointToPoint() || b.Ptr == nil || size == 0 || r.Peer < 0 || r.Peer >= at.Size || r.Peer == at.Rank ||
+			start[0] < end[1] && start[1] < end[0] {
+			clear(ops)
+			return false
+		}
+		op.Kind, op.DType, op.Peer, op.Count, m.Ptr, m.Size = r.Kind, b.DType, r.Peer, b.Len, b.Ptr, size
+	}
+	l.Ops, l.Messages = ops, len(ops)
 	return true
 }
 

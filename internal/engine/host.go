@@ -38,7 +38,7 @@ type rankState struct {
 const headerSize, stateSize = int(unsafe.Sizeof(header{})), int(unsafe.Sizeof(rankState{}))
 
 func geometryOf(n int, inProcess bool) geometry {
-	g := geometry{n: n, slotSize: max(128<<10, min(n<<12, 1<<20), n*line), ringSize: 256 << 10}
+	g := geometry{n: n, slotSize: max(128<<10, min(n<<12, 1<<20), n*line), ringSize: 1 << 20}
 	for g.ringSize > 4<<10 && n*g.ringSize > 4<<20 {
 		g.ringSize /= 2
 	}
@@ -130,7 +130,8 @@ func mapHost(g geometry, ranks []int, heap *shm.Heap, offset int64) (*host, erro
 // rings returns the connection to the rank at place.
 func (h *host) rings(place int) transport.Conn {
 	peer, me := &h.notifiers[place], h.me
-	return transport.Rings(h.ring(place, me), h.ring(me, place), func() { peer.notify(me) })
+	low, high := min(me, place), max(me, place)
+	return transport.Rings([2][]byte{h.ring(low, high), h.ring(high, low)}, me == low, func() { peer.notify(me) })
 }
 
 func (h *host) ring(from, to int) []byte {

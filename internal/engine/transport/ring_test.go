@@ -1,43 +1,48 @@
 package transport
 
 import (
+	"bytes"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 )
 
-func TestRingKeepsItsBytesWhileItsCountsWrap(t *testing.T) {
+// Either end writes at any time. Each must be able to go on once the other has read what it wrote.
+func TestRingsKeepTheirBytesAndNeverStarve(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		memory := make([]byte, RingHeader+rapid.SampledFrom([]int{1 << 10, 64 << 10}).Draw(t, "size"))
-		p, _ := Rings(memory, memory, func() {}).(*rings)
-		start := -p.in.count // so that the counts wrap at the end of the first lap
-		for p.out.at = start - p.in.count; p.out.at != start; p.out.at++ {
-			_, word, number := p.out.next()
-			word.Store(number)
-		}
-		p.in.at, p.out.at = start, start
-		p.in.freed.Store(start)
-
-		want := rapid.SliceOfN(rapid.Byte(), 350, 5000).Draw(t, "bytes")
-		var got []byte
-		for rest := want; len(got) < len(want); {
-			for range rapid.IntRange(1, 6).Draw(t, "writes") {
-				offered := rest[:min(len(rest), rapid.IntRange(1, 300).Draw(t, "write"))]
-				if len(offered) == 0 {
-					break
-				}
-				cut := rapid.IntRange(0, len(offered)).Draw(t, "cut")
-				n, err := p.Write([][]byte{offered[:cut], offered[cut:]})
-				require.NoError(t, err)
-				rest = rest[n:]
-			}
-			b := make([]byte, rapid.IntRange(1, 100).Draw(t, "read"))
-			n, err := p.Read(b)
+		size := RingHeader + rapid.SampledFrom([]int{1 << 10, 4 << 10, 64 << 10}).Draw(t, "size")
+		memory := [2][]byte{make([]byte, size), make([]byte, size)}
+		ends := [2]Conn{Rings(memory, true, func() {}), Rings(memory, false, func() {})}
+		var unread [2][]byte // by writer
+		random := rand.NewChaCha8([32]byte{})
+		read := func(from, limit int) {
+			got := make([]byte, limit)
+			n, err := ends[1-from].Read(got)
 			require.NoError(t, err)
-			require.Positive(t, n)
-			got = append(got, b[:n]...)
+			require.Equal(t, len(unread[from]) > 0, n > 0)
+			require.True(t, bytes.Equal(unread[from][:n], got[:n]))
+			unread[from] = unread[from][n:]
 		}
-		require.Equal(t, want, got)
+		for range 30 {
+			from, length := rapid.IntRange(0, 1).Draw(t, "writer"), rapid.SampledFrom([]int{1, 124, 125, 5000}).Draw(t, "length")
+			drains := rapid.Bool().Draw(t, "drains")
+			for range rapid.IntRange(1, 40).Draw(t, "writes") {
+				data := make([]byte, length)
+				_, _ = random.Read(data)
+				n, err := ends[from].Write([][]byte{data[:length/3], data[length/3:]})
+				require.NoError(t, err)
+				require.True(t, n > 0 || len(unread[from]) > 0, "a writer has no room although all its bytes have been read")
+				if unread[from] = append(unread[from], data[:n]...); drains {
+					read(from, 3000)
+				}
+			}
+			for writer := range unread {
+				for drains && len(unread[writer]) > 0 {
+					read(writer, 3000)
+				}
+			}
+		}
 	})
 }
