@@ -55,6 +55,7 @@ type Comm struct {
 	health     health.State
 
 	awaited atomic.Bool // see lingerLocked
+	pairs   sync.Map    // the ids that Pair has used
 
 	closing  sync.Mutex // held by Close, and guards what follows
 	departed bool

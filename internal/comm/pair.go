@@ -33,7 +33,7 @@ func (c *Comm) Pair(ctx context.Context, peer, key int) (*Comm, error) {
 	ctl, err := c.group.Sub(ctx, id, ranks)
 	if err == nil {
 		var pair *Comm
-		if pair, err = c.setup.Connect(ctx, ctl, c.ordinal); err == nil {
+		if pair, err = c.setup.Connect(ctx, ctl); err == nil {
 			return pair, nil
 		}
 		err = renumber(err, ranks)

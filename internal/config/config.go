@@ -18,6 +18,7 @@ import (
 	"github.com/ccl/ccl/internal/config/bytesize"
 	"github.com/ccl/ccl/internal/control"
 	"github.com/ccl/ccl/internal/engine/schedule"
+	"github.com/ccl/ccl/internal/launch"
 )
 
 // Settings are the choices of one rank. Names of choices are in lower case.
@@ -42,6 +43,8 @@ type Settings struct {
 
 	// Instance, if set, is the backend, whatever Backend names.
 	Instance hal.Backend
+	// Job, if set, is the job that Init joins, whatever a launcher says.
+	Job *launch.Job
 	// Host, if set, names the host that a rank poses as being on.
 	Host func(rank int) string
 	// Intercept, if set, is called as each call starts, with the rank's number in its first communicator.
@@ -137,6 +140,17 @@ func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option
 		s.Logger = slog.Default()
 	}
 	return s, nil
+}
+
+// JobOf returns the Settings.Job that the options give.
+func JobOf[Option ~func(*Settings)](options []Option) *launch.Job {
+	s := &Settings{overrides: map[string]string{}}
+	for _, option := range options {
+		if option != nil {
+			option(s)
+		}
+	}
+	return s.Job
 }
 
 // ForChild returns the settings of a communicator that Split makes. Only its name and buffer size may differ.
