@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -16,11 +17,8 @@ func unusedAllocation(e env) (warning string, severalHosts bool) {
 		listed, _ := e.hostFile("LSB_DJOB_RANKFILE")
 		lsf = len(listed)
 	}
-	nodes, _ := e.number("SLURM_JOB_NUM_NODES", 0)
-	if nodes == 0 {
-		nodes, _ = e.number("SLURM_NNODES", 0)
-	}
-	switch tasks, _ := e.number("SLURM_NTASKS", 0); {
+	nodes := cmp.Or(e.count("SLURM_JOB_NUM_NODES"), e.count("SLURM_NNODES"))
+	switch tasks := e.count("SLURM_NTASKS"); {
 	case nodes > 1:
 		return fmt.Sprintf(format, "Slurm", nodes, "hosts", "srun"), true
 	case tasks > 1:
@@ -29,6 +27,10 @@ func unusedAllocation(e env) (warning string, severalHosts bool) {
 		return fmt.Sprintf(format, "PBS", len(pbs), "hosts", "mpiexec"), true
 	case lsf > 1:
 		return fmt.Sprintf(format, "LSF", lsf, "hosts", "jsrun or mpirun"), true
+	case e.has("PE_HOSTFILE") && e.count("NHOSTS") > 1:
+		return fmt.Sprintf(format, "Grid Engine", e.count("NHOSTS"), "hosts", "mpirun"), true
+	case e.has("FLUX_URI"): // no variable tells an instance's size
+		return "this process is in a Flux instance, but flux run did not start it, so it runs alone", false
 	}
 	return "", false
 }

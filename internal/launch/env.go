@@ -31,6 +31,12 @@ func (e env) number(name string, least int) (int, error) {
 	return int(n), nil
 }
 
+// count returns the number that a variable holds, or else 0.
+func (e env) count(name string) int {
+	n, _ := e.number(name, 0)
+	return n
+}
+
 // is reports whether a variable holds the number n.
 func (e env) is(name string, n int) bool {
 	value, err := e.number(name, 0)

@@ -87,8 +87,15 @@ var launchers = []launcher{
 	{"env", "LSF's blaunch", underBlaunch, needsPlain, final},
 	{"env", "PBS's pbsdsh", underPbsdsh, needsPlain, final},
 	{"env", "Cray's aprun", anyOf("ALPS_APP_PE"), needsPlain, final},
+	{"env", "SkyPilot", underSkyPilot, needsPlain, final},
+	{"env", "MindSpore's msrun", underMsrun, needsPlain, final},
+	{"env", "Google Cloud Batch", underGoogleBatch, needsPlain, final},
+	{"env", "Vertex AI", severalInCluster("CLUSTER_SPEC"), needsPlain, final},
+	{"env", "a TFJob or another source of TF_CONFIG", severalInCluster("TF_CONFIG"), needsPlain, final},
 	{"ascend", "the Ascend variables", anyOf("RANK_SIZE", "RANK_TABLE_FILE"), ascend, final},
 	{"env", "the plain variables", anyOf("WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT"), plain, final},
+	{"env", "Volcano", underVolcano, needsPlain, final},
+	{"slurm", "Slurm", isLaterSlurmTask, slurm, final},
 }
 
 // Detect reads the environment. Without a launcher it reports !found, and a Job of one rank.

@@ -2,7 +2,6 @@ package launch
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -120,14 +119,4 @@ func underPMIxAlone(e env) bool {
 		others = append(others, srunTasks.rank)
 	}
 	return e.has("PMIX_RANK") && !slices.ContainsFunc(others, func(name string) bool { return e.get(name) == e.get("PMIX_RANK") })
-}
-
-func underBlaunch(e env) bool { return e.has("LSF_PM_TASKID") && !e.is("LSB_DJOB_NUMPROC", 1) }
-
-// underPbsdsh relies on the job's script being task 1.
-func underPbsdsh(e env) bool { return e.has("PBS_TASKNUM") && !e.is("PBS_TASKNUM", 1) }
-
-// needsPlain is the job of a launcher that does not say how many processes it started.
-func needsPlain(env) (Job, error) {
-	return Job{}, errors.New("RANK is not set; have a script set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT in each task, or set GOCCL_LAUNCHER=none to run alone")
 }

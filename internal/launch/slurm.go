@@ -15,6 +15,9 @@ func inSlurmStep(e env) bool {
 	return e.has("SLURM_STEP_NUM_TASKS")
 }
 
+// isLaterSlurmTask recognizes a task that was given only some of srun's variables. A batch script is always task 0.
+func isLaterSlurmTask(e env) bool { return !e.has("SLURM_STEP_ID") && e.count(srunTasks.rank) > 0 }
+
 var srunTasks = row{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", local: "SLURM_LOCALID", hostCount: "SLURM_STEP_NUM_NODES"}
 
 // loneSlurmTask gives a hint for rank 0 where Slurm's variables promise peers that may never have been started.
