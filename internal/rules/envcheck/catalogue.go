@@ -137,6 +137,7 @@ type index struct {
 	catalogues []*Catalogue
 	variables  map[string]*Variable // by name and alias
 	names      []string             // the keys of variables, in the catalogues' order
+	letters    []uint64             // lettersOf each of names
 }
 
 // newIndex loads the catalogues of the libraries, and those that they inherit.
@@ -153,7 +154,7 @@ func newIndex(libraries ...string) (*index, error) {
 		x.catalogues = append(x.catalogues, c)
 		for _, v := range c.all {
 			for _, name := range append([]string{v.Name}, v.Aliases...) {
-				x.variables[name], x.names = v, append(x.names, name)
+				x.variables[name], x.names, x.letters = v, append(x.names, name), append(x.letters, lettersOf(name))
 			}
 		}
 	}

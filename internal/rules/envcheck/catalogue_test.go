@@ -97,7 +97,9 @@ func TestModesAgreeWithTheMatrix(t *testing.T) {
 
 func TestOwnCatalogueAgreesWithTheLibrary(t *testing.T) {
 	settings := func(name, value string) (*config.Settings, error) {
-		getenv := func(key string) string { return map[string]string{"GOCCL_TOKEN": "secret", "GOCCL_TRACE_DIR": "traces", name: value}[key] }
+		getenv := func(key string) string {
+			return map[string]string{"GOCCL_TOKEN": "secret", "GOCCL_TRACE_DIR": "traces", name: value}[key]
+		}
 		if _, _, err := launch.Detect(getenv); err != nil && strings.Contains(err.Error(), "GOCCL_LAUNCHER is") {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package envcheck
 
 import (
+	"math/bits"
 	"slices"
 	"strings"
 )
@@ -44,8 +45,10 @@ func (x *index) likely(name string) string {
 	}
 	prefix, rest, _ := strings.Cut(upper, "_")
 	best, least := "", longestName
-	for _, known := range x.names {
-		if max(len(known)-len(name), len(name)-len(known)) > 3 {
+	letters := lettersOf(upper)
+	for i, known := range x.names {
+		// Two edits add at most two letters and remove at most two. This spares nearly all the work below.
+		if max(len(known)-len(name), len(name)-len(known)) > 3 || bits.OnesCount64(letters^x.letters[i]) > 4 && !strings.HasSuffix(known, rest) {
 			continue
 		}
 		knownPrefix, knownRest, _ := strings.Cut(known, "_")
@@ -74,6 +77,16 @@ func (x *index) likely(name string) string {
 		}
 	}
 	return best
+}
+
+// lettersOf returns the set of a name's letters and digits.
+func lettersOf(name string) (set uint64) {
+	for i := range len(name) {
+		if name[i] != '_' {
+			set |= 1 << (name[i] % 64)
+		}
+	}
+	return set
 }
 
 // wordDistance is distance, except that underscores and the order of words are free.

@@ -22,6 +22,11 @@ func (m *manifest) object(fields entries, under string) {
 		return
 	}
 	container := m.dialect == kubernetes && slices.Contains([]string{"containers", "initContainers", "ephemeralContainers"}, under)
+	if container {
+		m.otherFields(fields, "env", "command", "args")
+	} else if env := fields.get("env"); env != nil && m.dialect == kubernetes && under == "spec" && fields.get("containers") != nil {
+		m.misplacedWithin(env, "a pod has no env of its own; move it into a container")
+	}
 	scope := m.checker.Part
 	if (container || m.dialect == compose) && !slices.ContainsFunc(fields, func(e entry) bool {
 		return slices.Contains([]string{"envFrom", "env_file", "extends"}, e.key.Value)
@@ -65,6 +70,23 @@ func (m *manifest) serviceEnv(env *yaml.Node) {
 		} else {
 			m.assign(item, name, &yaml.Node{Kind: yaml.ScalarNode}, false) // as a key without a value
 		}
+	}
+}
+
+// otherFields reports the variables in fields of a container or a service that set none, such as a misspelt one.
+// The first of the allowed fields is the usual place.
+func (m *manifest) otherFields(fields entries, allowed ...string) {
+	for _, e := range fields {
+		if key := e.key.Value; e.value.Kind != yaml.ScalarNode && !slices.Contains(allowed, key) && !strings.HasPrefix(key, "x-") {
+			m.misplacedWithin(e.value, fmt.Sprintf("the field %.40q sets no variables; put them under %s", key, allowed[0]))
+		}
+	}
+}
+
+// misplacedWithin is as misplaced, for a mapping or the items of a list.
+func (m *manifest) misplacedWithin(n *yaml.Node, text string) {
+	for _, node := range append(m.items(n), n) {
+		m.misplaced(node, text)
 	}
 }
 
@@ -156,6 +178,11 @@ func (m *manifest) namedValue(item *yaml.Node, inContainer bool) bool {
 		m.checker.SetUnknown(name.Line, name.Value, "valueFrom gives the value")
 	case value != nil:
 		m.assign(name, name.Value, value, inContainer)
+		stray := slices.IndexFunc(fields, func(e entry) bool { return e.key.Value != "name" && e.key.Value != "value" })
+		if stray >= 0 && inContainer && m.checker.Knows(name.Value) {
+			m.report(envcheck.Error, name, name.Value,
+				fmt.Sprintf("YAML reads %.40q as a field of its own; if it is part of the value, put that in quotes", fields[stray].key.Value))
+		}
 	case inContainer && m.checker.Knows(name.Value):
 		m.done[name] = true
 		m.report(envcheck.Warning, name, name.Value, "this item has no value, so the variable is empty")
@@ -201,6 +228,9 @@ func (m *manifest) assign(at *yaml.Node, name string, value *yaml.Node, onlyStri
 	case m.dialect == compose && tag == "!!int": // 010 is 8
 		var n int64
 		if value.Decode(&n) == nil {
+			if digits := strings.TrimLeft(text, "0"); digits != text && strings.Trim(digits, "01234567") == "" && n > 7 {
+				m.report(envcheck.Warning, at, name, fmt.Sprintf("YAML reads this as octal, so the value is %d; drop the leading 0", n))
+			}
 			text = fmt.Sprint(n)
 		}
 	case m.dialect == compose && tag == "!!float": // 8.10 is 8.1

@@ -61,10 +61,11 @@ func TestCleanFiles(t *testing.T) {
 func TestWaysToSetAVariable(t *testing.T) {
 	for _, form := range []string{
 		"%s=%s", "  export\t%s='%s'", `export A=1 %s="%s"`, `export "%s=%s"`, "declare -x %s=%s", "f() { local %s=%s; }",
-		"A=1 %s=%s ./train", "[ -n x ] && export %s=%s", "( %s=%s; run )", "x=$(%s=%s run)", "while x; do %s=%s; done",
+		"A=1 %s=%s ./train", "[ -n x ] && export %s=%s", "( export %s=%s; run )", "x=$(%s=%s run)", "while x; do %s=%s; done",
 		"if a; then b; elif c; then %s=%s; fi", "env -i %s=%s run", "sudo %s=%s run", "srun /usr/bin/env %s=%s run",
 		"setenv %s %s", "mpirun -np 2 -x %s=%s run", "mpiexec -genv %s %s run", "mpiexec -env %s=%s run",
 		"srun bash -lc 'export %s=%s; run'", "docker run -e %s=%s image", "docker run --env=%s=%s", "srun --export=ALL,%s=%s,A=$b run",
+		"export APPTAINERENV_%s=%s", "SINGULARITYENV_%s=%s singularity run image",
 	} {
 		assert.Equal(t, "2 error NCCL_DEBUG", brief(t, "#!/bin/bash\n"+fmt.Sprintf(form, "NCCL_DEBUG", "LOUD")), form)
 		assert.Empty(t, brief(t, fmt.Sprintf(form, "NCCL_DEBUG", "INFO")), form)
@@ -101,6 +102,46 @@ func TestFindings(t *testing.T) {
 		assert.Equal(t, want, brief(t, text), text)
 	}
 	assert.Equal(t, "300001 error NCCL_DEBUG", brief(t, strings.Repeat("\n", 300000)+"export NCCL_DEBUG=LOUD"))
+}
+
+func TestAVariableThatIsNeverExported(t *testing.T) {
+	for text, want := range map[string]string{
+		"NCCL_DEBUG=INFO\nsrun ./train": "2 warning NCCL_DEBUG",
+		"if a; then NCCL_DEBUG=INFO; else\nNCCL_DEBUG=WARN; fi\n# export NCCL_DEBUG\n./train": "2 warning NCCL_DEBUG; 3 warning NCCL_DEBUG",
+		"NCCL_DEBUG=INFO \\\n\n./train": "2 warning NCCL_DEBUG",
+
+		"NCCL_DEBUG=INFO\nexport NCCL_DEBUG\n./train":               "",
+		"NCCL_DEBUG=INFO\nmpirun -x NCCL_DEBUG=$NCCL_DEBUG ./train": "3 not checked NCCL_DEBUG",
+		"NCCL_DEBUG=INFO\n./train ${NCCL_DEBUG}":                    "",
+		"set -ea\nNCCL_DEBUG=INFO\n./train":                         "",
+		"set -o allexport\nNCCL_DEBUG=INFO\n./train":                "",
+		"module load nccl\nNCCL_DEBUG=INFO":                         "",
+	} {
+		assert.Equal(t, want, brief(t, "#!/bin/bash\n"+text), text)
+	}
+	assert.Empty(t, brief(t, "#!/bin/bash -a\nNCCL_DEBUG=INFO\n./train"))
+}
+
+func TestSpaceAfterABackslash(t *testing.T) {
+	for text, want := range map[string]string{
+		"mpirun -x NCCL_DEBUG=INFO \\ \n ./train":      "1 error ",
+		"run\nNCCL_DEBUG=INFO \\\t# verbose\n ./train": "2 error ",
+		"export NCCL_DEBUG=INFO \\  \n NCCL_ALGO=Ring": "1 error ",
+		"echo a \\  b 'c \\ \n' # \\ ":                 "",
+	} {
+		assert.Equal(t, want, brief(t, text), text)
+	}
+}
+
+func BenchmarkUnknownNames(b *testing.B) {
+	var text strings.Builder
+	for i := 0; text.Len() < envcheck.MaxFileSize-100; i++ {
+		fmt.Fprintf(&text, "NCCL_SITE_%X_LIMIT=1\n", i)
+	}
+	for b.Loop() {
+		_, err := Check(strings.NewReader(text.String()), Shell)
+		require.NoError(b, err)
+	}
 }
 
 func TestDotenvFiles(t *testing.T) {

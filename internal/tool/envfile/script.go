@@ -29,6 +29,7 @@ func (r reader) script(text string, format Format) (err error) {
 	if bad, ok := errors.AsType[syntax.ParseError](err); ok {
 		return fmt.Errorf("line %d: %w shell: %s", w.line(bad.Pos), ErrSyntax, bad.Text)
 	}
+	w.unexported()
 	for _, m := range directive.FindAllStringSubmatchIndex(w.text, -1) {
 		r.mentions(w.lineAt(m[0]), w.text[m[2]:m[3]])
 	}

@@ -23,6 +23,9 @@ type walker struct {
 
 	understood map[nameIn]bool
 	piped      map[*syntax.Stmt]bool
+
+	standalone  []*syntax.Assign // those that neither export nor belong to a command
+	lastCommand int              // its offset
 }
 
 // nameIn is a name in a word. An empty name stands for all.
@@ -101,6 +104,7 @@ func (w *walker) visit(node syntax.Node) bool {
 		w.excuse(n)
 	case *syntax.Word:
 		w.unread(n, n.Parts)
+		w.continuation(n)
 	case *syntax.WordIter:
 		w.checker.SetUnknown(w.line(n.Pos()), n.Name.Value, "a loop sets it")
 	case *syntax.ParamExp:
@@ -132,14 +136,10 @@ func (w *walker) assign(a *syntax.Assign) {
 	default:
 		name := a.Name.Value
 		value, whole := literal(a.Value, true)
-		if !whole {
-			w.checker.SetUnknown(line, name, expands)
-			return
-		}
-		if w.checker.Knows(name) {
+		if whole && w.checker.Knows(name) {
 			value = w.uncut(a, value)
 		}
-		w.set(line, name, value, true)
+		w.set(line, name, value, whole)
 	}
 }
 
@@ -201,6 +201,11 @@ func (w *walker) call(call *syntax.CallExpr) {
 		for _, a := range call.Assigns {
 			w.assign(a)
 		}
+	}
+	if len(call.Args) == 0 {
+		w.standalone = append(w.standalone, call.Assigns...)
+	} else {
+		w.lastCommand = w.offset(call.Pos())
 	}
 	if len(call.Args) == 0 || w.dotenv && len(call.Assigns) > 0 {
 		assign()
@@ -297,6 +302,7 @@ func (w *walker) nameThenValue(args []*syntax.Word) {
 }
 
 func (w *walker) set(line int, name, value string, known bool) {
+	name = strings.TrimPrefix(strings.TrimPrefix(name, "APPTAINERENV_"), "SINGULARITYENV_") // as the container gets it
 	if known && (!w.templated || !strings.Contains(value, "$") && !strings.Contains(value, "{{")) {
 		w.checker.Set(line, name, value)
 	} else {

@@ -65,6 +65,9 @@ func (m *manifest) document(root *yaml.Node) {
 		m.dialect = kubernetes
 	case top.get("services") != nil && top.get("services").Kind == yaml.MappingNode:
 		m.dialect = compose
+		for _, service := range m.entries(top.get("services")) {
+			m.otherFields(m.entries(service.value), "environment", "command", "entrypoint", "labels", "annotations")
+		}
 	case root.ShortTag() != "!!null":
 		m.spend(1)
 		m.dialect = otherYAML

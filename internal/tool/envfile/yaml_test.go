@@ -36,6 +36,11 @@ func TestKubernetes(t *testing.T) {
 		pod + "- env: &e [{name: NCCL_MIN_CTAS, value: '8'}]\n- env: *e":                        "",
 		pod + "- env: [{name: NCCL_MIN_CTAS, value: '8'},\n {name: NCCL_MAX_CTAS, value: '4'}]": "6 warning NCCL_MIN_CTAS",
 
+		pod + "- env: [{name: NCCL_IB_HCA, value: mlx5_0,mlx5_1}]":                     "6 error NCCL_IB_HCA",
+		pod + "- envs: [{name: NCCL_DEBUG, value: INFO}]":                              "6 error NCCL_DEBUG",
+		pod + "- environment: {NCCL_DEBUG: INFO}":                                      "6 error NCCL_DEBUG",
+		"kind: Pod\nspec:\n  containers: []\n  env: [{name: NCCL_DEBUG, value: INFO}]": "7 error NCCL_DEBUG",
+
 		"kind: TrainJob\ntrainer: {env: [{name: NCCL_DEBUG, value: LOUD}]}":                       "5 error NCCL_DEBUG",
 		"kind: ConfigMap\ndata:\n  NCCL_DEBUG: LOUD\n  NCCL_IB_TC: 1":                             "6 error NCCL_DEBUG; 7 error NCCL_IB_TC",
 		"kind: ConfigMap\ndata:\n  nccl.conf: |\n    A=1\n    NCCL_NET=\"IB\"":                    "8 error NCCL_NET",
@@ -63,6 +68,11 @@ func TestCompose(t *testing.T) {
 		"environment:\n   NCCL_DEBUG: $$LEVEL":             "3 error NCCL_DEBUG",
 		"command: bash -c 'NCCL_DEBUG=LOUD run $$X'":       "2 error NCCL_DEBUG",
 		"command: [sh, -c, \"NCCL_DEBUG='${LEVEL}' run\"]": "2 not checked NCCL_DEBUG",
+
+		"environment: {NCCL_IB_TC: 0106}":    "2 warning NCCL_IB_TC",
+		"a: {enviroment: [NCCL_DEBUG=INFO]}": "2 error NCCL_DEBUG",
+		"a: {env: {NCCL_DEBUG: INFO}}":       "2 error NCCL_DEBUG",
+		"a: {x-base: &x {NCCL_DEBUG: INFO}, environment: *x, command: [env, NCCL_ALGO=Ring, run], build: {args: [NCCL_DEBUG=INFO]}}": "",
 
 		"x: &x {NCCL_MIN_CTAS: 8}\n  environment: {<<: *x, NCCL_MAX_CTAS: 4}":                     "2 warning NCCL_MIN_CTAS",
 		"x: &x {NCCL_MIN_CTAS: 8}\n  environment: {NCCL_MIN_CTAS: 2, <<: [*x], NCCL_MAX_CTAS: 4}": "",
