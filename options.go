@@ -54,6 +54,10 @@ func WithPorts(ports string) Option { return override("GOCCL_PORTS", ports) }
 // "auto", "ordered", "ring", "halving-doubling", "tree" or "bcube".
 func WithAlgo(name string) Option { return override("GOCCL_ALGO", name) }
 
+// WithSchedules sets GOCCL_SCHEDULES: files in MSCCL's XML, or folders of them, listed as in PATH. Each is proved when the rank
+// joins, and ccl's own engine runs a call by the first that fits it. All ranks need the same files, in the same order.
+func WithSchedules(list string) Option { return override("GOCCL_SCHEDULES", list) }
+
 // WithProduct sets GOCCL_PRODUCT: the product whose rules apply, in place of the detected one.
 // The fake then has only that product's calls, types and reductions. Package caps lists the products.
 func WithProduct(name string) Option { return override("GOCCL_PRODUCT", name) }

@@ -317,9 +317,13 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 			fmt.Fprintf(stderr, "# %s: %v\n", what, why)
 		}
 	}
-	progress := newProgressLine(c, stderr)
+	progress, schedule := newProgressLine(c, stderr), ""
 	err = perf.Run(ctx, c, o.config, progress.show, func(row perf.Row) {
 		progress.clear()
+		if len(row.Results) > 0 && row.Results[0].Schedule != schedule {
+			schedule = row.Results[0].Schedule
+			fmt.Fprintf(out, "# schedule: %s\n", cmp.Or(strings.ReplaceAll(schedule, "\n", "\n# "), "built in"))
+		}
 		table.WriteRow(out, row.Results)
 		if o.config.Cycles != 0 { // otherwise no end comes at which to use them
 			results = append(results, row.Results...)

@@ -62,6 +62,11 @@ variables:
     case: any
     values: {auto: "", ordered: "", ring: "", halving-doubling: "", tree: "", bcube: "", halving_doubling: another spelling}
     default: auto
+  - name: GOCCL_SCHEDULES
+    option: WithSchedules
+    about: Your own algorithms for ccl's engine, as files in MSCCL's XML or folders of them, listed as in PATH.
+    type: path
+    unset: none
   - name: GOCCL_PRODUCT
     option: WithProduct
     about: The product whose rules apply. The fake then behaves as that product.

@@ -37,6 +37,7 @@ func (p *Setup) ControlConfig(rank int, job string) control.Config {
 			{Name: "GOCCL_CHECK", Value: map[bool]string{true: "on", false: "off"}[s.Check]},
 			{Name: "GOCCL_TRANSPORT", Value: s.Transport},
 			{Name: "GOCCL_ALGO", Value: s.Algo.String()},
+			{Name: "GOCCL_SCHEDULES", Value: p.scheduleSummary},
 			{Name: "GOCCL_POLICY", Value: s.Policy},
 			{Name: "GOCCL_WORKLOAD", Value: s.Workload},
 			{Name: "GOCCL_NAME", Value: s.Name},
@@ -99,6 +100,7 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 	var err error
 	c.backends, err = mixedBackends(ctl.Members())
 	c.group = group.New(ctl, engine.Config{
+		Files:   engine.NewFiles(r.setup.schedules),
 		TCPOnly: s.Transport == "tcp", Algo: s.Algo, Heap: r.heap, Logger: s.Logger, StrictBatches: s.Check && c.backends == nil,
 	}, events{c}.Lost)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/ccl/ccl/internal/comm/order"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/config/registry"
+	"github.com/ccl/ccl/internal/engine/schedule"
 	"github.com/ccl/ccl/internal/rules/envcheck"
 	"github.com/ccl/ccl/internal/rules/matrix"
 )
@@ -24,6 +25,9 @@ type Setup struct {
 	Info     hal.Info // its Product is the one whose rules apply, as far as that is known before connecting
 
 	order order.Graph // of the ranks of a Run
+
+	schedules       []*schedule.File
+	scheduleSummary string // which the ranks compare
 }
 
 // Prepare chooses and probes the backend, and checks the settings that depend on it. It talks to no other rank.
@@ -46,7 +50,11 @@ func Prepare(s *config.Settings) (*Setup, error) {
 	for _, backend := range candidates {
 		info, err := backend.Probe(s.Settings)
 		if err == nil {
-			return &Setup{Settings: s, Backend: backend, Info: info}, applyProduct(s, backend.Name(), info)
+			setup := &Setup{Settings: s, Backend: backend, Info: info}
+			if err := applyProduct(s, backend.Name(), info); err != nil {
+				return setup, err
+			}
+			return setup, setup.loadSchedules()
 		}
 		if !errors.Is(err, hal.ErrUnavailable) && !errors.Is(err, hal.ErrInvalid) {
 			err = fmt.Errorf("%w: %w", hal.ErrUnavailable, err)

@@ -31,6 +31,7 @@ type Settings struct {
 	SocketIfname string
 	Ports        control.Ports
 	Algo         schedule.Algo
+	Schedules    string // files and folders, listed as in PATH
 	Policy       string
 	Token        string
 	Insecure     bool // without a token, run with no secret
@@ -76,6 +77,7 @@ var variables = []variable{
 	{"GOCCL_SOCKET_IFNAME", func(s *Settings, v string) string { return text(&s.SocketIfname, v) }},
 	{"GOCCL_PORTS", func(s *Settings, v string) string { return ports(&s.Ports, v) }},
 	{"GOCCL_ALGO", func(s *Settings, v string) string { return algo(&s.Algo, v) }},
+	{"GOCCL_SCHEDULES", func(s *Settings, v string) string { return text(&s.Schedules, v) }},
 	{"GOCCL_PRODUCT", func(s *Settings, v string) string { return text(&s.Product, v) }},
 	{"GOCCL_RELEASE", func(s *Settings, v string) string { return text(&s.Release, v) }},
 	{"GOCCL_WORKLOAD", func(s *Settings, v string) string { return choice(&s.Workload, v, "inference", "training") }},

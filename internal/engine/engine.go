@@ -26,6 +26,7 @@ type Config struct {
 	Channel uint64 // distinguishes the engines of one group
 	TCPOnly bool
 	Algo    schedule.Algo
+	Files   *Files         // the users' schedules, which come before Algo
 	Heap    *shm.Heap      // this rank's; ranks whose heaps are shared can use shared memory
 	Dial    transport.Dial // reaches the ranks that share no memory with this one; nil for transport.TCP
 	Logger  *slog.Logger
@@ -113,6 +114,11 @@ func (e *Engine) Wait(context.Context, hal.Ticket) error { return nil }
 func (e *Engine) collective(ctx context.Context, op *hal.Op) error {
 	var sig signature
 	sig.set(op)
+	if e.cfg.Files != nil {
+		if f := e.chooseFile(ctx, op); f != nil {
+			return e.runFile(ctx, op, &sig, f)
+		}
+	}
 	if isUneven(op.Kind) {
 		if err := e.exchangeCounts(ctx, op, &sig, poll{}); err != nil {
 			return err

@@ -14,6 +14,9 @@ import (
 // maxPlans limits the plans that are kept, which differ by root.
 const maxPlans = 256
 
+// maxWork limits a slab together with its scratch blocks, in bytes.
+const maxWork = 4 * schedule.SlabBytes
+
 type planKey struct {
 	choice schedule.Choice
 	kind   hal.Kind
@@ -34,6 +37,7 @@ type block struct {
 	value  []byte // what the rank holds now
 	home   []byte // where a new value goes
 	result []byte // the part of the destination that it ends in, if any
+	size   int    // bytes of the call's type
 
 	contributions []contribution
 	final         bool
@@ -68,39 +72,69 @@ func (e *Engine) plan(op *hal.Op, kind hal.Kind, widening int) (*schedule.Plan, 
 }
 
 // runSchedule does op, which e.parts describes, by a plan for kind.
-// The plan runs once per slab of the vector, which bounds the scratch memory.
 func (e *Engine) runSchedule(ctx context.Context, op *hal.Op, kind hal.Kind) error {
-	v := &e.network.vector
-	v.wire = call.PartialOf(op.DType, op.Reduce)
-	plan, choice := e.plan(op, kind, v.wire.Widening)
+	wire := call.PartialOf(op.DType, op.Reduce)
+	plan, choice := e.plan(op, kind, wire.Widening)
 	if choice == (schedule.Choice{Algo: schedule.Ordered}) { // it folds all inputs at once
-		v.wire.Type, v.wire.Lanes, v.wire.Widening = op.DType, 1, 1
+		wire.Type, wire.Lanes, wire.Widening = op.DType, 1, 1
 	}
-	v.blocks = slices.Grow(v.blocks[:0], plan.Blocks)[:plan.Blocks]
+	return e.runPlan(ctx, op, kind, plan, wire)
+}
+
+// runPlan runs the plan once per slab of the vector, which bounds the scratch memory.
+func (e *Engine) runPlan(ctx context.Context, op *hal.Op, kind hal.Kind, plan *schedule.Plan, wire call.Partial) error {
+	v, blocks := &e.network.vector, plan.Blocks+plan.Scratch
+	v.wire, v.blocks = wire, slices.Grow(v.blocks[:0], blocks)[:blocks]
 	defer v.forget()
 
 	width := op.DType.Size()
-	perBlock := max(1, schedule.SlabBytes/plan.Blocks/v.wire.Size()) * width
+	slab := max(1, min(schedule.SlabBytes/plan.Blocks, maxWork/blocks)/wire.Size()) * width
+	length := e.parts.longest // of what is cut into slabs
 	byRank := kind == hal.AllGather || kind == hal.ReduceScatter
-	slab := perBlock
-	if !byRank {
+	switch {
+	case plan.Even:
+		length = op.Count * width * schedule.Parts(kind, e.size) / plan.Blocks
+	case !byRank:
 		slab *= plan.Blocks
 	}
-	for from := 0; from < e.parts.longest; from += slab {
-		if byRank {
+	for from := 0; from < length; from += slab {
+		switch {
+		case plan.Even:
+			v.cutEachBlock(op, e.rank, plan.Blocks, length, from, min(slab, length-from))
+		case byRank:
 			e.cutByRank(kind, from, slab)
-		} else {
+		default:
 			v.cutEvenly(window(op.Dst.Bytes(), from, slab), window(op.Src.Bytes(), from, slab), width)
 		}
 		v.prepare(op.DType)
 		for _, round := range plan.Rounds {
-			if err := e.runRound(ctx, op, round); err != nil {
+			if round[0].Action.Local() {
+				v.runLocal(round, op.Reduce, e.size)
+			} else if err := e.runRound(ctx, op, round); err != nil {
 				return err
 			}
 		}
 		v.finish(op, e.size)
 	}
 	return nil
+}
+
+// cutEachBlock takes the same piece of each of the vector's blocks, which are length bytes long.
+func (v *vector) cutEachBlock(op *hal.Op, rank, blocks, length, from, size int) {
+	piece := func(m hal.Mem, block int) []byte {
+		at := block*length + from
+		if m.Size < blocks*length { // it is the rank's own part, or empty
+			at -= rank * m.Size
+		}
+		if at < 0 || block >= blocks {
+			return nil
+		}
+		return window(m.Bytes(), at, size)
+	}
+	for i := range v.blocks {
+		b := &v.blocks[i]
+		b.value, b.result, b.size = piece(op.Src, i), piece(op.Dst, i), size
+	}
 }
 
 // cutByRank makes block r a piece of rank r's part.
@@ -116,12 +150,17 @@ func (e *Engine) cutByRank(kind hal.Kind, from, size int) {
 	}
 	blocks[e.rank].value = window(p.sends[e.rank], from, size)
 	blocks[e.rank].result = window(p.recvs[e.rank], from, size)
+	for r := range blocks {
+		blocks[r].size = len(blocks[r].value)
+	}
 }
 
 func (v *vector) cutEvenly(dst, src []byte, width int) {
 	size := (len(src)/width + len(v.blocks) - 1) / len(v.blocks) * width
 	for i := range v.blocks {
-		v.blocks[i].value, v.blocks[i].result = window(src, i*size, size), window(dst, i*size, size)
+		b := &v.blocks[i]
+		b.value, b.result = window(src, i*size, size), window(dst, i*size, size)
+		b.size = len(b.value)
 	}
 }
 
@@ -130,14 +169,14 @@ func (v *vector) prepare(t hal.DType) {
 	scale, need := v.wire.Widening, 0
 	for i := range v.blocks {
 		if b := &v.blocks[i]; scale > 1 || b.result == nil {
-			need += len(b.value) * scale
+			need += b.size * scale
 		}
 	}
 	work := grow(&v.work, need)
 	for i := range v.blocks {
 		b := &v.blocks[i]
 		if b.home = b.result; scale > 1 || b.result == nil {
-			b.home, work = work[:len(b.value)*scale], work[len(b.value)*scale:]
+			b.home, work = work[:b.size*scale], work[b.size*scale:]
 		}
 		if scale > 1 && len(b.value) > 0 {
 			kernel.ToPartial(t, b.home, b.value)
@@ -218,9 +257,28 @@ func (v *vector) fold(b *block, op hal.ReduceOp, ranks int) {
 	for _, c := range b.contributions {
 		v.inputs = append(v.inputs, c.data)
 	}
-	if !b.final || v.wire.Widening > 1 {
+	v.foldInputs(b, op, b.final, ranks)
+	b.contributions = b.contributions[:0]
+}
+
+func (v *vector) foldInputs(b *block, op hal.ReduceOp, final bool, ranks int) {
+	if !final || v.wire.Widening > 1 {
 		op = v.wire.Op
 	}
 	kernel.Reduce(v.wire.Type, op, b.home, v.inputs, ranks)
-	b.value, b.contributions = b.home, b.contributions[:0]
+	b.value = b.home
+}
+
+// runLocal runs a round of local steps.
+func (v *vector) runLocal(round []schedule.Step, op hal.ReduceOp, ranks int) {
+	for _, step := range round {
+		b, left := &v.blocks[step.From], v.blocks[step.Left].value
+		if step.Action == schedule.Copy {
+			move(b.home, left, false)
+			b.value = b.home
+			continue
+		}
+		v.inputs = append(v.inputs[:0], left, v.blocks[step.Right].value)
+		v.foldInputs(b, op, step.Final, ranks)
+	}
 }

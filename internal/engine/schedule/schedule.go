@@ -89,9 +89,16 @@ const (
 	// Reduce receives a contribution. When the round ends, the rank's own value and all contributions to a block are
 	// folded in one pass, in ascending order of the ranks that they came from.
 	Reduce
+	// Copy sets the rank's block From to its block Left.
+	Copy
+	// Fold sets the rank's block From to the fold of its blocks Left and Right.
+	Fold
 )
 
-// String returns "send", "recv" or "reduce".
+// Local reports whether the action involves no peer.
+func (a Action) Local() bool { return a == Copy || a == Fold }
+
+// String returns the action's name in lower case.
 func (a Action) String() string {
 	switch a {
 	case Send:
@@ -100,29 +107,42 @@ func (a Action) String() string {
 		return "recv"
 	case Reduce:
 		return "reduce"
+	case Copy:
+		return "copy"
+	case Fold:
+		return "fold"
 	}
 	return fmt.Sprintf("Action(%d)", uint8(a))
 }
 
 // Step moves blocks [From, To) to or from Peer, which is never the rank itself. The range is never empty.
-// A rank's n-th Send to a peer has the same range as that peer's n-th Recv or Reduce from it.
+// A rank's n-th Send to a peer has the same range as that peer's n-th Recv or Reduce from it, or in an Even plan one
+// as long. A local step has no Peer, and writes one block.
 type Step struct {
 	Action Action
-	// Final marks a Reduce after whose round the blocks hold every rank's contribution.
+	// Final marks a Reduce after whose round, or a Fold after which, the blocks hold every rank's contribution.
 	Final    bool
 	Peer     int
 	From, To int
+
+	Left, Right int32 // what a local step reads
 }
 
 // Plan is one rank's part in a collective on a vector of Blocks blocks, a number that is the same on all ranks.
-// For AllGather and ReduceScatter, block i is rank i's part.
+// For AllGather, ReduceScatter and AllToAll, each rank's part is an equal run of them: one block, unless the plan is Even.
 //
 // A rank runs its rounds in order. The steps of a round progress together, and the round ends when they all have.
 // No buffering is needed. The Reduce steps of one round have equal or disjoint ranges.
-// The root of a Broadcast, and a rank's own block in an AllGather, are never written.
+// The root of a Broadcast, and a rank's own part in an AllGather, are never written.
 type Plan struct {
 	Blocks int
 	Rounds [][]Step
+
+	// An Even plan runs only on a vector whose blocks are equally long, so any block can hold the data of any other.
+	// It has Scratch more blocks after the vector's, and it may have rounds of local steps alone, which run in their order.
+	// Both fields are the same on all ranks.
+	Even    bool
+	Scratch int
 }
 
 // Plan returns rank's steps for k, which must be AllReduce, Reduce, Broadcast, AllGather or ReduceScatter.

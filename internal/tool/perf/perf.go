@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ccl/ccl"
@@ -65,6 +66,8 @@ type Result struct {
 	AlgBW      float64 `json:"algbw"`                 // GB/s
 	BusBW      float64 `json:"busbw"`                 // GB/s
 	Wrong      *int    `json:"wrong"`                 // elements, on all ranks; nil if not checked
+
+	Schedule string `json:"schedule,omitempty"` // the file of GOCCL_SCHEDULES that ran the timed calls
 }
 
 // Row is one size of one type and reduction: out of place, and then in place where the operation has that form.
@@ -208,6 +211,18 @@ func keepBusy(ctx context.Context, c *ccl.Comm) error {
 	}
 }
 
+// scheduleSince names the users' schedules that have run a call since before was counted.
+func scheduleSince(c *ccl.Comm, before map[string]int64) string {
+	var paths []string
+	for path, calls := range c.ScheduleCalls() {
+		if calls > before[path] {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return strings.Join(paths, ", ")
+}
+
 func measure(ctx context.Context, c *ccl.Comm, w *verify.Workspace, cfg Config, cs verify.Case) (Result, error) {
 	trials, err := w.Load(ctx, slices.Repeat([]verify.Case{cs}, cfg.Batch)...)
 	if err != nil {
@@ -220,10 +235,12 @@ func measure(ctx context.Context, c *ccl.Comm, w *verify.Workspace, cfg Config, 
 	if err := barrier(ctx, c); err != nil {
 		return Result{}, err
 	}
+	before := c.ScheduleCalls()
 	issued, elapsed, err := l.run(ctx, cfg.Iterations)
 	if err != nil {
 		return Result{}, err
 	}
+	schedule := scheduleSince(c, before)
 	if elapsed, err = cfg.Average.over(ctx, c, elapsed); err != nil {
 		return Result{}, err
 	}
@@ -248,7 +265,7 @@ func measure(ctx context.Context, c *ccl.Comm, w *verify.Workspace, cfg Config, 
 		Collective: Name(cs.Kind), Backend: cfg.Backend, Ranks: c.Size(), Memory: "slice", Root: -1, InPlace: cs.InPlace,
 		Transport: cfg.Transport, Encrypted: cfg.Encrypted,
 		Size: cs.Count * cs.DType.Size() * verify.Parts(cs.Kind, c.Size()), Count: cs.Count,
-		Time: perCall(elapsed), Queued: l.queued,
+		Time: perCall(elapsed), Queued: l.queued, Schedule: schedule,
 	}
 	if cfg.CPUTime {
 		r.CPUTime = perCall(issued)

@@ -16,13 +16,31 @@ import (
 
 // The ways in which a schedule can be wrong.
 var (
-	ErrMalformed = errors.New("malformed plan")
+	ErrMalformed = errors.New("malformed schedule")
 	ErrDeadlock  = errors.New("deadlock")
 	ErrTwice     = errors.New("contribution counted twice")
 	ErrMissing   = errors.New("contribution missing")
+	ErrMisplaced = errors.New("data in the wrong place")
 	ErrOrder     = errors.New("wrong order of folding")
 	ErrFinal     = errors.New("wrong Final flag")
 )
+
+// Fault is an error in what one rank computes: at a step of its plan, or, if Step is nil, in a block of its result.
+type Fault struct {
+	Rank  int
+	Step  *schedule.Step
+	Block int
+	Err   error
+}
+
+func (f *Fault) Error() string {
+	if f.Step == nil {
+		return fmt.Sprintf("rank %d, block %d: %v", f.Rank, f.Block, f.Err)
+	}
+	return fmt.Sprintf("rank %d, at %+v: %v", f.Rank, *f.Step, f.Err)
+}
+
+func (f *Fault) Unwrap() error { return f.Err }
 
 // Schedule proves the plans that l gives its ranks. For flat Ordered it also proves that they are exact.
 func Schedule(l *schedule.Layout, c schedule.Choice, k hal.Kind, root int) error {
@@ -38,17 +56,18 @@ func Schedule(l *schedule.Layout, c schedule.Choice, k hal.Kind, root int) error
 
 // Plans proves that plans, one per rank, keep the rules of schedule.Plan and perform k: they cannot deadlock, every result
 // holds each contribution exactly once, all ranks get the same bits, and Final marks exactly the folds that complete a block.
-// If exact is set, every result must also be one fold of all inputs in rank order.
+// If exact is set, every result must also be one fold of all inputs in rank order. ErrOrder means that nothing else is wrong.
 func Plans(plans []schedule.Plan, k hal.Kind, root int, exact bool) error {
-	m := &machine{kind: k, root: root, values: newValues(len(plans))}
+	m := &machine{kind: k, root: root, values: newValues(len(plans)), blocks: plans[0].Blocks, even: plans[0].Even}
+	m.part = max(1, m.blocks/len(plans))
 	for id, p := range plans {
 		if err := m.wellFormed(id, p, plans); err != nil {
 			return fmt.Errorf("%w: rank %d: %w", ErrMalformed, id, err)
 		}
-		r := &rank{id: id, rounds: p.Rounds, blocks: make([]value, p.Blocks)}
-		for b := range r.blocks {
+		r := &rank{id: id, rounds: p.Rounds, blocks: make([]content, p.Blocks+p.Scratch)}
+		for b := range p.Blocks {
 			if m.supplies(id, b) {
-				r.blocks[b] = input(id)
+				r.blocks[b] = content{input(id), int32(b)}
 			}
 		}
 		m.ranks = append(m.ranks, r)
@@ -61,40 +80,49 @@ func Plans(plans []schedule.Plan, k hal.Kind, root int, exact bool) error {
 
 // supplies reports whether a rank has an input for a block.
 func (m *machine) supplies(rank, block int) bool {
-	return m.kind.Reduces() || m.kind == hal.Broadcast && rank == m.root || m.kind == hal.AllGather && rank == block
+	return (m.kind != hal.Broadcast || rank == m.root) && (m.kind != hal.AllGather || rank == block/m.part)
 }
 
 // needs reports whether a block is part of a rank's output.
 func (m *machine) needs(rank, block int) bool {
-	return (m.kind != hal.Reduce || rank == m.root) && (m.kind != hal.ReduceScatter || rank == block)
+	return (m.kind != hal.Reduce || rank == m.root) && (m.kind != hal.ReduceScatter || rank == block/m.part)
 }
 
 // wellFormed checks the rules that concern one plan alone.
 func (m *machine) wellFormed(id int, p schedule.Plan, all []schedule.Plan) error {
-	want := all[0].Blocks
-	if m.kind == hal.AllGather || m.kind == hal.ReduceScatter {
-		want = len(all)
+	want := m.blocks
+	if schedule.Parts(m.kind, len(all)) > 1 {
+		if want = len(all); m.even {
+			want *= m.part
+		}
 	}
 	if p.Blocks != want || want < 1 {
 		return fmt.Errorf("%d blocks, not %d", p.Blocks, max(1, want))
 	}
+	if p.Even != m.even || p.Scratch != all[0].Scratch || p.Scratch < 0 || p.Scratch > 0 && !p.Even {
+		return fmt.Errorf("%d scratch blocks, with Even %v", p.Scratch, p.Even)
+	}
+	size := p.Blocks + p.Scratch
 	type use struct {
 		round    int // from 1
 		received bool
 		fold     *schedule.Step
 	}
-	uses := make([]use, p.Blocks)
+	uses := make([]use, size)
 	for i, round := range p.Rounds {
 		for j, s := range round {
+			local, folds := s.Action.Local(), s.Action == schedule.Reduce || s.Action == schedule.Fold
 			switch {
-			case s.Action < schedule.Send || s.Action > schedule.Reduce, s.Action == schedule.Reduce && !m.kind.Reduces():
+			case s.Action < schedule.Send || s.Action > schedule.Fold, folds && !m.kind.Reduces(),
+				local && !p.Even, local != round[0].Action.Local():
 				return fmt.Errorf("round %d: %+v has no place in %v", i, s, m.kind)
-			case s.Peer < 0 || s.Peer >= len(all) || s.Peer == id, s.From < 0 || s.From >= s.To || s.To > p.Blocks:
+			case !local && (s.Peer < 0 || s.Peer >= len(all) || s.Peer == id), s.From < 0 || s.From >= s.To || s.To > size,
+				local && (s.To != s.From+1 || min(s.Left, s.Right) < 0 || int(max(s.Left, s.Right)) >= size):
 				return fmt.Errorf("round %d: %+v is out of range", i, s)
-			case s.Final && s.Action != schedule.Reduce:
+			case s.Final && !folds:
 				return fmt.Errorf("round %d: %+v folds nothing, so it cannot be final", i, s)
 			}
-			for b := s.From; b < s.To; b++ {
+			for b := s.From; b < s.To && !local; b++ {
 				u := &uses[b]
 				if u.round != i+1 {
 					*u = use{round: i + 1, received: s.Action == schedule.Recv}
@@ -119,30 +147,48 @@ func (m *machine) results(exact bool) error {
 	for id := range inputs {
 		inputs[id] = input(id)
 	}
-	for b := range m.ranks[0].blocks {
+	var disorder error
+	for b := range m.blocks {
 		var first *rank
 		for _, r := range m.ranks {
 			if !m.needs(r.id, b) {
 				continue
 			}
-			v := r.blocks[b]
-			// Without folds, a block's only source is the rank that supplies it.
-			if have := m.values.count(v); have == 0 || m.kind.Reduces() && have != len(m.ranks) {
-				return fmt.Errorf("%w: block %d of rank %d lacks rank %d", ErrMissing, b, r.id, m.lacking(v, b))
+			if err := m.result(r, b); err != nil {
+				return &Fault{Rank: r.id, Block: b, Err: err}
 			}
 			if first == nil {
 				first = r
-			} else if v != first.blocks[b] {
-				return fmt.Errorf("%w: ranks %d and %d fold block %d differently", ErrOrder, first.id, r.id, b)
+			} else if disorder == nil && m.kind.Reduces() && r.blocks[b] != first.blocks[b] {
+				disorder = &Fault{Rank: r.id, Block: b, Err: fmt.Errorf("%w: it differs from that of rank %d", ErrOrder, first.id)}
 			}
 		}
-		if exact && m.kind.Reduces() && len(inputs) > 1 && !slices.Equal(m.values.operands(first.blocks[b]), inputs) {
-			return fmt.Errorf("%w: block %d is not one fold in rank order", ErrOrder, b)
+		if exact && disorder == nil && m.kind.Reduces() && len(inputs) > 1 && !slices.Equal(m.values.operands(first.blocks[b].value), inputs) {
+			disorder = fmt.Errorf("%w: block %d is not one fold in rank order", ErrOrder, b)
 		}
 	}
-	return nil
+	return disorder
 }
 
-func (m *machine) lacking(v value, block int) int {
-	return slices.IndexFunc(m.ranks, func(r *rank) bool { return m.supplies(r.id, block) && !m.values.holds(v, r.id) })
+// result checks one block of a rank's output.
+func (m *machine) result(r *rank, block int) error {
+	have, source, origin := r.blocks[block], block/m.part, block
+	switch m.kind {
+	case hal.Broadcast:
+		source = m.root
+	case hal.AllToAll:
+		origin = r.id*m.part + block%m.part
+	}
+	switch {
+	case have.value == undefined:
+		return fmt.Errorf("%w: nothing arrives there", ErrMissing)
+	case !m.kind.Reduces() && have != content{input(source), int32(origin)}:
+		return fmt.Errorf("%w: it ends with rank %d's chunk %d, not rank %d's chunk %d", ErrMisplaced, have.value-1, have.origin, source, origin)
+	case int(have.origin) != origin:
+		return fmt.Errorf("%w: it ends with data of chunk %d, not of chunk %d", ErrMisplaced, have.origin, origin)
+	case m.kind.Reduces() && m.values.count(have.value) != len(m.ranks):
+		lacking := slices.IndexFunc(m.ranks, func(r *rank) bool { return !m.values.holds(have.value, r.id) })
+		return fmt.Errorf("%w: it ends without that of rank %d", ErrMissing, lacking)
+	}
+	return nil
 }

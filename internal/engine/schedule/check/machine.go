@@ -9,13 +9,20 @@ import (
 	"github.com/ccl/ccl/internal/engine/schedule"
 )
 
+var errUndefined = fmt.Errorf("%w: it reads data that the rank does not have yet", ErrMissing)
+
 // A machine runs all ranks' plans on symbolic values.
 type machine struct {
 	kind   hal.Kind
 	root   int
+	blocks int // in the vector
+	part   int // blocks in a rank's part, where ranks have parts
+	even   bool
 	values *values
 	ranks  []*rank
 	ready  []*rank // those whose round has ended
+
+	operands []value // scratch memory of combine
 
 	// Steps that wait for their other end, oldest first, by sender*ranks+receiver. All in a queue are of one side.
 	waiting [][]*schedule.Step
@@ -26,13 +33,13 @@ type rank struct {
 	rounds [][]schedule.Step // not yet begun
 	begun  int
 	open   int // steps of the present round that have not happened
-	blocks []value
+	blocks []content
 	inbox  []arrival // of the present round
 }
 
 type arrival struct {
 	*schedule.Step
-	data []value
+	data []content
 }
 
 func (m *machine) run() error {
@@ -43,7 +50,7 @@ func (m *machine) run() error {
 		r := m.ready[0]
 		m.ready = m.ready[1:]
 		if err := m.endRound(r); err != nil {
-			return fmt.Errorf("rank %d, round %d: %w", r.id, r.begun-1, err)
+			return err
 		}
 		if err := m.beginRound(r); err != nil {
 			return err
@@ -67,6 +74,10 @@ func (m *machine) beginRound(r *rank) error {
 	r.begun++
 	if len(round) == 0 {
 		return fmt.Errorf("%w: round %d of rank %d is empty", ErrMalformed, r.begun-1, r.id)
+	}
+	if round[0].Action.Local() {
+		m.ready = append(m.ready, r)
+		return m.runLocal(r, round)
 	}
 	for i := range round {
 		s := &round[i]
@@ -97,12 +108,12 @@ func (m *machine) beginRound(r *rank) error {
 }
 
 func (m *machine) transfer(from, to *rank, send, receive *schedule.Step) error {
-	if send.From != receive.From || send.To != receive.To {
+	if send.To-send.From != receive.To-receive.From || !m.even && send.From != receive.From {
 		return fmt.Errorf("%w: %+v of rank %d meets %+v of rank %d", ErrMalformed, *send, from.id, *receive, to.id)
 	}
 	data := slices.Clone(from.blocks[send.From:send.To])
-	if i := slices.Index(data, undefined); i >= 0 {
-		return fmt.Errorf("%w: rank %d sends block %d before it has it", ErrMissing, from.id, send.From+i)
+	if slices.Contains(data, content{}) {
+		return &Fault{Rank: from.id, Step: send, Err: errUndefined}
 	}
 	to.inbox = append(to.inbox, arrival{receive, data})
 	for _, r := range []*rank{from, to} {
@@ -126,7 +137,7 @@ func (m *machine) endRound(r *rank) error {
 			apply = m.overwrite
 		}
 		if err := apply(r, rest[:n]); err != nil {
-			return err
+			return &Fault{Rank: r.id, Step: rest[0].Step, Err: err}
 		}
 		rest = rest[n:]
 	}
@@ -135,34 +146,75 @@ func (m *machine) endRound(r *rank) error {
 }
 
 func (m *machine) overwrite(r *rank, arrivals []arrival) error {
-	a := arrivals[0]
-	for i, v := range a.data {
-		if !m.kind.Reduces() && r.blocks[a.From+i] != undefined {
-			return fmt.Errorf("%w: block %d arrives where it is already", ErrTwice, a.From+i)
+	for i, c := range arrivals[0].data {
+		if err := m.store(r, arrivals[0].From+i, c); err != nil {
+			return err
 		}
-		r.blocks[a.From+i] = v
 	}
 	return nil
 }
 
-func (m *machine) fold(r *rank, arrivals []arrival) error {
+func (m *machine) store(r *rank, block int, c content) error {
+	if (m.kind == hal.Broadcast || m.kind == hal.AllGather) && block < m.blocks && r.blocks[block].value != undefined {
+		return fmt.Errorf("%w: it overwrites chunk %d, which the rank has already", ErrTwice, block)
+	}
+	r.blocks[block] = c
+	return nil
+}
+
+func (m *machine) fold(r *rank, arrivals []arrival) (err error) {
 	own, _ := slices.BinarySearchFunc(arrivals, r.id, func(a arrival, id int) int { return a.Peer - id })
-	operands := make([]value, 0, len(arrivals)+1)
+	if slices.ContainsFunc(arrivals, func(a arrival) bool { return a.Final != arrivals[0].Final }) {
+		return fmt.Errorf("%w: the steps of one fold differ in it", ErrFinal)
+	}
+	operands := make([]content, 0, len(arrivals)+1)
 	for i := range arrivals[0].data {
 		b := arrivals[0].From + i
 		operands = operands[:0]
 		for _, a := range arrivals {
 			operands = append(operands, a.data[i])
 		}
-		v, err := m.values.fold(slices.Insert(operands, own, r.blocks[b]))
-		if err != nil {
-			return fmt.Errorf("block %d: %w", b, err)
+		if r.blocks[b], err = m.combine(arrivals[0].Final, slices.Insert(operands, own, r.blocks[b])...); err != nil {
+			return err
 		}
-		r.blocks[b] = v
-		for _, a := range arrivals {
-			if have := m.values.count(v); a.Final != (have == len(m.ranks)) {
-				return fmt.Errorf("%w: %+v leaves %d of %d contributions", ErrFinal, *a.Step, have, len(m.ranks))
-			}
+	}
+	return nil
+}
+
+// combine folds two or more operands in their order.
+func (m *machine) combine(final bool, operands ...content) (content, error) {
+	origin := operands[0].origin
+	m.operands = m.operands[:0]
+	for _, c := range operands {
+		switch {
+		case c.value == undefined:
+			return content{}, errUndefined
+		case c.origin != origin:
+			return content{}, fmt.Errorf("%w: it folds data of chunk %d with data of chunk %d", ErrMisplaced, origin, c.origin)
+		}
+		m.operands = append(m.operands, c.value)
+	}
+	v, err := m.values.fold(m.operands)
+	if have := m.values.count(v); err == nil && final != (have == len(m.ranks)) {
+		err = fmt.Errorf("%w: it leaves %d of %d contributions", ErrFinal, have, len(m.ranks))
+	}
+	return content{v, origin}, err
+}
+
+func (m *machine) runLocal(r *rank, round []schedule.Step) (err error) {
+	for i := range round {
+		s := &round[i]
+		c := r.blocks[s.Left]
+		if s.Action == schedule.Fold {
+			c, err = m.combine(s.Final, c, r.blocks[s.Right])
+		} else if c.value == undefined {
+			err = errUndefined
+		}
+		if err == nil {
+			err = m.store(r, s.From, c)
+		}
+		if err != nil {
+			return &Fault{Rank: r.id, Step: s, Err: err}
 		}
 	}
 	return nil

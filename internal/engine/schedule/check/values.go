@@ -6,9 +6,14 @@ import (
 	"math/bits"
 )
 
-// A value names a fold tree; equal trees have equal names. A value says nothing of which block it is in, because transfers
-// are checked to keep blocks in their places.
+// A value names a fold tree; equal trees have equal names.
 type value int32
+
+// content is what a block holds: a fold tree of the ranks' inputs for the block origin.
+type content struct {
+	value
+	origin int32
+}
 
 const undefined value = 0
 
@@ -47,8 +52,12 @@ func (v *values) operands(x value) []value {
 	return all
 }
 
-// fold returns the value of one pass over operands, in their order.
+// fold returns the value of one pass over operands, in their order. The first two may be swapped, since every
+// reduction of package kernel gives the same bits either way.
 func (v *values) fold(operands []value) (value, error) {
+	if operands[0] > operands[1] {
+		operands[0], operands[1] = operands[1], operands[0]
+	}
 	v.key = v.key[:0]
 	for _, x := range operands {
 		v.key = binary.LittleEndian.AppendUint32(v.key, uint32(x))

@@ -1,0 +1,24 @@
+<!-- A reduce-scatter of two chunks for each rank, round a ring. -->
+<algo name="scatter" proto="Simple" nchannels="1" nchunksperloop="6" ngpus="3" coll="reduce_scatter" inplace="1">
+  <gpu id="0" i_chunks="6" o_chunks="2" s_chunks="0">
+    <tb id="0" send="1" recv="2" chan="0">
+      <step s="0" type="s" srcbuf="i" srcoff="4" dstbuf="i" dstoff="-1" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+      <step s="1" type="rrs" srcbuf="i" srcoff="2" dstbuf="i" dstoff="-1" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+      <step s="2" type="rrc" srcbuf="i" srcoff="0" dstbuf="o" dstoff="0" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+    </tb>
+  </gpu>
+  <gpu id="1" i_chunks="6" o_chunks="2" s_chunks="0">
+    <tb id="0" send="2" recv="0" chan="0">
+      <step s="0" type="s" srcbuf="i" srcoff="0" dstbuf="i" dstoff="-1" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+      <step s="1" type="rrs" srcbuf="i" srcoff="4" dstbuf="i" dstoff="-1" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+      <step s="2" type="rrc" srcbuf="i" srcoff="2" dstbuf="o" dstoff="0" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+    </tb>
+  </gpu>
+  <gpu id="2" i_chunks="6" o_chunks="2" s_chunks="0">
+    <tb id="0" send="0" recv="1" chan="0">
+      <step s="0" type="s" srcbuf="i" srcoff="2" dstbuf="i" dstoff="-1" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+      <step s="1" type="rrs" srcbuf="i" srcoff="0" dstbuf="i" dstoff="-1" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+      <step s="2" type="rrc" srcbuf="i" srcoff="4" dstbuf="o" dstoff="0" cnt="2" depid="-1" deps="-1" hasdep="0"/>
+    </tb>
+  </gpu>
+</algo>
