@@ -130,13 +130,13 @@ variables:
     unset: none
   - name: GOCCL_NAME
     option: WithName
-    about: The communicator's name in the vendor's logs, of up to 64 letters, digits, dots, dashes and underscores.
-    type: text
+    about: The communicator's name in the vendor's logs.
+    type: name
     unset: made up
   - name: GOCCL_BUFFER_SIZE
     option: WithBufferSize
-    about: The size of HCCL's own buffer, such as 64M. Each communicator holds two.
-    type: text
+    about: The size of HCCL's own buffer. Each communicator holds two.
+    type: size
     unset: HCCL_BUFFSIZE
   - name: GOCCL_ABORT_DEVICE
     option: WithAbortDevice

@@ -108,6 +108,7 @@ func TestOwnCatalogueAgreesWithTheLibrary(t *testing.T) {
 	samples := []string{
 		"0", "1", "-1", "+3", "010", "0x10", "1.5", "1e3", "1e30", "NaN", "Inf", "2147483648", "90s", "-1s", "0s", "1h30m", "10 m",
 		"on", "OFF", "True", "yes", " tcp ", "Ring", "halving_doubling", "junk",
+		"64M", " 1g ", "2G", "512K", "1.5 GiB", "1048576", "1024KB", "a b", strings.Repeat("a", 65),
 	}
 	variables := load(t, "goccl").Variables
 	var names []string
@@ -124,7 +125,7 @@ func TestOwnCatalogueAgreesWithTheLibrary(t *testing.T) {
 			require.NoError(t, err)
 			assert.EqualExportedValues(t, defaults, s, "the default of %s", v.Name)
 		}
-		if !slices.Contains([]string{"choice", "toggle", "integer", "duration"}, v.Type) {
+		if !slices.Contains([]string{"choice", "toggle", "integer", "duration", "name", "size"}, v.Type) {
 			continue // judged later than by Load
 		}
 		for _, value := range samples {

@@ -2,6 +2,7 @@ package envcheck
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,6 +62,8 @@ var grammars = map[string]grammar{
 	"unsigned": {says("an unsigned 64-bit integer"), checkUnsigned},
 	"seconds":  {func(v *Variable) string { return "a number" + v.bounds() + ", with at most two decimals" }, checkSeconds},
 	"duration": {describeDuration, checkDuration},
+	"name":     {says("up to 64 letters, digits, dots, dashes and underscores"), checkName},
+	"size":     {says("a size of at least 1M and below 2G, such as 64M"), checkSize},
 	"product":  {says("a product of ccl caps"), checkProduct},
 	"release":  {says("a version such as 2.28.9 or 8.1.RC1"), checkRelease},
 	"address":  {says("one IPv4 or IPv6 address"), checkAddress},
@@ -192,6 +195,29 @@ func checkDuration(v *Variable, value string) *remark {
 	}
 	if err == nil && nanoseconds < 1<<63 && (nanoseconds > 0 || nanoseconds == 0 && v.Min == nil) {
 		return nil
+	}
+	return v.invalid(value)
+}
+
+// A test holds these two to what package config accepts, which is in a higher layer.
+var (
+	namePattern = regexp.MustCompile(`^[\w.-]{1,64}$`)
+	sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([KMG])I?)?B?$`)
+)
+
+func checkName(v *Variable, value string) *remark {
+	if !namePattern.MatchString(value) {
+		return v.invalid(value)
+	}
+	return nil
+}
+
+func checkSize(v *Variable, value string) *remark {
+	if m := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(value))); m != nil {
+		n, _ := strconv.ParseFloat(m[1], 64) // infinite if it is too large
+		if n *= map[string]float64{"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}[m[2]]; n >= 1<<20 && n < 1<<31 {
+			return nil
+		}
 	}
 	return v.invalid(value)
 }

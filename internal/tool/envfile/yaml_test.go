@@ -70,7 +70,7 @@ func TestCompose(t *testing.T) {
 		"command: [sh, -c, \"NCCL_DEBUG='${LEVEL}' run\"]": "2 not checked NCCL_DEBUG",
 
 		"environment: {NCCL_IB_TC: 0106}":    "2 warning NCCL_IB_TC",
-		"a: {enviroment: [NCCL_DEBUG=INFO]}": "2 error NCCL_DEBUG",
+		"a: {environments: [NCCL_DEBUG=INFO]}": "2 error NCCL_DEBUG",
 		"a: {env: {NCCL_DEBUG: INFO}}":       "2 error NCCL_DEBUG",
 		"a: {x-base: &x {NCCL_DEBUG: INFO}, environment: *x, command: [env, NCCL_ALGO=Ring, run], build: {args: [NCCL_DEBUG=INFO]}}": "",
 
