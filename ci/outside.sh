@@ -22,13 +22,16 @@ new_module() {
   go -C "$1" mod init example.com/user 2>/dev/null
 }
 
-# from_git ARGUMENT... is a go command that can get this repository only from the clone, and has no copy of it yet.
+# use_git sets the environment so that go can get this repository only from the clone, and has no copy of it yet.
+use_git() {
+  GOPROXY=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
+  export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/origin.git.insteadOf" GIT_CONFIG_VALUE_0="https://$repository" \
+    GIT_ALLOW_PROTOCOL=file GOPRIVATE=$repository GONOPROXY=$repository GOMODCACHE=$work/modules GOPROXY
+}
+
+# from_git ARGUMENT... is a go command in that environment.
 from_git() {
-  local proxy
-  proxy=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
-  GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/origin.git.insteadOf" GIT_CONFIG_VALUE_0="https://$repository" \
-    GIT_ALLOW_PROTOCOL=file GOPRIVATE=$repository GONOPROXY=$repository GOMODCACHE=$work/modules \
-    GOPROXY=$proxy go "$@" 2>"$work/log" || { cat "$work/log"; die "go $* failed"; }
+  (use_git && go "$@" 2>"$work/log") || { cat "$work/log"; die "go $* failed"; }
 }
 
 # from_cache COMMAND... builds what from_git fetched, beside the other modules' usual copies, which are compiled already.
