@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -88,7 +87,7 @@ Collectives: ` + strings.Join(collectives[:7], ", ") + ",\n" + strings.Join(coll
 			for i := range sizes {
 				sizes[i] *= o.config.Batch
 			}
-			if err := checkMemory(o.job, o.config.Alloc, sizes...); err != nil {
+			if err := checkMemory(o.job, o.config.Alloc, "--maxbytes", sizes...); err != nil {
 				return err
 			}
 			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) error {
@@ -173,8 +172,8 @@ func (o *benchOptions) parse(cmd *cobra.Command, args []string) (err error) {
 	case cfg.Cycles == 0 && o.json:
 		return errors.New("--json prints at the end, and this run has none; give a number of cycles with -N, and a step above zero")
 	case !changed("plot"):
-	case !strings.EqualFold(filepath.Ext(o.plot), ".svg"):
-		return fmt.Errorf("--plot writes SVG, so its file must end in .svg, and %q does not", o.plot)
+	case checkPlotName(o.plot) != nil:
+		return checkPlotName(o.plot)
 	case cfg.Kind == hal.Barrier || o.last == 0:
 		return errors.New("--plot draws results against size, and these have none")
 	case cfg.Kind.Reduces() && len(cfg.DTypes) > 1 && len(cfg.Ops) > 1:
@@ -299,15 +298,12 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 			return false, err
 		}
 	}
-	backends, err := verify.Backends(ctx, c)
-	if err != nil {
-		return false, err
-	}
+	backends := verify.BackendsOf(c)
 	o.config.Backend = strings.Join(backends, "+")
 	o.config.Streams = len(backends) == 1 && c.HasAccelerator()
 	o.config.Transport, o.config.Encrypted = describeTransport(c, backends)
 	title := perf.Describe(o.config, c.Size())
-	table := perf.Table{Config: o.config, VendorNames: o.tool == ncclTests, Timestamps: o.timestamps}
+	table := perf.Table{Config: o.config, Places: verify.Places(c), VendorNames: o.tool == ncclTests, Timestamps: o.timestamps}
 	table.WriteHeader(out, title)
 
 	results, noted := []perf.Result{}, map[string]bool{}
@@ -340,24 +336,13 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 		fmt.Fprintln(stderr, "ccl: every call was refused")
 	}
 	if speaks && o.json {
+		if len(results) > 0 {
+			results[0].Places = table.Places
+		}
 		err = writeJSON(stdout, results)
 	}
 	if speaks && o.plot != "" && len(results) > 0 {
 		err = errors.Join(err, os.WriteFile(o.plot, perf.Plot(title, results), 0o666))
 	}
 	return perf.Wrong(results) > 0 || len(results) == 0, err
-}
-
-// checkWritable finds out before a long run, and without changing anything, whether a file can be written after it.
-func checkWritable(path string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err == nil {
-		defer os.Remove(path)
-	} else if errors.Is(err, os.ErrExist) {
-		f, err = os.OpenFile(path, os.O_WRONLY, 0)
-	}
-	if err != nil {
-		return fmt.Errorf("--plot: %w", err)
-	}
-	return f.Close()
 }

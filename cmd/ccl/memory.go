@@ -9,14 +9,14 @@ import (
 )
 
 // checkMemory refuses a run over these ascending sizes if its buffers cannot fit, since Go has no way to recover from
-// that. onDevice says whether it also takes them from Alloc.
-func checkMemory(job selfJob, onDevice bool, sizes ...int) error {
+// that. onDevice says whether it also takes them from Alloc, and flag is the one that sets them.
+func checkMemory(job selfJob, onDevice bool, flag string, sizes ...int) error {
 	largest, local := sizes[len(sizes)-1], uint64(job.ranks)
 	if job.launched {
 		local = 1 // at least
 	}
 	tooLarge := func(what string) error {
-		return fmt.Errorf("two buffers of %s for each rank do not fit in %s; lower --maxbytes", bytesize.Format(largest), what)
+		return fmt.Errorf("two buffers of %s for each rank do not fit in %s; lower %s", bytesize.Format(largest), what, flag)
 	}
 	need := 2 * uint64(largest)
 	if ram, _ := shm.HostMemory(); ram > 0 && need > ram/local {

@@ -41,7 +41,7 @@ func writeJSON[T any](out io.Writer, v T) error {
 	return encoder.Encode(v)
 }
 
-// writeReport prints what doctor or topo found.
+// writeReport prints what a command found.
 func writeReport(out io.Writer, report interface{ WriteText(io.Writer) error }, asJSON bool) error {
 	if !asJSON {
 		return report.WriteText(out)

@@ -50,7 +50,7 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 			if whole && len(o.job.host.Info.Devices) > 0 && !o.job.shareable() && !cmd.Flags().Changed("ranks") {
 				o.job.ranks = len(o.job.host.Info.Devices)
 			}
-			if err := checkMemory(o.job, true, int(o.large)); err != nil {
+			if err := checkMemory(o.job, true, "--maxbytes", int(o.large)); err != nil {
 				return err
 			}
 			if whole {
@@ -104,10 +104,11 @@ func (o *verifyOptions) runFull(cmd *cobra.Command) error {
 
 // verifySummary is rank 0's counts, with the failures of all ranks.
 type verifySummary struct {
-	Backend string       `json:"backend"`
-	Ranks   int          `json:"ranks"`
-	OK      bool         `json:"ok"`
-	Checks  []verify.Row `json:"checks"`
+	Backend string             `json:"backend"`
+	Ranks   int                `json:"ranks"`
+	Places  []verify.RankPlace `json:"places"`
+	OK      bool               `json:"ok"`
+	Checks  []verify.Row       `json:"checks"`
 }
 
 func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.Writer) error {
@@ -126,36 +127,29 @@ func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io
 	}
 	failed := true
 	if err == nil {
-		failed, err = o.summarize(ctx, report, stdout, stderr)
+		failed, err = o.summarize(ctx, report, stdout)
 	}
 	return leaveJob(ctx, report.Comm, stderr, failed, err)
 }
 
 // summarize adds up the ranks' reports, and has rank 0 print the result.
-func (o *verifyOptions) summarize(ctx context.Context, report verify.Report, stdout, stderr io.Writer) (failed bool, err error) {
+func (o *verifyOptions) summarize(ctx context.Context, report verify.Report, stdout io.Writer) (failed bool, err error) {
 	c := report.Comm
 	counts := make([]int, len(report.Rows))
 	for i, row := range report.Rows {
 		counts[i] = row.Failed
 	}
-	counts, heard, err := verify.Totals(ctx, c, counts)
+	counts, err = verify.Totals(ctx, c, counts)
 	if err != nil {
 		return true, err
 	}
-	backends, err := verify.Backends(ctx, c)
-	if err != nil {
-		return true, err
-	}
-	summary := verifySummary{Backend: strings.Join(backends, "+"), Ranks: c.Size(), OK: true, Checks: report.Rows}
+	summary := verifySummary{Backend: strings.Join(verify.BackendsOf(c), "+"), Ranks: c.Size(), Places: verify.Places(c), OK: true, Checks: report.Rows}
 	for i, count := range counts {
 		summary.Checks[i].Failed = count
 		summary.OK = summary.OK && count == 0
 	}
 	if c.Rank() != 0 {
 		return !summary.OK, nil
-	}
-	if heard < c.Size() {
-		fmt.Fprintln(stderr, "ccl: all-gather is refused, so these are rank 0's failures only; go by the exit status")
 	}
 	if o.json {
 		return !summary.OK, writeJSON(stdout, summary)
@@ -166,7 +160,9 @@ func (o *verifyOptions) summarize(ctx context.Context, report verify.Report, std
 
 func (s verifySummary) write(w io.Writer) {
 	const columns = "%-16s %7v %8v %7v\n"
-	fmt.Fprintf(w, "backend %s, ranks %d\n\n"+columns, s.Backend, s.Ranks, "check", "passed", "refused", "failed")
+	fmt.Fprintf(w, "backend %s, ranks %d\n", s.Backend, s.Ranks)
+	verify.WritePlaces(w, "", s.Places)
+	fmt.Fprintf(w, "\n"+columns, "check", "passed", "refused", "failed")
 	var sum verify.Row
 	for _, row := range s.Checks {
 		fmt.Fprintf(w, columns, row.Name, row.Passed, row.Refused, row.Failed)

@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,6 +60,29 @@ func TestVerifyCountsRefusals(t *testing.T) {
 	assert.True(t, summary.OK)
 	assert.Positive(t, allReduce.Refused)
 	assert.Positive(t, allReduce.Passed)
+}
+
+func TestVerifyAddsUpAllRanksWhereTheProductCannotGatherInts(t *testing.T) {
+	t.Parallel()
+	got := finishProcess(t, cclProcess(t, strictAIV, "verify", "-e", "0"))
+	assert.Zero(t, got.status)
+	assert.Empty(t, got.stderr)
+}
+
+var strictAIV = []string{"GOCCL_PRODUCT=atlas-a2", "HCCL_OP_EXPANSION_MODE=AIV", "GOCCL_POLICY=strict", "GOCCL_WORKLOAD=inference"}
+
+func TestVerifyAndBenchListEachRanksPlace(t *testing.T) {
+	t.Parallel()
+	name, err := os.Hostname()
+	require.NoError(t, err)
+	places := []verify.RankPlace{{Host: name, Backend: "fake"}, {Rank: 1, Host: name, Device: 1, Backend: "fake"}}
+	_, summary, _ := verifyJSON(t, "GOCCL_CHECK=off")
+	assert.Equal(t, places, summary.Places)
+	assert.Equal(t, places, benchResults(t, nil, 0, "bench", "-e", "8")[0].Places)
+	for prefix, args := range map[string][]string{"": {"verify", "-e", "0", "--failures=false"}, "# ": {"bench", "-e", "8", "-w", "0"}} {
+		assert.Contains(t, finishProcess(t, cclProcess(t, nil, args...)).stdout,
+			fmt.Sprintf("\n%s  rank 0: fake device 0 on %s\n%[1]s  rank 1: fake device 1 on %[2]s\n", prefix, name))
+	}
 }
 
 func TestVerifyFailsOnOneWrongBitOnAnotherRank(t *testing.T) {

@@ -68,6 +68,8 @@ type Result struct {
 	Wrong      *int    `json:"wrong"`                 // elements, on all ranks; nil if not checked
 
 	Schedule string `json:"schedule,omitempty"` // the file of GOCCL_SCHEDULES that ran the timed calls
+
+	Places []verify.RankPlace `json:"places,omitempty"` // the command sets it in a run's first result
 }
 
 // Row is one size of one type and reduction: out of place, and then in place where the operation has that form.
@@ -204,8 +206,8 @@ const spreadTime = 100 * time.Millisecond
 // keepBusy keeps all ranks busy for about that long, so that the first rows are timed like the later ones.
 func keepBusy(ctx context.Context, c *ccl.Comm) error {
 	for start := time.Now(); ; {
-		elapsed, ranks, err := verify.Totals(ctx, c, []int{int(time.Since(start))})
-		if err != nil || ranks < c.Size() || elapsed[0] >= ranks*int(spreadTime) {
+		elapsed, err := verify.Totals(ctx, c, []int{int(time.Since(start))})
+		if err != nil || elapsed[0] >= c.Size()*int(spreadTime) {
 			return err
 		}
 	}
@@ -253,7 +255,7 @@ func measure(ctx context.Context, c *ccl.Comm, w *verify.Workspace, cfg Config, 
 		}
 		wrong += found
 	}
-	sums, _, err := verify.Totals(ctx, c, []int{wrong})
+	sums, err := verify.Totals(ctx, c, []int{wrong})
 	if err != nil {
 		return Result{}, err
 	}

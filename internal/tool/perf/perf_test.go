@@ -104,7 +104,7 @@ func TestWaysToWait(t *testing.T) {
 		assert.Equal(t, blocking == AtTheEnd, row.Results[0].Queued)
 		assert.Positive(t, row.Results[0].CPUTime)
 		assert.Equal(t, 2*3*iterations, calls["allreduce"])
-		assert.Equal(t, 2*(1+barriers), calls["barrier"])
+		assert.Equal(t, 2*(2+barriers), calls["barrier"], "one comes before the timing, and one with the totals")
 	}
 
 	cfg.Blocking, cfg.Ops = AtTheEnd, []hal.ReduceOp{hal.Avg}

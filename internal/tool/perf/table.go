@@ -38,6 +38,7 @@ func Describe(cfg Config, ranks int) string {
 // Table prints the results of one run.
 type Table struct {
 	Config
+	Places      []verify.RankPlace
 	VendorNames bool // types are spelt as nccl-tests spells them
 	Timestamps  bool // each row ends with the time of day
 }
@@ -57,6 +58,7 @@ func (t Table) WriteHeader(w io.Writer, title string) {
 	}
 	fmt.Fprintf(w, "# %s\n# per result: %d warm-up, %d timed and %d checked iterations, %s\n",
 		title, max(t.Warmups, 1), t.Iterations, t.Checks, waits)
+	verify.WritePlaces(w, "# ", t.Places)
 	if !verify.HasInPlace(t.Kind) {
 		fmt.Fprintf(w, "# %s has one form, so both sets of columns show the same calls\n", Name(t.Kind))
 	}

@@ -49,13 +49,10 @@ func (a Average) of(times []int64) int64 {
 	}
 }
 
-// over returns the average of all ranks' times, or this rank's own if c refuses to gather them.
+// over returns the average of all ranks' times.
 func (a Average) over(ctx context.Context, c *ccl.Comm, own time.Duration) (time.Duration, error) {
 	all := make([]int64, c.Size())
-	err := c.AllGather(ctx, ccl.Slice(all), ccl.Slice([]int64{int64(own)}))
-	if errors.Is(err, ccl.ErrUnsupported) {
-		return own, nil
-	}
+	err := c.OnHost().AllGather(ctx, ccl.Slice(all), ccl.Slice([]int64{int64(own)}))
 	return time.Duration(a.of(all)), err
 }
 
