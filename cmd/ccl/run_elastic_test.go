@@ -79,6 +79,25 @@ func TestElasticRunEndsWhatADeadRankLeftBehind(t *testing.T) {
 	assert.Zero(t, got.status, got.stderr)
 }
 
+func TestElasticRunWakesAStoppedRankOnceTheJobHasFinished(t *testing.T) {
+	got := finishProcess(t, runScript(t, 2, `
+		if [ $RANK = 1 ]; then
+			sleep 20 && kill -9 $$ &
+			echo $$ >pid; kill -STOP $$; exit 0
+		fi
+		until [ -s pid ]; do sleep 0.02; done
+		sleep 2`, "--elastic"))
+	assert.Zero(t, got.status, got.stderr)
+}
+
+func TestElasticRunNamesTheRanksThatOutlastTheJob(t *testing.T) {
+	got := finishProcess(t, runScript(t, 2, `
+		[ $RANK = 0 ] && { touch over; exit 0; }
+		until [ -e over ]; do sleep 0.02; done; sleep 2`, "--elastic", "--grace", "10ms"))
+	assert.Zero(t, got.status)
+	assert.Equal(t, "ccl: the job has finished, but ranks [1] are still running\n", got.stderr)
+}
+
 func TestMaxRestartsNeedsElastic(t *testing.T) {
 	for _, flags := range [][]string{{"--max-restarts", "1"}, {"--elastic", "--max-restarts", "-1"}} {
 		got := finishProcess(t, runScript(t, 1, "true", flags...))

@@ -83,6 +83,9 @@ func (f *family) signal(sig syscall.Signal) {
 	}
 }
 
+// wake continues the ranks that are stopped.
+func (f *family) wake() { f.signal(syscall.SIGCONT) }
+
 // killRemains kills what is left of the group of a rank that has ended, as that may still hold the rank's device.
 func (f *family) killRemains(e exit) {
 	f.mu.Lock()

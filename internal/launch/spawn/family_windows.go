@@ -93,6 +93,8 @@ func (f *family) signal(sig syscall.Signal) {
 	}
 }
 
+func (f *family) wake() {}
+
 func (f *family) killRemains(exit) {}
 
 func (f *family) sweep() {}

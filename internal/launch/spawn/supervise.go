@@ -3,6 +3,7 @@ package spawn
 import (
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -105,22 +106,31 @@ func supervise(job Job, path string, stdin *os.File, signals <-chan os.Signal) (
 // await returns when all ranks have ended, with the first that failed and the signal, if one came before that,
 // that asked the job to end.
 func await(f *family, job Job, signals <-chan os.Signal, r *restarter) (cause exit, asked syscall.Signal) {
-	var overdue <-chan time.Time // set once the job is ending
+	var overdue <-chan time.Time   // set once the job is ending
+	var lingering <-chan time.Time // set once a rank of an elastic job has succeeded
+	running := make([]int, job.Ranks)
+	for rank := range running {
+		running[rank] = rank
+	}
 	sent := map[syscall.Signal]bool{}
 	send := func(sig syscall.Signal) {
 		sent[sig] = true
 		f.signal(sig)
 	}
-	for running := job.Ranks; running > 0; {
+	for len(running) > 0 {
 		select {
 		case e := <-f.exits:
-			running--
+			running = slices.DeleteFunc(running, func(rank int) bool { return rank == e.rank })
 			if job.Elastic && overdue == nil {
 				if e.status() != 0 {
 					f.killRemains(e)
 				}
 				if r.ended(e, &cause) {
-					running++
+					running = append(running, e.rank)
+				}
+				if r.finished && lingering == nil {
+					f.wake() // one that the job went on without would otherwise never end
+					lingering = time.After(job.Grace)
 				}
 				continue
 			}
@@ -142,6 +152,9 @@ func await(f *family, job Job, signals <-chan os.Signal, r *restarter) (cause ex
 			if ends(sig) && overdue == nil {
 				asked, overdue, cause = sig, time.After(job.Grace), exit{}
 			}
+		case <-lingering: // they are not killed, since they may be using the result
+			slices.Sort(running)
+			r.out.write(r.out.stderr, fmt.Appendf(nil, "ccl: the job has finished, but ranks %v are still running\n", running))
 		case <-overdue:
 			send(syscall.SIGKILL)
 		}
