@@ -33,6 +33,10 @@ type loop struct {
 
 func (s *Server) run(ctx context.Context) error {
 	host, planning, stepping := s.comm.OnHost(), ccl.LabelCalls(ctx, "serve plan"), ccl.LabelCalls(ctx, "serve step")
+	// A follower that has closed its communicator is noticed only by a call, which must not wait for the first request.
+	if err := s.comm.Await(planning, 0); err != nil {
+		return err
+	}
 	for l := new(loop); ; {
 		if len(l.active) == 0 {
 			if err := s.awaitWork(planning); err != nil {

@@ -56,12 +56,13 @@ type Server struct {
 	work    chan struct{} // wakes an idle Run on rank 0
 	stopped chan struct{} // closed when Run has returned
 
-	mu      sync.Mutex
-	started bool
-	refusal error              // for new calls: ErrClosed, or the error of Run
-	err     error              // of Run
-	calls   map[*call]struct{} // the open ones
-	waiting []*call
+	mu       sync.Mutex
+	started  bool
+	returned bool
+	refusal  error              // for new calls: ErrClosed, or the error of Run
+	err      error              // of Run
+	calls    map[*call]struct{} // the open ones
+	waiting  []*call
 }
 
 // New returns a server on c. It is local. A bad argument makes Run and Call fail with [ccl.ErrInvalid].
@@ -90,8 +91,8 @@ func New(c *ccl.Comm, step Step, opts ...Option) *Server {
 func invalid(why string) error { return fmt.Errorf("serve: %w: %s", ccl.ErrInvalid, why) }
 
 // Run takes steps until rank 0 has shut down, and then returns nil, with the communicator still usable. Every rank calls
-// it, once. It waits for requests without a limit. If it fails, as when ctx ends or a rank dies, it does so on every
-// rank, the communicator is broken, and all open calls get the error.
+// it, once. Rank 0 waits for the others to begin as in any call, and then for requests without a limit. If Run fails, as
+// when ctx ends or a rank dies, it does so on every rank, the communicator is broken, and all open calls get the error.
 func (s *Server) Run(ctx context.Context) (err error) {
 	s.mu.Lock()
 	again := s.started
@@ -118,6 +119,7 @@ func (s *Server) stop(err error) {
 		s.refusal = err
 		s.endAllLocked(err)
 	}
+	s.returned = true
 	close(s.stopped)
 }
 
@@ -137,6 +139,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-ctx.Done():
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if s.returned {
+			return s.err
+		}
 		s.endAllLocked(ErrClosed)
 		return ctx.Err()
 	}

@@ -249,6 +249,33 @@ func TestAnIdleServerSeesAFollowerGo(t *testing.T) {
 	}
 }
 
+// A follower whose model fails to load closes its communicator, which by itself breaks nothing.
+func TestAnIdleServerSeesAFollowerThatNeverRan(t *testing.T) {
+	errs, err := ccltest.Try(t.Context(), ccltest.Job{Ranks: 2, Options: []ccl.Option{quiet}}, func(ctx context.Context, c *ccl.Comm) error {
+		if c.Rank() == 1 {
+			return c.Close()
+		}
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		return serve.New(c, counter(c, new(int))).Run(ctx)
+	})
+	require.NoError(t, err)
+	assert.ErrorIs(t, errs[0], ccl.ErrPeer)
+}
+
+func TestShutdownAfterRunGivesItsError(t *testing.T) {
+	ccltest.Run(t, ccltest.Job{Ranks: 1}, func(ctx context.Context, c *ccl.Comm) error {
+		s := serve.New(c, nil)
+		failure := s.Run(ctx)
+		ctx, cancel := context.WithCancel(ctx)
+		cancel()
+		for range 20 {
+			assert.ErrorIs(t, s.Shutdown(ctx), failure)
+		}
+		return nil
+	})
+}
+
 // BenchmarkStep reports how much longer a step of one all-reduce takes under a server than in a plain loop.
 func BenchmarkStep(b *testing.B) {
 	ccltest.Run(b, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
