@@ -26,7 +26,7 @@ type suspect struct {
 
 // blame explains every slow link by one finding.
 func (r *Report) blame() {
-	open := map[*Link]bool{} // not explained, and so evidence for or against a suspect
+	open := map[*Link]bool{} // the slow links that are not yet explained
 	for _, class := range r.Classes {
 		if class.Usual < r.Min {
 			r.Findings = append(r.Findings, Finding{
@@ -35,19 +35,19 @@ func (r *Report) blame() {
 			})
 		}
 		for _, l := range class.links {
-			open[l] = !l.Slow || class.Usual >= r.Min || l.Share < r.Tolerance
+			if l.Slow && (class.Usual >= r.Min || l.Share < r.Tolerance) {
+				open[l] = true
+			}
 		}
 	}
 	r.blameOwners(open)
 
 	slow := map[[2]int]*Link{}
-	for _, l := range r.Links {
-		if open[l] && l.Slow {
-			slow[[2]int{l.From, l.To}] = l
-		}
+	for l := range open {
+		slow[[2]int{l.From, l.To}] = l
 	}
 	for _, l := range r.Links {
-		if back := slow[[2]int{l.To, l.From}]; open[l] && l.Slow && (back == nil || l.From < l.To) {
+		if back := slow[[2]int{l.To, l.From}]; open[l] && (back == nil || l.From < l.To) {
 			r.Findings = append(r.Findings, r.linkFinding(l, back))
 		}
 	}
@@ -56,7 +56,7 @@ func (r *Report) blame() {
 // blameOwners names hosts and ranks, the surest first, so that none is named for its links to another that is slow.
 func (r *Report) blameOwners(open map[*Link]bool) {
 	var suspects []suspect
-	linksOf := map[suspect][]*Link{}
+	linksOf, sound := map[suspect][]*Link{}, map[suspect]int{}
 	for _, isRank := range []bool{false, true} { // a host comes first, and so wins a tie with its only rank
 		for _, l := range r.Links {
 			for end, id := range []int{l.From, l.To} {
@@ -64,10 +64,11 @@ func (r *Report) blameOwners(open map[*Link]bool) {
 					id = r.node(id)
 				}
 				s := suspect{isRank: isRank, id: id, leaves: r.leavesHost(l), in: end == 1}
-				if linksOf[s] == nil {
+				if !l.Slow {
+					sound[s]++
+				} else if linksOf[s] = append(linksOf[s], l); len(linksOf[s]) == 1 {
 					suspects = append(suspects, s)
 				}
-				linksOf[s] = append(linksOf[s], l)
 			}
 		}
 	}
@@ -75,37 +76,34 @@ func (r *Report) blameOwners(open map[*Link]bool) {
 		var worst suspect
 		var most float64
 		suspects = slices.DeleteFunc(suspects, func(s suspect) bool {
-			slow, share := r.evidence(s, linksOf[s], open)
+			_, share := r.evidence(s, linksOf[s], sound[s], open)
 			if share > most {
 				worst, most = s, share
 			}
-			return len(slow) == 0
+			return share == 0 // for good, since links are only ever explained
 		})
 		if most == 0 {
 			return
 		}
 		opposite, direction := worst, map[bool]string{false: "out", true: "in"}[worst.in]
 		opposite.in = !worst.in
-		slow, _ := r.evidence(worst, linksOf[worst], open)
-		if more, share := r.evidence(opposite, linksOf[opposite], open); share > 0 {
+		slow, _ := r.evidence(worst, linksOf[worst], sound[worst], open)
+		if more, share := r.evidence(opposite, linksOf[opposite], sound[opposite], open); share > 0 {
 			slow, direction = append(slow, more...), "both"
 		}
 		for _, l := range slow {
-			open[l] = false
+			delete(open, l)
 		}
 		r.Findings = append(r.Findings, r.ownerFinding(worst, direction, slow))
 	}
 }
 
-// evidence returns a suspect's slow links among the open ones, and their share of those. The share is 0 unless they are most,
+// evidence returns a suspect's open links, and their share of those and its sound ones. The share is 0 unless they are most,
 // and lead to several others: with one, either end may be the cause.
-func (r *Report) evidence(s suspect, links []*Link, open map[*Link]bool) (slow []*Link, share float64) {
-	total, others := 0, map[int]bool{}
+func (r *Report) evidence(s suspect, links []*Link, sound int, open map[*Link]bool) (slow []*Link, share float64) {
+	others := map[int]bool{}
 	for _, l := range links {
 		if !open[l] {
-			continue
-		}
-		if total++; !l.Slow {
 			continue
 		}
 		other := l.To
@@ -117,10 +115,10 @@ func (r *Report) evidence(s suspect, links []*Link, open map[*Link]bool) (slow [
 		}
 		slow, others[other] = append(slow, l), true
 	}
-	if 2*len(slow) <= total || len(others) < 2 {
+	if len(slow) <= sound || len(others) < 2 {
 		return slow, 0
 	}
-	return slow, float64(len(slow)) / float64(total)
+	return slow, float64(len(slow)) / float64(len(slow)+sound)
 }
 
 func (r *Report) ownerFinding(s suspect, direction string, slow []*Link) Finding {

@@ -16,7 +16,8 @@ type Class struct {
 	Links int     `json:"links"`
 	Usual float64 `json:"usual_gbps"`
 
-	links []*Link
+	links   []*Link
+	control *Link // a usual link that is timed again with the slow ones
 }
 
 // classify lists the links of the rounds, and sorts them into classes by whether they leave a host and by what is at their ends.
@@ -57,8 +58,8 @@ func (r *Report) node(rank int) int { return r.Places[rank].Node }
 
 func (r *Report) leavesHost(l *Link) bool { return r.node(l.From) != r.node(l.To) }
 
-// judge compares each link with its class. One slow host of three has a part in most links, so the usual rate is
-// their median without those of the slowest host or rank, if that is higher.
+// judge compares each link with its class, and chooses those to time again. One slow host of three has a part in most links,
+// so the usual rate is their median without those of the slowest host or rank, if that is higher.
 func (r *Report) judge() {
 	for _, class := range r.Classes {
 		class.Usual = max(median(class.links),
@@ -66,6 +67,24 @@ func (r *Report) judge() {
 		for _, l := range class.links {
 			l.Share = l.Rate / class.Usual
 			l.Slow = l.Share < r.Tolerance || l.Rate < r.Min
+			l.wanted = l.Slow && l.spent < longEnough
+		}
+		if slices.ContainsFunc(class.links, func(l *Link) bool { return l.wanted }) {
+			if class.control == nil {
+				class.control = class.links[slices.IndexFunc(class.links, func(l *Link) bool { return l.Rate == class.Usual })]
+			}
+			class.control.wanted = true
+		}
+	}
+}
+
+// acquit clears the links that kept up with their control. Those only look slow because the others were timed at a quieter moment.
+func (r *Report) acquit() {
+	for _, class := range r.Classes {
+		for _, l := range class.links {
+			if l.retimed > 0 && l.retimed >= r.Tolerance*class.control.retimed && l.Rate >= r.Min {
+				l.Slow = false
+			}
 		}
 	}
 }

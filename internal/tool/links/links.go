@@ -54,7 +54,9 @@ type Link struct {
 	Slow  bool    `json:"slow"`
 	Tries int     `json:"tries"`
 
-	spent time.Duration
+	wanted  bool // in the next sweep
+	spent   time.Duration
+	retimed float64 // its best rate after the first sweep
 }
 
 // Other programs can make a transfer slow, but never fast. So a link's best time counts, and one that looks slow is timed
@@ -65,8 +67,6 @@ const (
 	patience   = 10 * time.Second      // after the first sweep; no further one then begins
 	pause      = 20 * time.Millisecond // between sweeps
 )
-
-func (l *Link) doubtful() bool { return l.Tries == 0 || l.Slow && l.spent < longEnough }
 
 // Run is a collective of two ranks or more. Only rank 0's report has more than OK.
 func Run(ctx context.Context, c *ccl.Comm, cfg Config) (*Report, error) {
@@ -114,6 +114,7 @@ func Run(ctx context.Context, c *ccl.Comm, cfg Config) (*Report, error) {
 		}
 		r.judge()
 	}
+	r.acquit()
 	r.blame()
 	ok := []bool{!slices.ContainsFunc(r.Links, func(l *Link) bool { return l.Slow })}
 	err = host.AllReduce(ctx, c, ok, func(a, b bool) bool { return a && b })
@@ -133,7 +134,10 @@ func newReport(cfg Config, places []verify.RankPlace, products []string) (*Repor
 }
 
 func (l *Link) add(s sample, bytes int) {
-	l.Rate = max(l.Rate, float64(bytes)/float64(max(s.Best, 1)))
+	rate := float64(bytes) / float64(max(s.Best, 1))
+	if l.Rate = max(l.Rate, rate); l.Tries > 0 {
+		l.retimed = max(l.retimed, rate)
+	}
 	l.Tries += tries
 	l.spent += s.Total
 }

@@ -214,3 +214,13 @@ func TestOnlyALinkThatStaysSlowIsNamed(t *testing.T) {
 		return nil
 	}, func(s *config.Settings) { s.Instance = backend }))
 }
+
+func TestALinkThatKeepsUpWithItsControlIsNotSlow(t *testing.T) {
+	for control, want := range map[float64]bool{1.1: false, 2.9: true} {
+		r := judged(even(2, 1), 0, func(a, _ verify.RankPlace) bool { return a.Rank == 0 })
+		require.True(t, r.Links[0].wanted && r.Links[1].wanted)
+		r.Links[0].retimed, r.Links[1].retimed = 1, control
+		r.acquit()
+		assert.Equal(t, want, r.Links[0].Slow)
+	}
+}

@@ -9,7 +9,9 @@ import (
 // A pair is the two links between two ranks.
 type pair [2]*Link
 
-func newPair(a, b int) pair { return pair{{From: a, To: b}, {From: b, To: a}} }
+func newPair(a, b int) pair {
+	return pair{{From: a, To: b, wanted: true}, {From: b, To: a, wanted: true}}
+}
 
 // A round is pairs that are timed at once, so no rank is in two. No host has two that leave it, since its ranks may
 // share one network card.
@@ -81,23 +83,23 @@ type step struct {
 	Timed [2]bool // whether that direction is timed, and then the other
 }
 
-// assign returns each rank's steps for the links that are in doubt, and the links that it will so receive on, in order.
+// assign returns each rank's steps for the links that are wanted, and the links that it will so receive on, in order.
 func assign(rounds []round, ranks int) (steps [][]step, timed [][]*Link) {
 	steps, timed = make([][]step, ranks), make([][]*Link, ranks)
 	for _, pairs := range rounds {
-		if !slices.ContainsFunc(pairs, func(p pair) bool { return p[0].doubtful() || p[1].doubtful() }) {
+		if !slices.ContainsFunc(pairs, func(p pair) bool { return p[0].wanted || p[1].wanted }) {
 			continue
 		}
 		for rank := range steps {
 			steps[rank] = append(steps[rank], step{Peer: -1, Lead: -1})
 		}
 		for _, p := range pairs {
-			doubts := [2]bool{p[0].doubtful(), p[1].doubtful()}
+			wanted := [2]bool{p[0].wanted, p[1].wanted}
 			for direction, l := range p {
-				if doubts[0] || doubts[1] {
-					steps[l.To][len(steps[l.To])-1] = step{Peer: l.From, Lead: p[0].From, Timed: doubts}
+				if wanted[0] || wanted[1] {
+					steps[l.To][len(steps[l.To])-1] = step{Peer: l.From, Lead: p[0].From, Timed: wanted}
 				}
-				if doubts[direction] {
+				if wanted[direction] {
 					timed[l.To] = append(timed[l.To], l)
 				}
 			}

@@ -78,7 +78,7 @@ func (r *Report) verdict() (lines []string) {
 		lines = append(lines, "SLOW: "+f.Text)
 	}
 	if lines == nil {
-		return []string{fmt.Sprintf("OK: no link is below %.4g%% of the usual rate of its class", 100*r.Tolerance)}
+		return []string{"OK: no link is slow"}
 	}
 	return lines
 }
