@@ -61,6 +61,7 @@ func TestWarmStepsAllocateNothing(t *testing.T) {
 				if err != nil {
 					return err
 				}
+				err = c.Barrier(ctx) // the first allocates, and rank 1 can reach it while rank 0 still measures
 				measure := func(runs int, step func() error) {
 					run := func() { err = errors.Join(err, step()) }
 					defer func() { err = errors.Join(err, c.Barrier(ctx)) }() // or rank 1's leaving would be counted

@@ -101,6 +101,8 @@ type Group interface {
 type Features struct {
 	// Product and Release select the rules of package caps. With no Product, Conn.Has alone decides.
 	Product, Release string
+	// AnyRelease is true if the Conn stands for Release and every later one, so that a call must pass the rules of each.
+	AnyRelease bool
 	// Streams is true if Submit queues work on a Stream and takes device memory only.
 	// Otherwise it takes host memory only, ignores its stream, and may do all the work before it returns.
 	Streams bool

@@ -2,7 +2,7 @@
 //
 // Only the accelerator is faked: its "device" memory is host memory. The collectives are real, between
 // goroutines, between processes over shared memory, and between hosts over TCP. Given a product, it has only
-// that product's calls, types and reductions.
+// that product's calls, types and reductions, and unless a release is named, only what all its releases allow.
 package fake
 
 import (

@@ -13,7 +13,8 @@ import (
 // so that the lowering that the hardware would need runs without it.
 type product struct {
 	hal.Conn
-	profile *matrix.Profile
+	profile    *matrix.Profile
+	anyRelease bool // none was named, so profile is that of the oldest
 }
 
 // impersonate makes conn behave as the product in cfg. If it fails, it has closed conn.
@@ -22,11 +23,14 @@ func impersonate(conn hal.Conn, cfg hal.Config) (hal.Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &product{Conn: conn, profile: profile}, nil
+	if cfg.Group.Rank() == 0 {
+		cfg.Logger.Debug("ccl: the fake poses as a product", "rules", profile.Describe(), "later_releases_too", cfg.Release == "")
+	}
+	return &product{Conn: conn, profile: profile, anyRelease: cfg.Release == ""}, nil
 }
 
 func (p *product) Features() hal.Features {
-	return hal.Features{Product: p.profile.Target.Product, Release: p.profile.Target.Release, Overlap: true}
+	return hal.Features{Product: p.profile.Target.Product, Release: p.profile.Target.Release, AnyRelease: p.anyRelease, Overlap: true}
 }
 
 func (p *product) Has(k hal.Kind, t hal.DType, r hal.ReduceOp) bool { return p.profile.Has(k, t, r) }

@@ -54,6 +54,9 @@ func TestVerdictsAreThoseOfCaps(t *testing.T) {
 		if q.Ranks == 0 {
 			q.Ranks = 2
 		}
+		if product, err := matrix.FindProduct(q.Product); assert.NoError(t, err) && q.Release == "" {
+			q.Release = product.Releases()[0] // the default of package caps
+		}
 		for _, policy := range []string{"strict", "vendor", "portable"} {
 			t.Run(fmt.Sprint(q.Product, q.Release, q.Mode, "/", q.Ranks, "/", policy), func(t *testing.T) {
 				t.Parallel()

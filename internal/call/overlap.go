@@ -33,6 +33,12 @@ func InPlace(op *hal.Op) bool {
 	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && Overlap(op.Dst, op.Src)
 }
 
+// Empty reports whether op is known to move nothing on any rank. Such an op may lack a type on some ranks only,
+// so it is never judged or issued.
+func Empty(op *hal.Op) bool {
+	return op.Count == 0 && op.Kind != hal.Barrier && op.Kind != hal.AllToAllV
+}
+
 // Same reports whether a and b are the same run.
 func Same(a, b hal.Mem) bool {
 	return a.Ptr == b.Ptr && (a.Ptr != nil || a.Addr == b.Addr) && a.Size == b.Size

@@ -18,6 +18,8 @@ type Capabilities struct {
 	Target matrix.Target // with no Product, Offers alone decides
 	Policy string
 	Offers []byte // a bit for each call that every rank's library has, at callIndex
+
+	AnyRelease bool // see hal.Features
 }
 
 // The bounds of hal's enumerations, with their zero values.
@@ -67,7 +69,7 @@ func agree(ctx context.Context, cfg Config) (Capabilities, error) {
 			target = profile.Target
 		}
 	}
-	mine := Capabilities{Target: target, Policy: cmp.Or(cfg.Policy, "vendor"), Offers: offers(cfg.Conn)}
+	mine := Capabilities{Target: target, Policy: cmp.Or(cfg.Policy, "vendor"), Offers: offers(cfg.Conn), AnyRelease: features.AnyRelease}
 	err := mine.exchange(ctx, cfg.Group, cfg.Settings, []setting{
 		{"the product (GOCCL_PRODUCT)", target.Product},
 		{"the release (GOCCL_RELEASE)", target.Release},
@@ -75,6 +77,7 @@ func agree(ctx context.Context, cfg Config) (Capabilities, error) {
 		{"determinism (HCCL_DETERMINISTIC)", strconv.FormatBool(target.Deterministic)},
 		{"the use of streams", strconv.FormatBool(features.Streams)},
 	}, func(_ int, theirs Capabilities) {
+		mine.AnyRelease = mine.AnyRelease || theirs.AnyRelease
 		for i, bits := range theirs.Offers {
 			mine.Offers[i] &= bits
 		}

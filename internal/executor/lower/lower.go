@@ -230,7 +230,7 @@ func (r *Runner) ready(op *hal.Op) bool {
 
 // run starts a collective whose buffers may live anywhere. After drain it is complete.
 func (r *Runner) run(op hal.Op) {
-	if r.err != nil || empty(&op) {
+	if r.err != nil || call.Empty(&op) {
 		return
 	}
 	op = r.onWire(op)

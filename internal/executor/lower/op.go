@@ -7,12 +7,6 @@ import (
 	"github.com/ccl/ccl/internal/call"
 )
 
-// empty reports whether op is known to move nothing on any rank. Such an op may lack a type on some ranks only,
-// so it is never judged or issued.
-func empty(op *hal.Op) bool {
-	return op.Count == 0 && op.Kind != hal.Barrier && op.Kind != hal.AllToAllV
-}
-
 // contiguous reports whether any run of a collective's elements is a call of the same kind.
 func contiguous(k hal.Kind) bool { return k == hal.AllReduce || k == hal.Reduce || k == hal.Broadcast }
 

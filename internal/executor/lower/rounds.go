@@ -10,7 +10,7 @@ import (
 // communication. Device buffers would need repacking for that, so it is done only when all ranks have Go memory.
 // It reports whether it has started op.
 func (r *Runner) runInRounds(op hal.Op, use Use) bool {
-	if !r.cut || contiguous(op.Kind) || op.Kind == hal.Barrier || empty(&op) {
+	if !r.cut || contiguous(op.Kind) || op.Kind == hal.Barrier || call.Empty(&op) {
 		return false
 	}
 	op = r.onWire(op)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ccl/ccl/caps"
@@ -21,6 +22,8 @@ type Rules struct {
 	steps        []int              // the sizes at which a verdict may change
 	maxCount     int
 	plans        [calls]atomic.Pointer[plan]
+	// releases are the rules that a call must pass, oldest first. The first is this one, whose routes are taken.
+	releases []*Rules
 }
 
 // plan is all that is known about one kind, type and reduction.
@@ -50,7 +53,10 @@ func NewRules(c Capabilities) (*Rules, error) {
 		target.Workload = "training"
 	}
 	slices.Sort(r.steps)
-	r.steps = slices.Compact(r.steps)
+	r.steps, r.releases = slices.Compact(r.steps), []*Rules{r}
+	if c.AnyRelease {
+		return r, r.addLaterReleases()
+	}
 	return r, nil
 }
 
@@ -81,16 +87,15 @@ func (r *Rules) Check(ops []hal.Op, use Use) (caps.Verdict, error) {
 	var refusal error
 	for i := range ops {
 		op := &ops[i]
-		if empty(op) {
+		if call.Empty(op) {
 			continue
 		}
-		p, answer := r.judge(op, use)
-		worst = Worse(worst, answer.Verdict)
-		if refusal == nil {
-			refusal = r.refusal(op, p, answer, use)
-		}
-		if !p.found {
-			worst = caps.Unsupported
+		for _, release := range r.releases {
+			verdict, objection := release.decide(op, use)
+			worst = Worse(worst, verdict)
+			if refusal == nil && objection.Reason != "" {
+				refusal = r.refusal(op, use)
+			}
 		}
 	}
 	return worst, refusal
@@ -149,23 +154,44 @@ func (r *Rules) asBytes(op *hal.Op) bool {
 	return false
 }
 
-func (r *Rules) refusal(op *hal.Op, p *plan, answer *matrix.Answer, use Use) error {
+// objection is why a call is refused. It is zero if the call runs.
+type objection struct{ Reason, Instead string }
+
+// decide judges op by this release alone.
+func (r *Rules) decide(op *hal.Op, use Use) (caps.Verdict, objection) {
+	p, answer := r.judge(op, use)
 	way, wire := &p.route, p.route.Wire
 	if r.asBytes(op) {
 		way, wire = &r.plan(hal.AllToAllV, hal.Uint8, 0).route, hal.Uint8
 	}
-	var why string
+	var why objection
 	switch {
-	case !p.found || answer.Verdict == caps.Unsupported && (!way.Host || r.capabilities.Policy != "portable" && !use.OnHost):
-		why = explain(answer)
+	case !p.found:
+		return caps.Unsupported, objection{answer.Reason, answer.Instead}
+	case answer.Verdict == caps.Unsupported && (!way.Host || r.capabilities.Policy != "portable" && !use.OnHost):
+		why = objection{answer.Reason, answer.Instead}
 	case answer.Verdict == caps.Fallback && r.capabilities.Policy == "strict":
-		why = explain(answer) + " GOCCL_POLICY=vendor lets it run outside the mode."
+		why = objection{answer.Reason, "GOCCL_POLICY=vendor, which lets it run outside the mode"}
+		if answer.Instead != "" {
+			why.Instead = answer.Instead + "; or " + why.Instead
+		}
 	case use.Enqueue && way.Waits:
-		why = "Enqueue cannot run it, because the host takes part (" + way.How + "); use Do or Start"
+		why = objection{"Enqueue cannot run it, because the host takes part (" + way.How + ").", "use Do or Start"}
 	case r.tooLong(op, way.Method, wire):
-		why = fmt.Sprintf("one rank's part may have at most %d elements of %s; divide it among several calls", r.maxCount, wire)
-	default:
-		return nil
+		why = objection{fmt.Sprintf("One rank's part may have at most %d elements of %s.", r.maxCount, wire), "divide it among several calls"}
+	}
+	return answer.Verdict, why
+}
+
+// refusal is the error for an op that some release refuses.
+func (r *Rules) refusal(op *hal.Op, use Use) error {
+	ruling := r.Rule(op, use)
+	why := ruling.Reason
+	if ruling.Instead != "" {
+		why += " Instead: " + ruling.Instead + "."
+	}
+	if len(r.releases) > 1 {
+		why += " That is so in " + strings.Join(ruling.Releases, " and ") + "; all releases apply unless GOCCL_RELEASE names one."
 	}
 	return fmt.Errorf("%w: %s on %s: %s", hal.ErrUnsupported, describe(op), r.product(), why)
 }
@@ -184,27 +210,26 @@ func (r *Rules) tooLong(op *hal.Op, m route.Method, wire hal.DType) bool {
 
 func (r *Rules) product() string { return cmp.Or(r.capabilities.Target.Product, "this backend") }
 
-func explain(a *matrix.Answer) string {
-	if a.Instead == "" {
-		return a.Reason
-	}
-	return a.Reason + " Instead: " + a.Instead + "."
-}
-
 // announce tells the user, once for each kind of call, that op leaves the chosen mode or is computed on the host.
 // It reports whether op is to be issued, and is a call that the library has.
 func (r *Rules) announce(logger *slog.Logger, rank int, op *hal.Op, use Use) bool {
-	if empty(op) {
+	if call.Empty(op) {
 		return false
 	}
-	p, answer := r.judge(op, use)
-	if severity(answer.Verdict) >= severity(caps.Fallback) && (!use.OnHost || !p.route.Host) && !p.logged.Swap(true) {
-		message := "ccl: the call runs outside the chosen mode"
-		if p.route.Host {
-			message = "ccl: the call is computed on the host"
+	first, answer := r.judge(op, use)
+	for i, release := range r.releases {
+		p := first
+		if i > 0 {
+			p, answer = release.judge(op, use)
 		}
-		logger.Warn(message, "call", describe(op), "verdict", string(answer.Verdict), "product", r.product(), "rank", rank,
-			"reason", answer.Reason)
+		if severity(answer.Verdict) >= severity(caps.Fallback) && (!use.OnHost || !p.route.Host) && !first.logged.Swap(true) {
+			message := "ccl: the call runs outside the chosen mode"
+			if p.route.Host {
+				message = "ccl: the call is computed on the host"
+			}
+			logger.Warn(message, "call", describe(op), "verdict", string(answer.Verdict), "product", r.product(),
+				"release", release.capabilities.Target.Release, "rank", rank, "reason", answer.Reason)
+		}
 	}
-	return p.route.Native
+	return first.route.Native
 }
