@@ -63,6 +63,7 @@ func WithSchedules(list string) Option { return override("GOCCL_SCHEDULES", list
 func WithProduct(name string) Option { return override("GOCCL_PRODUCT", name) }
 
 // WithRelease sets GOCCL_RELEASE: the vendor's release whose rules apply, in place of the detected one.
+// Without it, the fake refuses what any release of its product does.
 func WithRelease(release string) Option { return override("GOCCL_RELEASE", release) }
 
 // WithWorkload sets GOCCL_WORKLOAD: "inference", the default, or "training". Some modes serve only the first.
@@ -93,6 +94,10 @@ func WithEncrypt(on bool) Option { return override("GOCCL_ENCRYPT", strconv.Form
 
 // WithTraceDir sets GOCCL_TRACE_DIR: the folder to which each rank writes its flight record on a failure.
 func WithTraceDir(path string) Option { return override("GOCCL_TRACE_DIR", path) }
+
+// WithTraceWhen sets GOCCL_TRACE_WHEN: "failure", the default, or "close", with which each communicator also writes its flight
+// record when it is closed. That is for "ccl caps --trace", and for finding the slowest rank of a job that goes well.
+func WithTraceWhen(when string) Option { return override("GOCCL_TRACE_WHEN", when) }
 
 // WithTraceSignal sets GOCCL_TRACE_SIGNAL: "USR1", "USR2", "HUP" or "QUIT". On that signal every communicator of the process
 // writes its flight record to the folder of [WithTraceDir], and goes on. By default there is none.

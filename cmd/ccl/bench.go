@@ -300,7 +300,11 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 	}
 	backends := verify.BackendsOf(c)
 	o.config.Backend = strings.Join(backends, "+")
-	o.config.Streams = len(backends) == 1 && c.HasAccelerator()
+	enqueues, err := verify.CanEnqueue(ctx, c)
+	if err != nil {
+		return false, err
+	}
+	o.config.Streams = enqueues && c.HasAccelerator()
 	o.config.Transport, o.config.Encrypted = describeTransport(c, backends)
 	title := perf.Describe(o.config, c.Size())
 	table := perf.Table{Config: o.config, Places: verify.Places(c), VendorNames: o.tool == ncclTests, Timestamps: o.timestamps}

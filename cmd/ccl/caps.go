@@ -22,6 +22,8 @@ type capsOptions struct {
 	collective, dtype, op string
 	bytes                 string
 	inPlace, json         bool
+	traces                []string
+	policy                string
 }
 
 func newCapsCommand() *cobra.Command {
@@ -37,12 +39,31 @@ func newCapsCommand() *cobra.Command {
   unsupported  the vendor cannot compute it
 
 Name a single call to see the reason and the nearest thing that would work.
-The exit status is 0 whatever the verdicts are.`,
+The exit status is 0 whatever the verdicts are.
+
+With --trace, judge the calls that a program made, against a list of products, each written PRODUCT or PRODUCT:MODE.
+A call must then pass all of a product's releases, unless one is named. The ranks, scope and workload are those of
+the recorded job, unless they are given. The exit status is 1 if a call is refused, or the trace is incomplete.`,
 		Example: `  ccl caps --product atlas-a2 --mode AIV
   ccl caps --product atlas-a2 --collective allreduce --dtype float64 --op sum
-  ccl caps --product nvidia --release 2.28.9 --json`,
+  ccl caps --product nvidia --release 2.28.9 --json
+
+  GOCCL_TRACE_DIR=traces GOCCL_TRACE_WHEN=close ccl run -n 4 -- ./train
+  ccl caps --trace traces --product atlas-a2:AIV,atlas-a3,metax`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.OutOrStdout()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case o.target.Product == "":
+				return usageError(errors.New("--product is required; use one of " + strings.Join(capsProducts(), ", ")))
+			case o.target.Ranks < 1:
+				return usageError(fmt.Errorf("--ranks is %d; use 1 or more", o.target.Ranks))
+			case cmd.Flags().Changed("trace"):
+				return o.judgeTrace(cmd)
+			case o.policy != "":
+				return usageError(errors.New("--policy needs --trace; the verdicts themselves do not depend on it"))
+			}
+			return o.run(cmd.OutOrStdout())
+		},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -67,6 +88,9 @@ The exit status is 0 whatever the verdicts are.`,
 	choice(&o.collective, "collective", "only this collective", func() []string { return matrix.Names(hal.Kinds()) })
 	choice(&o.dtype, "dtype", "only this type", func() []string { return matrix.Names(hal.DTypes()) })
 	choice(&o.op, "op", "only this reduction", func() []string { return matrix.Names(hal.ReduceOps()) })
+	flags.StringArrayVar(&o.traces, "trace", nil, "judge the calls in this trace `FILE or FOLDER`; may be repeated")
+	choice(&o.policy, "policy", "with --trace: strict, vendor or portable (default: GOCCL_POLICY, or vendor)",
+		func() []string { return []string{"strict", "vendor", "portable"} })
 	flags.BoolVar(&o.json, "json", false, "print an array with one object for each combination")
 	return cmd
 }
@@ -90,12 +114,6 @@ func (o *capsOptions) modes() []string {
 }
 
 func (o *capsOptions) run(out io.Writer) error {
-	if o.target.Product == "" {
-		return usageError(errors.New("--product is required; use one of " + strings.Join(capsProducts(), ", ")))
-	}
-	if o.target.Ranks < 1 {
-		return usageError(fmt.Errorf("--ranks is %d; use 1 or more", o.target.Ranks))
-	}
 	profile, err := matrix.Resolve(o.target)
 	if err != nil {
 		return usageError(err)

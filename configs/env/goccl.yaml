@@ -76,7 +76,7 @@ variables:
     option: WithRelease
     about: The vendor release whose rules apply.
     type: release
-    unset: detected; on the fake, the oldest that has the product
+    unset: detected; on the fake, the strictest of the product's releases
   - name: GOCCL_WORKLOAD
     option: WithWorkload
     about: The workload for which calls are judged. Package ddp always asks as training.
@@ -121,6 +121,13 @@ variables:
     option: WithTraceDir
     about: The folder for the flight recorder's files.
     type: path
+  - name: GOCCL_TRACE_WHEN
+    option: WithTraceWhen
+    about: When a communicator writes its flight record to GOCCL_TRACE_DIR.
+    type: choice
+    case: any
+    values: {failure: "", close: "also when it is closed"}
+    default: failure
   - name: GOCCL_TRACE_SIGNAL
     option: WithTraceSignal
     about: The signal on which every communicator writes its flight record to GOCCL_TRACE_DIR, and goes on.

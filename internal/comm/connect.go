@@ -1,13 +1,10 @@
 package comm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -22,8 +19,8 @@ import (
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
 
-// identity is what a rank says of itself when it joins. Ranks of one backend need one product before they can connect;
-// its release and mode are compared later, once they are resolved.
+// identity is what a rank says of itself when it joins. Ranks with the same form one group, within which
+// the release and mode are compared later, once they are resolved.
 type identity struct{ Backend, Product string }
 
 // ControlConfig returns how rank joins the control plane of a job. Its device is the settings', or else its rank.
@@ -98,7 +95,7 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.untilClose, c.onClose = context.WithCancel(context.Background())
 	var err error
-	c.backends, err = mixedBackends(ctl.Members())
+	c.backends, err = mixedGroups(ctl.Members())
 	c.group = group.New(ctl, engine.Config{
 		Files:   engine.NewFiles(r.setup.schedules),
 		TCPOnly: s.Transport == "tcp", Algo: s.Algo, Heap: r.heap, Logger: s.Logger, StrictBatches: s.Check && c.backends == nil,
@@ -111,11 +108,12 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 			ID: ctl.ID(), Rank: ctl.Rank(), Size: ctl.Size(), WorldSize: ctl.WorldSize(), WorldRank: c.WorldRank,
 			Derived: len(r.comms) > 0, Timeout: s.Timeout,
 		}
+		r.job = cmp.Or(r.job, ctl.ID())
 		c.relateLocked()
 		c.running = opening
 		c.health.Enter(&opening.Call)
 	})
-	c.saveTraceOnSignal()
+	c.saveTraceOnRequest()
 	ctl.Start(events{c})
 	if err == nil {
 		err = c.connect(ctx, prepare)
@@ -131,7 +129,7 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 		c.awaitSettledLocked()
 		err = c.errLocked(&opening.Call)
 	}
-	c.running = nil
+	c.running, c.health.Recorder.Opened = nil, recorder.Now()
 	c.health.Backend = health.Backend{Abortable: c.chain.Abortable, Synchronous: c.chain.Compared, StrictBatches: s.Check || c.chain.Lowered}
 	c.changed.Broadcast()
 	if c.actLocked(); c.health.Usable() {
@@ -143,29 +141,8 @@ func (r *rank) open(ctx context.Context, s *config.Settings, ctl *control.Group,
 		_ = c.Close() // err is the one to report
 		return nil, err
 	}
+	c.logGroups()
 	return c, nil
-}
-
-// mixedBackends returns each rank's backend, or nil if all have the same.
-func mixedBackends(members []control.Member) ([]string, error) {
-	if !slices.ContainsFunc(members, func(m control.Member) bool { return !bytes.Equal(m.Info, members[0].Info) }) {
-		return nil, nil
-	}
-	backends, products, first := make([]string, len(members)), make([]string, len(members)), map[string]int{}
-	for rank, m := range members {
-		var id identity
-		if err := json.Unmarshal(m.Info, &id); err != nil {
-			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank}, Text: fmt.Sprintf("rank %d sent unreadable settings", rank)}
-		}
-		backends[rank], products[rank] = id.Backend, id.Product
-		if other, seen := first[id.Backend]; !seen {
-			first[id.Backend] = rank
-		} else if products[other] != id.Product {
-			return nil, &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{rank},
-				Text: fmt.Sprintf("GOCCL_PRODUCT is %q on rank %d, but %q on rank %d", products[other], other, id.Product, rank)}
-		}
-	}
-	return backends, nil
 }
 
 // connect opens the backend and the chain above it.

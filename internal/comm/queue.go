@@ -204,6 +204,9 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 	marks := marksOf(ctx)
 	j.Label, j.OnHost, j.Idle, j.limit, j.use = marks.label, use.Engine, false, marks.limitOr(c.settings.Timeout), use
 	err := j.build(requests, use)
+	if err == nil && !use.Engine {
+		c.health.Recorder.Note(j.Ops, formOf(use))
+	}
 	if err == nil && (c.chain.Lowered || use.Enqueue) {
 		_, err = c.chain.Check(j.Ops, use)
 	}

@@ -20,6 +20,7 @@ type rank struct {
 	// mu guards the queues and the health of them all. A function whose name ends in Locked is called with it held.
 	// None releases it, except to wait on a condition or where its comment says so.
 	mu     sync.Mutex
+	job    string // the id of the first communicator
 	comms  []*Comm
 	forked bool // it has had more than one branch
 	place  order.Rank

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm/health"
+	"github.com/ccl/ccl/internal/rules/matrix"
 	"github.com/ccl/ccl/internal/trace"
 	"github.com/ccl/ccl/internal/trace/recorder"
 )
@@ -22,15 +24,37 @@ func (c *Comm) Totals() map[hal.Kind]recorder.Total {
 	return totals
 }
 
+// formOf returns what the recorder keeps of use. A call that Start puts on a stream would run without one too.
+func formOf(use Use) (form recorder.Form) {
+	if use.Training {
+		form |= recorder.Training
+	}
+	if use.Enqueue && !use.OwnStream {
+		form |= recorder.Enqueued
+	}
+	return form
+}
+
 // Trace returns the flight record as it stands.
 func (c *Comm) Trace() *trace.File {
-	f := &trace.File{Comm: c.group.ID(), Rank: c.Rank(), Size: c.Size(), WorldRank: c.WorldRank(c.Rank()), Backend: c.Backend(), PID: os.Getpid()}
-	f.Host, _ = os.Hostname() // the record is of use without it
+	me, target := c.group.Members()[c.Rank()], matrix.TargetOf("", "", c.settings.Settings, c.group)
+	f := &trace.File{
+		Comm: c.group.ID(), Rank: c.Rank(), Size: c.Size(), WorldRank: me.WorldRank, Backend: c.Backend(), Host: me.Name, PID: os.Getpid(),
+		Workload: target.Workload, Scope: target.Scope,
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if cause := c.health.Cause(); cause != nil && !errors.Is(cause, health.ErrClosed) {
 		f.Error = cause.Error()
 	}
+	for _, other := range c.comms {
+		if other != c && f.Elsewhere == nil {
+			if call, awaits := other.health.Running(); call != "" {
+				f.Elsewhere = &trace.Elsewhere{Comm: other.group.ID(), Call: call, Awaits: awaits}
+			}
+		}
+	}
+	f.Job = c.job
 	f.Record(&c.health.Recorder)
 	return f
 }
@@ -40,6 +64,8 @@ func (c *Comm) saveTrace() {
 	if c.settings.TraceDir == "" {
 		return
 	}
+	c.supervisor.saving.Lock()
+	defer c.supervisor.saving.Unlock()
 	f := c.Trace()
 	if path, err := f.Save(c.settings.TraceDir); err != nil {
 		c.settings.Logger.Warn("ccl: cannot write the flight record to GOCCL_TRACE_DIR", "rank", f.Rank, "error", err)
@@ -48,13 +74,16 @@ func (c *Comm) saveTrace() {
 	}
 }
 
-// saveTraceOnSignal saves the record at each GOCCL_TRACE_SIGNAL, until the communicator is closed.
-func (c *Comm) saveTraceOnSignal() {
-	if c.settings.TraceSignal == nil {
+// saveTraceOnRequest saves the record at each GOCCL_TRACE_SIGNAL, and in Close if GOCCL_TRACE_WHEN says so.
+func (c *Comm) saveTraceOnRequest() {
+	atClose := c.settings.TraceWhen == "close"
+	if c.settings.TraceSignal == nil && !atClose {
 		return
 	}
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, c.settings.TraceSignal)
+	if c.settings.TraceSignal != nil {
+		signal.Notify(signals, c.settings.TraceSignal)
+	}
 	c.background.Go(func() {
 		defer signal.Stop(signals)
 		for {
@@ -62,8 +91,27 @@ func (c *Comm) saveTraceOnSignal() {
 			case <-signals:
 				c.saveTrace()
 			case <-c.untilClose.Done():
+				if <-c.stopped; atClose {
+					for _, each := range c.unsaved() {
+						each.saveTrace()
+					}
+				}
 				return
 			}
 		}
 	})
+}
+
+// unsaved lists the communicators whose records are saved when c is closed: c, and the later ones that are idle, since
+// a program need not close those that it derived. One that failed has saved its record, whose time orders the errors.
+func (c *Comm) unsaved() (comms []*Comm) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, each := range c.comms[slices.Index(c.comms, c):] {
+		cause, progress := each.health.Cause(), each.health.Recorder.Added()+1
+		if (each == c || each.idle()) && each.supervisor.savedAt != progress && (cause == nil || errors.Is(cause, health.ErrClosed)) {
+			each.supervisor.savedAt, comms = progress, append(comms, each)
+		}
+	}
+	return comms
 }

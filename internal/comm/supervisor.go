@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/ccl/ccl/internal/comm/health"
@@ -21,6 +22,9 @@ const (
 )
 
 type supervisor struct {
+	saving  sync.Mutex // held while the flight record is saved, so that an older one never replaces a newer
+	savedAt uint64     // one more than the entries that it had when a Close saved it
+
 	timer, grace *time.Timer
 	period       time.Duration // for which timer was last set
 

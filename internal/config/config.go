@@ -40,6 +40,7 @@ type Settings struct {
 	Heartbeat    time.Duration
 	TraceSignal  os.Signal // nil for none
 	TraceDir     string
+	TraceWhen    string // "close" saves the record then too
 	Name         string
 
 	// Instance, if set, is the backend, whatever Backend names.
@@ -89,6 +90,7 @@ var variables = []variable{
 	{"GOCCL_ENCRYPT", func(s *Settings, v string) string { return toggle(&s.Encrypt, v) }},
 	{"GOCCL_TRACE_DIR", func(s *Settings, v string) string { return text(&s.TraceDir, v) }},
 	{"GOCCL_TRACE_SIGNAL", func(s *Settings, v string) string { return signal(&s.TraceSignal, v) }},
+	{"GOCCL_TRACE_WHEN", func(s *Settings, v string) string { return choice(&s.TraceWhen, v, "failure", "close") }},
 	{"GOCCL_NAME", func(s *Settings, v string) string { return name(&s.Name, v) }},
 	{"GOCCL_BUFFER_SIZE", func(s *Settings, v string) string { return size(&s.BufferSize, v) }},
 	{"GOCCL_ABORT_DEVICE", func(s *Settings, v string) string { return toggle(&s.AbortDevice, v) }},
@@ -117,7 +119,7 @@ func (s *Settings) lookup(name string) (value string, overridden bool) {
 func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option) (*Settings, error) {
 	s := &Settings{
 		Settings: hal.Settings{Timeout: 10 * time.Minute, Workload: "inference"},
-		Device:   -1, Check: true, Transport: "auto", Algo: schedule.Auto, Policy: "vendor", Heartbeat: 30 * time.Second,
+		Device:   -1, Check: true, Transport: "auto", Algo: schedule.Auto, Policy: "vendor", Heartbeat: 30 * time.Second, TraceWhen: "failure",
 		getenv: getenv, overrides: map[string]string{},
 	}
 	for _, option := range options {
@@ -137,6 +139,9 @@ func Load[Option ~func(*Settings)](getenv func(string) string, options ...Option
 	}
 	if s.TraceSignal != nil && s.TraceDir == "" {
 		return nil, fmt.Errorf("%w: GOCCL_TRACE_SIGNAL needs GOCCL_TRACE_DIR, the folder for the records", hal.ErrInvalid)
+	}
+	if s.TraceWhen == "close" && s.TraceDir == "" {
+		return nil, fmt.Errorf("%w: GOCCL_TRACE_WHEN=close needs GOCCL_TRACE_DIR, the folder for the records", hal.ErrInvalid)
 	}
 	if s.Logger == nil {
 		s.Logger = slog.Default()

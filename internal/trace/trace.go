@@ -44,6 +44,23 @@ type File struct {
 	Error     string  `json:"error,omitempty"` // why the communicator is broken
 	Dropped   uint64  `json:"dropped"`         // earlier entries that are no longer kept
 	Entries   []Entry `json:"entries"`
+
+	// The first release wrote none of these.
+	Job       string     `json:"job"`       // the Comm of the communicator that it joined first
+	Opened    int64      `json:"opened_ns"` // when the communicator was ready
+	Waited    int64      `json:"waited_ns"` // the time in all completed calls, without Idle
+	Idle      int64      `json:"idle_ns"`   // the time in Await, as a rank that is not its root
+	Workload  string     `json:"workload"`
+	Scope     string     `json:"scope"`
+	Calls     []Call     `json:"calls"` // nil if the file has no such summary
+	Elsewhere *Elsewhere `json:"elsewhere,omitempty"`
+}
+
+// Elsewhere is a call that the rank was in on another communicator, which may leave no file.
+type Elsewhere struct {
+	Comm   string `json:"comm"`
+	Call   string `json:"call"`             // for people
+	Awaits []int  `json:"awaits,omitempty"` // the world ranks that it waited for in the end, if it knew
 }
 
 // Entry is one operation.
@@ -77,25 +94,19 @@ var states = [...]string{
 
 const split = "split"
 
-// Record sets f's version, time and entries from r.
+// Record sets f's version, times, entries and calls from r.
 func (f *File) Record(r *recorder.Recorder) {
 	f.Format, f.Version, f.Written, f.Entries = Format, Version, time.Now().UnixNano(), []Entry{}
 	epoch := f.Written - int64(recorder.Now())
 	for _, e := range r.Entries() {
 		entry := Entry{
-			Seq: e.Seq, Op: e.Kind.String(), Peer: int(e.Peer), Count: e.Count, Counts: e.Counts, Bytes: e.Bytes,
-			State: states[e.State], Start: epoch + int64(e.Start),
+			Seq: e.Seq, Op: e.Kind.String(), DType: nameOf(e.DType), Reduce: nameOf(e.Reduce), Peer: int(e.Peer),
+			Count: e.Count, Counts: e.Counts, Bytes: e.Bytes, State: states[e.State], Start: epoch + int64(e.Start),
 		}
 		if e.Peer == call.SplitMark || e.Peer == call.ForkMark {
 			entry.Op, entry.Peer = split, 0
 		} else if e.Peer < 0 {
 			entry.Await, entry.Peer = true, call.AwaitMark(entry.Peer)
-		}
-		if e.DType != 0 {
-			entry.DType = e.DType.String()
-		}
-		if e.Reduce != 0 {
-			entry.Reduce = e.Reduce.String()
 		}
 		if e.State != recorder.Running {
 			entry.End = epoch + int64(e.End)
@@ -103,6 +114,13 @@ func (f *File) Record(r *recorder.Recorder) {
 		f.Entries = append(f.Entries, entry)
 	}
 	f.Dropped = r.Added() - uint64(len(f.Entries))
+	f.Opened, f.Waited, f.Idle, f.Calls = epoch+int64(r.Opened), 0, int64(r.Idle), []Call{}
+	for _, kind := range hal.Kinds() {
+		f.Waited += int64(r.Total(kind).Time)
+	}
+	for _, c := range r.Calls() {
+		f.Calls = append(f.Calls, newCall(c))
+	}
 }
 
 // Operation returns what e records. Read has checked its names.
@@ -157,6 +175,7 @@ func Read(r io.Reader) (*File, error) {
 		Format  string     `json:"format"`
 		Version int        `json:"version"`
 		Entries []struct{} `json:"entries"` // counts them, and takes no memory
+		Calls   []struct{} `json:"calls"`
 	}
 	err = json.Unmarshal(data, &head)
 	const shortestEntry = len(`{"op":"send","state":"done"}`)
@@ -169,6 +188,8 @@ func Read(r io.Reader) (*File, error) {
 		return nil, fmt.Errorf("its format has version %d, and this ccl reads version %d", head.Version, Version)
 	case len(head.Entries) > len(data)/shortestEntry:
 		return nil, fmt.Errorf("a damaged trace file: %d entries cannot be complete in %d bytes", len(head.Entries), len(data))
+	case len(head.Calls) > len(data)/shortestEntry:
+		return nil, fmt.Errorf("a damaged trace file: %d calls cannot be complete in %d bytes", len(head.Calls), len(data))
 	}
 	f := &File{Entries: make([]Entry, 0, len(head.Entries))}
 	if err := json.Unmarshal(data, f); err != nil {
@@ -193,6 +214,11 @@ func (f *File) check() error {
 			return fmt.Errorf("entry %d has peer %d, in %d ranks", i, e.Peer, f.Size)
 		case !slices.Contains(states[:], e.State):
 			return fmt.Errorf("entry %d has the unknown state %q", i, e.State)
+		}
+	}
+	for i := range f.Calls {
+		if !f.Calls[i].Valid() {
+			return fmt.Errorf("call %d has an op, dtype, reduce or size that no call has", i)
 		}
 	}
 	return nil

@@ -150,6 +150,7 @@ func (s *State) Complete(now time.Duration) bool {
 	}
 	start := c.Start
 	if c.Idle {
+		s.Recorder.Idle += now - start
 		start = now
 	}
 	s.Recorder.End(c.position, c.Ops, recorder.Done, start, now)

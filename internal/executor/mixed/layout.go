@@ -9,7 +9,7 @@ import (
 	"github.com/ccl/ccl/internal/executor/lower"
 )
 
-// group is the ranks that share a backend.
+// group is the ranks that share a backend and a product.
 type group struct {
 	name  string
 	ranks []int // ascending; a rank's place here is its rank in the group's own communicator

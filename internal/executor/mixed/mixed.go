@@ -1,4 +1,4 @@
-// Package mixed joins ranks that use different backends into one communicator. The ranks of each backend form a
+// Package mixed joins ranks that use different backends or products into one communicator. The ranks of each form a
 // group that uses its own library, and ccl's host engine is the bridge between the groups.
 package mixed
 
@@ -15,11 +15,11 @@ import (
 // chunkBytes is how much of a call's vector is at one step of the pipeline at a time.
 var chunkBytes = 4 << 20
 
-// New connects a communicator in which rank i uses the backend names[i], and this rank uses own. It is collective.
+// New connects a communicator in which rank i is in the group names[i], and this rank uses own. It is collective.
 // policy is a value of GOCCL_POLICY, and cfg.Device is one of own's, or nil if it has none.
 func New(ctx context.Context, own hal.Backend, names []string, policy string, cfg hal.Config) (*Runner, error) {
 	if len(names) != cfg.Group.Size() {
-		return nil, fmt.Errorf("%w: %d backend names for %d ranks", hal.ErrInvalid, len(names), cfg.Group.Size())
+		return nil, fmt.Errorf("%w: %d group names for %d ranks", hal.ErrInvalid, len(names), cfg.Group.Size())
 	}
 	r := &Runner{layout: newLayout(names, cfg.Group.Rank()), chunk: chunkBytes, copier: scratch.NewCopier(cfg.Device)}
 	if err := r.connect(ctx, own, policy, cfg); err != nil {

@@ -101,13 +101,13 @@ func (s *suite) starts(ctx context.Context) error {
 }
 
 // enqueues puts each operation on the default stream. One that the library has itself may not be refused,
-// unless the host has to carry it between backends.
+// unless the host has to carry it between backends or products.
 func (s *suite) enqueues(ctx context.Context) error {
 	cases, err := s.assortment(ctx)
 	if err != nil {
 		return err
 	}
-	backends, err := Backends(ctx, s.comm)
+	can, err := CanEnqueue(ctx, s.comm)
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (s *suite) enqueues(ctx context.Context) error {
 		w, outcome := s.comm.Enqueue(ctx, 0, b)
 		if outcome == nil {
 			outcome = w.Wait()
-		} else if verdict != caps.Native || len(backends) > 1 {
+		} else if verdict != caps.Native || !can {
 			foretold = outcome // it may need the host, which Check does not tell
 		}
 		if err := s.judge(ctx, trials, foretold, outcome); err != nil {

@@ -48,7 +48,7 @@ func diagnose(t *testing.T, paths ...string) analysis.Diagnosis {
 	found, skipped := analysis.Load(paths)
 	require.Empty(t, skipped)
 	require.Len(t, found, 1)
-	return found[0].Diagnose()
+	return slices.Collect(analysis.Diagnose(found))[0]
 }
 
 func soon(ctx context.Context, fn func(context.Context) error) error {
@@ -105,7 +105,7 @@ func TestFailuresAreNamed(t *testing.T) {
 	}
 }
 
-func TestRecordIsBoundedAndShowsTheSlowestRank(t *testing.T) {
+func TestRecordIsBoundedButCountsEveryCall(t *testing.T) {
 	var mu sync.Mutex
 	files := make(analysis.Communicator, 2)
 	require.NoError(t, ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) error {
@@ -122,11 +122,7 @@ func TestRecordIsBoundedAndShowsTheSlowestRank(t *testing.T) {
 	}, ccl.WithBackend("fake")))
 	require.Len(t, files[0].Entries, recorder.Capacity)
 	assert.Equal(t, []uint64{10, 11}, []uint64{files[0].Dropped, files[0].Entries[0].Seq})
-
-	files[0].Entries[7].Start -= int64(time.Hour)
-	d := files.Diagnose()
-	assert.Equal(t, analysis.None, d.Finding)
-	assert.Contains(t, d.Summary, "The slowest is rank 1")
+	assert.Equal(t, []trace.Call{{Signature: trace.Signature{Op: "barrier"}, Times: recorder.Capacity + 10}}, files[0].Calls)
 }
 
 // The files in testdata/v1 were written by the first release. They must stay readable, and must not change.
@@ -183,6 +179,7 @@ func TestBadFilesAreSkippedWithAReason(t *testing.T) {
 		"out of range":       strings.Replace(string(good), `"size":3`, `"size":3000000000`, 1),
 		"unknown op":         strings.Replace(string(good), `"broadcast"`, `"\u001b[2J"`, 1),
 		"cannot be complete": `{"format":"ccl-trace","version":1,"size":1,"entries":[` + strings.Repeat("{},", 1000) + "{}]}",
+		"that no call has":   strings.Replace(string(good), `"entries"`, `"calls":[{"op":"allreduce","dtype":"float32"}],"entries"`, 1),
 		"larger than":        strings.Repeat(" ", trace.MaxBytes+1),
 	} {
 		path := filepath.Join(t.TempDir(), "bad.json")
@@ -203,7 +200,10 @@ func FuzzTrace(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if file, err := trace.Read(bytes.NewReader(data)); err == nil {
 			c := analysis.Communicator{file}
-			require.NotEmpty(t, c.Diagnose().Summary)
+			for d := range analysis.Diagnose([]analysis.Communicator{c}) {
+				require.NotEmpty(t, d.Summary)
+			}
+			analysis.Summarize([]analysis.Communicator{c}, analysis.Setting{})
 			require.NoError(t, analysis.WriteTimeline(io.Discard, []analysis.Communicator{c}))
 		}
 	})

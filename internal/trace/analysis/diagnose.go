@@ -21,6 +21,15 @@ type Diagnosis struct {
 	Ranks   []int  `json:"ranks"` // those at fault
 	Summary string `json:"summary"`
 	Error   string `json:"error,omitempty"` // the first that a rank recorded
+
+	// Who is at fault in the whole job, as far as the files name them. They need not be in this communicator.
+	Who []Who `json:"who"`
+}
+
+// Who is a rank as the launcher knows it.
+type Who struct {
+	WorldRank int    `json:"world_rank"`
+	Host      string `json:"host"` // empty if it left no file
 }
 
 // The values of Diagnosis.Finding.
@@ -28,17 +37,22 @@ const (
 	None       = "none"
 	Divergence = "divergence" // ranks made different calls
 	Straggler  = "straggler"  // ranks had not entered a call that others were in
+	Deadlock   = "deadlock"   // ranks were each waiting for the next
 	Failure    = "failure"    // a call failed, or is stuck, for a reason that the entries do not show
 )
 
 // view is one rank's entries, indexed.
 type view struct {
 	*trace.File
+	record      *record
+	process     *process
 	collectives map[uint64]*trace.Entry
 	messages    map[message]*trace.Entry
 	reached     uint64             // the last collective that it entered
 	latest      map[message]uint64 // by peer and direction: the last message that it entered
 	last        *trace.Entry
+	unfinished  []*trace.Entry
+	lastDone    int64 // when the last call that it completed began
 }
 
 type message struct {
@@ -47,14 +61,18 @@ type message struct {
 	seq  uint64
 }
 
-func newView(f *trace.File) *view {
-	v := &view{File: f, collectives: map[uint64]*trace.Entry{}, messages: map[message]*trace.Entry{}, latest: map[message]uint64{}}
+func newView(f *trace.File, r *record) *view {
+	v := &view{File: f, record: r, collectives: map[uint64]*trace.Entry{}, messages: map[message]*trace.Entry{}, latest: map[message]uint64{}}
 	for i := range f.Entries {
 		e := &f.Entries[i]
 		if e.State == trace.Skipped {
 			continue
 		}
-		v.last = e
+		if v.last = e; unfinished(e) {
+			v.unfinished = append(v.unfinished, e)
+		} else if e.State == trace.Done {
+			v.lastDone = e.Start
+		}
 		if kind := e.Operation().Kind; kind.PointToPoint() {
 			v.messages[message{kind, e.Peer, e.Seq}], v.latest[message{kind, e.Peer, 0}] = e, e.Seq
 		} else {
@@ -63,6 +81,12 @@ func newView(f *trace.File) *view {
 	}
 	return v
 }
+
+// entered reports whether the rank had entered a collective, or may have, in entries that are no longer kept.
+func (v *view) entered(seq uint64) bool { return v.reached >= seq || v.reached == 0 && v.Dropped > 0 }
+
+// idleIn reports whether e is an Await, in which the rank waits for its root to have work.
+func (v *view) idleIn(e *trace.Entry) bool { return e.Await && e.Peer != v.Rank }
 
 func unfinished(e *trace.Entry) bool { return e.State == trace.Running || e.State == trace.Failed }
 
@@ -86,30 +110,44 @@ func (v *view) doing() string {
 		time.Duration(v.Written-v.last.End).Round(time.Millisecond))
 }
 
-type diagnoser struct {
-	Diagnosis
+// record is a communicator's files, indexed.
+type record struct {
+	files  Communicator
+	job    *job
 	views  []*view
 	byRank map[int]*view
 	seqs   []uint64           // of all the collectives on record
 	bySeq  map[uint64][]*view // the ranks that have each on record
+	lacks  map[uint64]*lack   // of the collectives that have been looked into
 }
 
-// Diagnose names the first divergence, or else the ranks that others were waiting for.
-func (c Communicator) Diagnose() Diagnosis {
-	q := diagnoser{Diagnosis: Diagnosis{Comm: c[0].Comm, Size: c[0].Size, Ranks: []int{}}, byRank: map[int]*view{}, bySeq: map[uint64][]*view{}}
-	var failed *view
+func newRecord(c Communicator, j *job) *record {
+	r := &record{files: c, job: j, byRank: map[int]*view{}, bySeq: map[uint64][]*view{}, lacks: map[uint64]*lack{}}
 	for _, f := range c {
-		v := newView(f)
-		q.views, q.byRank[f.Rank] = append(q.views, v), v
+		v := newView(f, r)
+		r.views, r.byRank[f.Rank] = append(r.views, v), v
 		for seq := range v.collectives {
-			q.bySeq[seq] = append(q.bySeq[seq], v)
+			r.bySeq[seq] = append(r.bySeq[seq], v)
 		}
-		if f.Error != "" && (failed == nil || f.Written < failed.Written) {
+	}
+	r.seqs = slices.Sorted(maps.Keys(r.bySeq))
+	return r
+}
+
+type diagnoser struct {
+	Diagnosis
+	*record
+}
+
+// diagnose names the first divergence, or else the ranks that others were waiting for.
+func (r *record) diagnose() *diagnoser {
+	q := &diagnoser{Diagnosis{Comm: r.files[0].Comm, Size: r.files[0].Size, Missing: r.files.Missing(), Ranks: []int{}, Who: []Who{}}, r}
+	var failed *view
+	for _, v := range r.views {
+		if v.Error != "" && (failed == nil || v.Written < failed.Written) {
 			failed = v
 		}
 	}
-	q.seqs = slices.Sorted(maps.Keys(q.bySeq))
-	q.Missing = c.missing()
 	if failed != nil {
 		q.Error = fmt.Sprintf("rank %d: %s", failed.Rank, failed.Error)
 	}
@@ -117,14 +155,14 @@ func (c Communicator) Diagnose() Diagnosis {
 		if failed != nil {
 			q.found(Failure, nil, "The ranks made the same calls and none was waiting for another, but the communicator broke.")
 		} else {
-			q.found(None, nil, "The ranks made the same calls, and none is waiting for another.%s", q.slowest())
+			q.found(None, nil, "The ranks made the same calls, and none is waiting for another.")
 		}
 	}
-	return q.Diagnosis
+	return q
 }
 
-// missing lists the ranks without a file.
-func (c Communicator) missing() []int {
+// Missing lists the ranks without a file.
+func (c Communicator) Missing() []int {
 	size := c[0].Size
 	ranks := make([]int, 0, size-len(c))
 	for rank := range size {
@@ -139,7 +177,23 @@ func (c Communicator) missing() []int {
 
 func (q *diagnoser) found(finding string, ranks []int, format string, args ...any) bool {
 	q.Finding, q.Ranks, q.Summary = finding, append(q.Ranks, ranks...), fmt.Sprintf(format, args...)
+	for _, rank := range ranks {
+		if v := q.byRank[rank]; v != nil {
+			q.Who = append(q.Who, Who{v.WorldRank, v.Host})
+		}
+	}
+	slices.Sort(q.Ranks)
+	slices.SortFunc(q.Who, func(a, b Who) int { return a.WorldRank - b.WorldRank })
+	q.Ranks, q.Who = slices.Compact(q.Ranks), slices.Compact(q.Who)
 	return true
+}
+
+// blame adds p to those at fault.
+func (q *diagnoser) blame(p *process) {
+	q.Who = append(q.Who, Who{p.rank, p.host})
+	if i := slices.IndexFunc(p.views, func(v *view) bool { return v.record == q.record }); i >= 0 {
+		q.Ranks = append(q.Ranks, p.views[i].Rank)
+	}
 }
 
 // divergence looks for the first collective that ranks made differently. The fewer are taken to be at fault.
@@ -221,14 +275,18 @@ func (q *diagnoser) messages() bool {
 	if waiter == nil {
 		return false
 	}
-	return q.found(Straggler, []int{waiting.Peer}, "Rank %d was waiting in %s, which rank %d had not answered. %s",
-		waiter.Rank, describe(waiting), waiting.Peer, q.doing([]int{waiting.Peer}))
+	return q.explain(fmt.Sprintf("Rank %d was waiting in %s, which rank %d had not answered", waiter.Rank, describe(waiting), waiting.Peer),
+		[]int{waiting.Peer})
 }
 
 // straggler looks for the first collective that a rank did not finish, and for the ranks that had not entered it.
+// Ranks that are still in an Await, without its root, are only idle.
 func (q *diagnoser) straggler() bool {
 	for _, seq := range q.seqs {
-		if !slices.ContainsFunc(q.bySeq[seq], func(v *view) bool { return unfinished(v.collectives[seq]) }) {
+		if !slices.ContainsFunc(q.bySeq[seq], func(v *view) bool {
+			e := v.collectives[seq]
+			return e.State == trace.Failed || e.State == trace.Running && !v.idleIn(e)
+		}) {
 			continue
 		}
 		var stuck *trace.Entry
@@ -236,14 +294,14 @@ func (q *diagnoser) straggler() bool {
 		for _, v := range q.views {
 			if e := v.collectives[seq]; e != nil && unfinished(e) {
 				stuck, waiting = e, append(waiting, v.Rank)
-			} else if v.reached < seq && (v.reached > 0 || v.Dropped == 0) {
+			} else if !v.entered(seq) {
 				late = append(late, v.Rank)
 			}
 		}
 		what := fmt.Sprintf("Collective %d, %s, did not finish on %s", seq, describe(stuck), call.Ranks(waiting))
 		switch {
 		case late != nil:
-			return q.found(Straggler, late, "%s: %s had not entered it. %s", what, call.Ranks(late), q.doing(late))
+			return q.explain(fmt.Sprintf("%s: %s had not entered it", what, call.Ranks(late)), late)
 		case len(q.Missing) > 0:
 			return q.found(Straggler, q.Missing, "%s. Every rank with a file had entered it, which points at %s. %s",
 				what, call.Ranks(q.Missing), q.doing(q.Missing))
@@ -253,8 +311,10 @@ func (q *diagnoser) straggler() bool {
 	return false
 }
 
+// shown is how many ranks a summary tells about.
+const shown = 4
+
 func (q *diagnoser) doing(ranks []int) string {
-	const shown = 4
 	var words []string
 	for _, rank := range ranks[:min(len(ranks), shown)] {
 		if v := q.byRank[rank]; v != nil {
@@ -264,35 +324,4 @@ func (q *diagnoser) doing(ranks []int) string {
 		}
 	}
 	return strings.Join(words, " ")
-}
-
-// slowest names the rank that kept the others waiting longest. All leave a collective at about the same time,
-// so the one that spent least time in it came last; that needs no clocks to agree.
-func (q *diagnoser) slowest() string {
-	waited, count := map[int]time.Duration{}, map[int]int{}
-	for _, seq := range q.seqs {
-		var spent []int64
-		for _, v := range q.bySeq[seq] {
-			if e := v.collectives[seq]; e.State == trace.Done {
-				spent = append(spent, e.End-e.Start)
-			}
-		}
-		if len(spent) == len(q.views) && len(spent) > 1 {
-			last := q.views[slices.Index(spent, slices.Min(spent))].Rank
-			waited[last] += time.Duration(slices.Max(spent) - slices.Min(spent))
-			count[last]++
-		}
-	}
-	worst := q.views[0].Rank
-	for _, v := range q.views {
-		if waited[v.Rank] > waited[worst] {
-			worst = v.Rank
-		}
-	}
-	if waited[worst] < time.Millisecond {
-		return ""
-	}
-	q.Ranks = append(q.Ranks, worst)
-	return fmt.Sprintf(" The slowest is rank %d: it came last to %d of the collectives, and kept others waiting for %v.",
-		worst, count[worst], waited[worst].Round(time.Millisecond))
 }

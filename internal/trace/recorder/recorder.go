@@ -48,6 +48,10 @@ type Total struct {
 
 // Recorder is one rank's record on one communicator. Its zero value is ready. The caller does the locking.
 type Recorder struct {
+	Opened time.Duration // when the communicator was ready
+	Idle   time.Duration // spent in Await, by a rank that is not its root; the totals leave it out
+
+	calls
 	added  uint64
 	ring   [Capacity]Entry
 	totals [hal.Barrier + 1]Total
