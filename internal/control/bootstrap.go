@@ -276,7 +276,7 @@ func (b *bootstrap) askToBind(ctx context.Context) (*memberMsg, error) {
 		}
 	}
 	b.node = newNode(b.cfg, chooseAddr(b.allowed, routed), b.size)
-	own, err := b.node.bindAll(ctx)
+	own, err := b.node.bindAll(ctx, b.allowed)
 	if err != nil {
 		return nil, err
 	}

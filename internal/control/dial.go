@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -13,7 +14,7 @@ import (
 )
 
 // Dial makes an authenticated connection to peer, which takes it from Accept with the same channel, then or later.
-// The result is a *net.TCPConn with nothing read ahead, unless it is encrypted. The caller closes it.
+// The result is a *net.TCPConn with nothing read ahead, unless it is encrypted or a *bond.Conn. The caller closes it.
 // Dial outlasts a short outage, and returns a *hal.PeerError if the peer is lost or has left.
 // If the connection later stops passing packets, the handler hears of a loss.
 func (g *Group) Dial(ctx context.Context, peer int, channel uint64) (net.Conn, error) {
@@ -124,9 +125,10 @@ func isAbsence(err error) bool {
 // connectWithRetries repeats connectOnce while the network may yet come back. One attempt counts for no more than its own
 // timeout, so that a pause of this process does not use up the budget.
 func (g *Group) connectWithRetries(ctx context.Context, peer int, why purpose, channel uint64, budget time.Duration) (net.Conn, error) {
+	name := rand.Text()
 	for retry := (backoff{}); ; {
 		began := time.Now()
-		conn, err := g.connectOnce(ctx, peer, why, channel)
+		conn, err := g.connectOnce(ctx, peer, why, channel, name)
 		if err == nil || isAbsence(err) || errors.Is(err, hal.ErrUnavailable) {
 			return conn, err
 		}
@@ -137,8 +139,9 @@ func (g *Group) connectWithRetries(ctx context.Context, peer int, why purpose, c
 	}
 }
 
-// connectOnce makes one attempt to connect to peer's side of this group.
-func (g *Group) connectOnce(ctx context.Context, peer int, why purpose, channel uint64) (net.Conn, error) {
+// connectOnce makes one attempt to connect to peer's side of this group. If the result is a bond, it has that name,
+// so that the peer does not take two attempts for two connections.
+func (g *Group) connectOnce(ctx context.Context, peer int, why purpose, channel uint64, name string) (net.Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -146,7 +149,15 @@ func (g *Group) connectOnce(ctx context.Context, peer int, why purpose, channel 
 	if g.InProcess() && why != forData && why != forLocal {
 		return g.connectInProcess(g.endpoints[peer].node, request)
 	}
-	conn, err := g.openSocket(ctx, g.endpoints[peer], why)
+	if g.bonded(peer) {
+		return g.connectBond(ctx, peer, request, name)
+	}
+	return g.connectAt(ctx, peer, g.endpoints[peer], why, request)
+}
+
+// connectAt makes a socket that suits why, and sends request in its handshake.
+func (g *Group) connectAt(ctx context.Context, peer int, to endpoint, why purpose, request *requestMsg) (net.Conn, error) {
+	conn, err := g.openSocket(ctx, to, why)
 	if isOutOfFiles(err) {
 		return nil, fmt.Errorf("%w: %w", hal.ErrUnavailable, explainOutOfFiles(err))
 	}

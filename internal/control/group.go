@@ -255,6 +255,7 @@ func (g *Group) Leave(final []byte) {
 		}
 		g.mu.Unlock()
 		g.wg.Wait()
+		g.node.bonds.drain()
 		g.node.remove(g)
 	})
 }

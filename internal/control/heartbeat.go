@@ -120,7 +120,7 @@ func (g *Group) countTick(peer int, p *liveness, heard bool) (lost bool) {
 func (g *Group) probe(peer int, why purpose, limit time.Duration) bool {
 	ctx, cancel := context.WithTimeout(g.ctx, limit)
 	defer cancel()
-	conn, err := g.connectOnce(ctx, peer, why, 0)
+	conn, err := g.connectOnce(ctx, peer, why, 0, "")
 	if err == nil {
 		wire.Drop(conn)
 	}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 
@@ -39,6 +40,12 @@ func TestInterfaceLists(t *testing.T) {
 	allowed, err := matchNICs("=eth1", nics)
 	require.NoError(t, err)
 	assert.Equal(t, "2001:db8::1", chooseAddr(allowed, netip.IPv6Loopback()).String(), "the family that leads to rank 0")
+
+	for list, want := range map[string]string{"eth": "[192.0.2.1]", "ib,eth,lo": "[192.0.2.10 192.0.2.1]", "=eth1": "[]", "ib,lo": "[]"} {
+		allowed, err := matchNICs(list, nics)
+		require.NoError(t, err, list)
+		assert.Equal(t, want, fmt.Sprint(otherAddrs(allowed, chooseAddr(allowed, loopback))), list)
+	}
 
 	for _, list := range []string{"=eth", "bare", "^", ",", "eth,^ib", "=^eth"} {
 		_, err := matchNICs(list, nics)

@@ -51,7 +51,7 @@ func Join(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg Config
 	case rendezvous == nil && size > 1:
 		return nil, invalid("a job of %d ranks needs an address for rank 0", size)
 	}
-	allowed, err := allowedAddrs(cfg.Ifname)
+	allowed, err := allowedNICs(cfg.Ifname)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ type joinParams struct {
 	closeRendezvous func()
 	rank, size      int
 	cfg             Config
-	allowed         []netip.Addr
+	allowed         []nic
 }
 
 func (j *joinParams) hello() *helloMsg {
@@ -170,7 +170,7 @@ func (j *joinParams) register(ctx context.Context, conn net.Conn) (g *Group, err
 			n.close()
 		}
 	}()
-	me, err := n.bindAll(ctx)
+	me, err := n.bindAll(ctx, j.allowed)
 	if err != nil {
 		sendLast(conn, codec.Encode(&giveUpMsg{Why: err.Error()}))
 		return nil, err
@@ -215,10 +215,15 @@ func (j *joinParams) begin(n *node, welcome *welcomeMsg, conns map[int]net.Conn,
 		members[rank] = Member{Host: m.Host, Name: m.Name, Device: int(m.Device) - 1, Process: m.Process, Info: m.Info, WorldRank: rank}
 		endpoints[rank] = endpoint{tcp: m.addr(), local: m.Local}
 		valid = valid && endpoints[rank].tcp.IsValid()
+		for _, other := range m.Others {
+			addr, err := netip.ParseAddrPort(other)
+			endpoints[rank].others, valid = append(endpoints[rank].others, addr), valid && err == nil
+		}
 	}
 	if !valid {
 		return nil, blame(hal.ErrPeer, []int{0}, "rank 0's list of ranks: %v", wire.ErrMalformed)
 	}
+	dropShared(members, endpoints)
 	g, err := newGroup(n, welcome.Group, j.rank, place(members), endpoints)
 	if err != nil {
 		return nil, err
@@ -238,7 +243,7 @@ const idLength = 26
 
 // addr returns the member's TCP address, or the zero one if m is malformed in any way.
 func (m *memberMsg) addr() (addr netip.AddrPort) {
-	if max(len(m.Host), len(m.Name), len(m.Process), len(m.TCP), len(m.Local)) <= maxName && len(m.Info) <= MaxInfo {
+	if max(len(m.Host), len(m.Name), len(m.Process), len(m.TCP), len(m.Local)) <= maxName && len(m.Info) <= MaxInfo && len(m.Others) < maxAddrs {
 		addr, _ = netip.ParseAddrPort(m.TCP)
 	}
 	return addr

@@ -46,7 +46,9 @@ func (g *Group) form(conns map[int]net.Conn, first []byte) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for peer, conn := range conns {
-		if l := g.attach(peer, conn); l != nil && first != nil {
+		if g.world == nil && g.bonded(peer) && !g.closed {
+			g.attach(peer, g.bondRendezvous(peer, conn, first))
+		} else if l := g.attach(peer, conn); l != nil && first != nil {
 			l.sendFrame(first)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/ccl/ccl/hal"
@@ -17,11 +18,13 @@ import (
 type node struct {
 	cfg       Config
 	addr      netip.Addr
+	others    []netip.Addr // on the further interfaces that it listens on
 	worldSize int
 	inProcess bool
+	bonds     bonds
 
 	mu           sync.Mutex
-	listeners    map[string]net.Listener // by network
+	listeners    map[string]net.Listener // by network, and those of others by address
 	acceptors    []*acceptor
 	groups       map[string]*Group
 	closedGroups []closedGroup // the latest groups left, oldest first
@@ -38,13 +41,17 @@ const maxClosedGroups = 64
 
 // An endpoint is how a rank is reached: by its addresses, or within Local through its node.
 type endpoint struct {
-	tcp   netip.AddrPort
-	local string // empty where there is no abstract socket
-	node  *node
+	tcp    netip.AddrPort
+	others []netip.AddrPort // on its further interfaces
+	local  string           // empty where there is no abstract socket
+	node   *node
 }
 
 func newNode(cfg Config, addr netip.Addr, worldSize int) *node {
-	return &node{cfg: cfg, addr: addr, worldSize: worldSize, listeners: map[string]net.Listener{}, groups: map[string]*Group{}}
+	return &node{
+		cfg: cfg, addr: addr, worldSize: worldSize, listeners: map[string]net.Listener{}, groups: map[string]*Group{},
+		bonds: bonds{logger: cfg.Logger, byName: map[string]*namedBond{}, down: map[netip.Addr]bool{}},
+	}
 }
 
 // bind makes the listener for a network, if there is none yet. The caller holds n.mu or is n's only user.
@@ -65,13 +72,21 @@ func (n *node) bind(ctx context.Context, network string) (l net.Listener, err er
 }
 
 // bindAll makes the listeners of a rank that joins, and describes that rank. Callers wait in the kernel's queue until open.
-func (n *node) bindAll(ctx context.Context) (*memberMsg, error) {
+func (n *node) bindAll(ctx context.Context, allowed []nic) (*memberMsg, error) {
 	tcp, err := n.bind(ctx, "tcp")
 	if err != nil {
 		return nil, err
 	}
 	me := n.cfg.member(0)
 	m := &memberMsg{Host: me.Host, Name: me.Name, Device: uint64(max(me.Device, -1) + 1), Process: me.Process, Info: me.Info, TCP: tcp.Addr().String()}
+	for _, addr := range otherAddrs(allowed, n.addr) {
+		l, err := n.cfg.Ports.listen(ctx, addr.String())
+		if err != nil {
+			n.cfg.Logger.Warn("ccl: cannot listen on a further interface; going on without it", "address", addr, "error", err)
+			continue
+		}
+		n.listeners[addr.String()], n.others, m.Others = l, append(n.others, addr), append(m.Others, l.Addr().String())
+	}
 	if local, err := n.bind(ctx, "unix"); err == nil {
 		m.Local = local.Addr().String()
 	}
@@ -105,7 +120,11 @@ func (n *node) listenOnDemand(ctx context.Context, network string) (string, erro
 }
 
 func (n *node) serve(c *wire.Caller, request *requestMsg, admit func() bool) (kept bool) {
-	return n.route(request, c.Conn, c.Encrypted, func(frame []byte) bool { return admit() && c.Reply(frame) == nil })
+	reply := func(frame []byte) bool { return admit() && c.Reply(frame) == nil }
+	if strings.Contains(request.Group, nameSeparator) {
+		return n.servePath(c, request, reply)
+	}
+	return n.route(request, c.Conn, c.Encrypted, reply)
 }
 
 // cannotAccept fails the calls that are waiting for a connection.
@@ -181,6 +200,7 @@ func (n *node) remove(g *Group) {
 		for _, a := range n.acceptors {
 			a.wg.Wait()
 		}
+		n.bonds.drain() // those that the acceptors were turning away
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 // OwnAddr returns the address at which other hosts are likeliest to reach this one, for a process that has no rank 0 to
 // find a route to. It is on an interface of the list, if there is one.
 func OwnAddr(ctx context.Context, ifname string) (netip.Addr, error) {
-	if allowed, err := allowedAddrs(ifname); err != nil || allowed != nil {
+	if allowed, err := allowedNICs(ifname); err != nil || allowed != nil {
 		return chooseAddr(allowed, loopback), err
 	}
 	nics, err := systemNICs()
@@ -40,10 +40,10 @@ func likeliestAddr(nics []nic, named []netip.Addr) netip.Addr {
 		}
 	}
 	if own == nil {
-		own, _ = matchNICs("^docker,br-,virbr,cni", nics)
-		own = slices.DeleteFunc(own, func(a netip.Addr) bool { return !a.IsGlobalUnicast() })
+		likely, _ := matchNICs("^docker,br-,virbr,cni", nics)
+		own = slices.DeleteFunc(addrsOf(likely), func(a netip.Addr) bool { return !a.IsGlobalUnicast() })
 	}
-	return chooseAddr(append(own, loopback), loopback)
+	return bestAddr(append(own, loopback), loopback)
 }
 
 // Listen listens on addr, at any port that cfg allows.

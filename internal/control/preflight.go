@@ -20,7 +20,7 @@ func Preflight(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg C
 	if err != nil {
 		return err
 	}
-	allowed, err := allowedAddrs(cfg.Ifname)
+	allowed, err := allowedNICs(cfg.Ifname)
 	if err != nil || size == 1 {
 		return err
 	}
@@ -40,7 +40,7 @@ func Preflight(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg C
 	}
 	n := newNode(cfg, own, size)
 	defer n.close()
-	_, err = n.bindAll(ctx)
+	_, err = n.bindAll(ctx, allowed)
 	return err
 }
 

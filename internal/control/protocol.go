@@ -7,7 +7,7 @@ import (
 )
 
 // protocol is the version of the messages below. It must rise with any change to them.
-const protocol = 5
+const protocol = 6
 
 var codec = wire.Codec{
 	1: &requestMsg{}, &giveUpMsg{}, &bindMsg{}, &memberMsg{}, &welcomeMsg{},
@@ -30,6 +30,7 @@ const (
 	forDirect                // a direct link
 	forProbe                 // only to see that the peer is alive
 	forReset                 // the same, and to tell it that the link to it was reset
+	forPath                  // a further path of a bond
 )
 
 // The handshake and the start of a join. These four keep their numbers and layouts in every version, so that ranks
@@ -72,6 +73,7 @@ type (
 		Host, Name, Process, TCP, Local string
 		Device                          uint64 // one more than Config.Device
 		Info                            []byte
+		Others                          []string // like TCP, on its further interfaces
 	}
 	giveUpMsg struct {
 		TimedOut bool

@@ -4,6 +4,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ccl/ccl/internal/control/bond"
 	"github.com/ccl/ccl/internal/control/tcpstate"
 	"github.com/ccl/ccl/internal/control/wire"
 )
@@ -15,8 +16,15 @@ const ticksToFinish = 18
 // Each tick in which it is stuck counts as a silent one does on a link.
 type watch struct {
 	peer     int
-	socket   *tcpstate.Socket // nil while the connection is being made
+	socket   followed // nil while the connection is being made
 	liveness liveness
+}
+
+// followed is a *tcpstate.Socket or a *bond.Conn.
+type followed interface {
+	Look(*tcpstate.Finder) tcpstate.State
+	Starved() bool
+	Shutdown()
 }
 
 // watchDial watches the making of a connection to peer, until stop is called.
@@ -34,15 +42,23 @@ func (g *Group) watchDial(peer int) (stop func()) {
 
 // watchData keeps firewalls from forgetting an idle data connection, and watches it for as long as it is open.
 func (g *Group) watchData(peer int, conn net.Conn) {
-	tcp, ok := wire.Socket(conn).(*net.TCPConn)
-	if !ok || g.InProcess() {
+	if g.InProcess() {
 		return
 	}
-	_ = tcp.SetKeepAliveConfig(keepAlive(g.node.cfg.Heartbeat)) // the connection works without it
-	if socket := tcpstate.Follow(tcp); socket != nil {
+	w := &watch{peer: peer}
+	switch conn := wire.Socket(conn).(type) {
+	case *bond.Conn:
+		w.socket = conn
+	case *net.TCPConn:
+		_ = conn.SetKeepAliveConfig(keepAlive(g.node.cfg.Heartbeat)) // the connection works without it
+		if socket := tcpstate.Follow(conn); socket != nil {
+			w.socket = socket
+		}
+	}
+	if w.socket != nil {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.watches[&watch{peer: peer, socket: socket}] = struct{}{}
+		g.watches[w] = struct{}{}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/ccl/ccl/internal/control/bond"
 	"github.com/ccl/ccl/internal/control/wire"
 )
 
@@ -50,6 +51,10 @@ func TCP(e *Endpoint, peer int) Conn {
 
 // streamOf has the rank read and write the descriptor itself where it can, which spares a trip through the scheduler.
 func (e *Endpoint) streamOf(conn net.Conn) stream {
+	if paths, ok := conn.(*bond.Conn); ok {
+		paths.Notify(e.Wake)
+		return bonded{e, paths}
+	}
 	tcp := wire.Socket(conn)
 	switch direct := e.adopt(tcp); {
 	case direct == nil:
