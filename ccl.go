@@ -51,7 +51,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/comm"
 	"github.com/ccl/ccl/internal/config"
 	"github.com/ccl/ccl/internal/control"
@@ -61,14 +60,8 @@ import (
 // Comm is one rank's end of a communicator. Its methods may be called from any goroutine, but only one at a time
 // may be inside a blocking call. A nil Comm, as [Comm.Split] can return, has no ranks and refuses every call.
 type Comm struct {
-	c           *comm.Comm
-	use         comm.Use
-	accelerator bool
-}
-
-func newComm(c *comm.Comm, setup *comm.Setup) *Comm {
-	_, accelerator := setup.Backend.(hal.Accelerator)
-	return &Comm{c: c, accelerator: accelerator}
+	c   *comm.Comm
+	use comm.Use
 }
 
 // Init joins the job that a launcher started: ccl run, torchrun, an MPI, a batch scheduler, Kubernetes, or anything
@@ -146,7 +139,7 @@ func join(ctx context.Context, op string, job launch.Job, opts []Option) (*Comm,
 	if err != nil {
 		return nil, newError(op, setup.Backend.Name(), job.Rank, err)
 	}
-	return newComm(c, setup), nil
+	return &Comm{c: c}, nil
 }
 
 // hintAfter is how long a rank waits for the others before it logs the launcher's hint.

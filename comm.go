@@ -84,7 +84,7 @@ func (c *Comm) Device() int {
 
 // HasAccelerator reports whether this rank's device memory is an accelerator's. If not, as on the fake and on Gloo,
 // [Comm.Alloc] returns the host's memory, and a copy to it costs no more than one between Go slices.
-func (c *Comm) HasAccelerator() bool { return !c.absent() && c.accelerator }
+func (c *Comm) HasAccelerator() bool { return !c.absent() && c.c.HasDevice() }
 
 // ForTraining returns a second handle to c, for a trainer that is given a communicator and cannot choose its settings.
 // Calls through it count as the workload "training", whatever [WithWorkload] says. A reduction that the product lacks

@@ -118,7 +118,7 @@ func (e *Endpoint) Join(ctx context.Context, m Meeting) (*Comm, error) {
 	if err != nil {
 		return nil, e.wrap("Join", m.Rank, err)
 	}
-	return newComm(c, e.setup), nil
+	return &Comm{c: c}, nil
 }
 
 func (e *Endpoint) join(ctx context.Context, m Meeting) (_ *comm.Comm, err error) {

@@ -79,7 +79,7 @@ func (r *run) rank(ctl *control.Group) {
 			r.release(&comm.RunAborted{Setup: r.setup, Rank: rank})
 		}
 	}()
-	err = r.fn(r.ctx, newComm(c, r.setup))
+	err = r.fn(r.ctx, &Comm{c: c})
 }
 
 // report keeps err if it is the best cause so far. An error that has lost its chain, as with %v, still gives way to

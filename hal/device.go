@@ -6,6 +6,7 @@ import "context"
 type Accelerator interface {
 	Backend
 	// OpenDevice prepares one device for one rank. An ordinal that does not exist is ErrUnavailable.
+	// A library that can also run on the host returns a nil Device when it does, and then counts as no Accelerator.
 	OpenDevice(s Settings, ordinal int) (Device, error)
 }
 

@@ -22,3 +22,6 @@ func (c *Comm) checkStreamLocked(stream hal.Stream) error {
 	}
 	return nil
 }
+
+// HasDevice reports whether the backend has opened an accelerator for this rank.
+func (c *Comm) HasDevice() bool { return c.memory.Device() != nil }
