@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -73,9 +74,13 @@ func (v Vendor) OpenDevice(tb testing.TB, ordinal int) hal.Device {
 	return d
 }
 
-// Conformance runs package haltest.
+// Conformance runs package haltest. That skips some parts if there is no abort, and [Vendor.Cancel] takes their place.
 func (v Vendor) Conformance(t *testing.T) {
 	Open(t, v.name())
+	if v.NoAbort {
+		require.NoError(t, haltest.Check(t.Context(), v.New(), ccl.WithLibrary(v.Library), ccl.WithLogger(quiet)))
+		return
+	}
 	haltest.Run(t, v.New(), ccl.WithLibrary(v.Library), ccl.WithLogger(quiet))
 }
 
@@ -85,7 +90,8 @@ func (v Vendor) stuck(t *testing.T, m *Model, onDevice bool, interrupt func(canc
 	t.Helper()
 	call, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	m.Stall(Work)
+	var joined sync.WaitGroup // a backend may try its communicator while joining
+	joined.Add(2)
 	interrupted := make(chan struct{})
 	go func() {
 		defer close(interrupted)
@@ -95,6 +101,9 @@ func (v Vendor) stuck(t *testing.T, m *Model, onDevice bool, interrupt func(canc
 	errs := make([]error, 2)
 	returned := []chan struct{}{make(chan struct{}), make(chan struct{})}
 	err := ccl.Run(t.Context(), 2, func(ctx context.Context, c *ccl.Comm) (err error) {
+		joined.Done()
+		joined.Wait()
+		m.Stall(Work)
 		buffer := ccl.Slice(make([]float32, 100))
 		if onDevice {
 			if buffer, err = c.Alloc(100, ccl.Float32); err != nil {

@@ -29,7 +29,7 @@ func Sysfs(root string) (*Topology, error) {
 		}
 		id, class := read("vendor"), read("class")
 		i := slices.IndexFunc(matrix.Vendors(), func(v matrix.Vendor) bool {
-			return v.PCI.ID == id && slices.ContainsFunc(v.PCI.Classes, func(c string) bool { return strings.HasPrefix(class, c) })
+			return v.PCI.ID == id && startsWithAny(class, v.PCI.Classes) && (v.PCI.Devices == nil || startsWithAny(read("device"), v.PCI.Devices))
 		})
 		if i < 0 {
 			continue
@@ -87,4 +87,8 @@ func distance(a, b []string, sameNode bool) Link {
 		return Switch
 	}
 	return Switches
+}
+
+func startsWithAny(s string, starts []string) bool {
+	return slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(s, start) })
 }

@@ -15,6 +15,7 @@ type Vendor struct {
 		Vendor  string   `yaml:"vendor"`
 		ID      string   `yaml:"id"`
 		Classes []string `yaml:"classes"`
+		Devices []string `yaml:"devices"`
 	} `yaml:"pci"`
 	ShareDevice map[string]string `yaml:"share_device"`
 	RankTable   bool              `yaml:"rank_table"`
