@@ -44,23 +44,42 @@ func Preflight(ctx context.Context, rendezvous Rendezvous, rank, size int, cfg C
 	return err
 }
 
+// OnAnotherHost reports whether rank 0 is known to be on another host than this. It connects to no rank.
+func OnAnotherHost(ctx context.Context, rendezvous Rendezvous) bool {
+	f, ok := rendezvous.(fixed)
+	if !ok {
+		return false
+	}
+	host, _ := f.otherHost(ctx) // Preflight reports a failure
+	return host != ""
+}
+
 // checkRoute looks rank 0 up. A rank that may listen only on loopback needs it on this host.
 func (f fixed) checkRoute(ctx context.Context, onLoopback bool) error {
+	host, err := f.otherHost(ctx)
+	if onLoopback && host != "" {
+		return fmt.Errorf("%w: rank 0 is on another host, %s, but GOCCL_SOCKET_IFNAME puts this rank on loopback", hal.ErrInvalid, host)
+	}
+	return err
+}
+
+// otherHost returns the name of rank 0's host, or "" if that may be this one.
+func (f fixed) otherHost(ctx context.Context) (string, error) {
 	host, _, err := f.split(ctx)
 	if err != nil || host == "" {
-		return err
+		return "", err
 	}
 	addrs, err := f.lookup(ctx, "ip", host)
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnresolved, err)
+		return "", fmt.Errorf("%w: %w", ErrUnresolved, err)
 	}
 	nics, err := systemNICs()
 	here := func(addr netip.Addr) bool {
 		addr = addr.Unmap()
 		return addr.IsLoopback() || addr.IsUnspecified() || slices.ContainsFunc(nics, func(n nic) bool { return slices.Contains(n.addrs, addr) })
 	}
-	if onLoopback && err == nil && !slices.ContainsFunc(addrs, here) {
-		return fmt.Errorf("%w: rank 0 is on another host, %s, but GOCCL_SOCKET_IFNAME puts this rank on loopback", hal.ErrInvalid, host)
+	if err == nil && !slices.ContainsFunc(addrs, here) {
+		return host, nil
 	}
-	return nil
+	return "", nil
 }

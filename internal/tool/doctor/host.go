@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,9 +38,16 @@ func (e *exam) checkSecret(s *config.Settings, job launch.Job) {
 			err = writable(filepath.Dir(path))
 		}
 	}
-	if err != nil {
-		e.add(severity, "secret", "ranks on other hosts could not join, for want of a secret in the home folder: "+err.Error(), fallback.Advice)
+	if err == nil {
+		return
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
+	defer cancel()
+	who := "ranks on other hosts could not join"
+	if control.OnAnotherHost(ctx, job.Meet) {
+		severity, who = Error, "this rank could not join rank 0, which is on another host"
+	}
+	e.add(severity, "secret", who+", for want of a secret in the home folder: "+err.Error(), fallback.Advice)
 }
 
 func (e *exam) checkTraceDir(dir string) {

@@ -17,6 +17,9 @@ import (
 	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
+// lookupTimeout limits the search for rank 0's address.
+const lookupTimeout = 10 * time.Second
+
 // checkInit takes those of Init's steps that need no other rank. They are Init's own code, so a failure
 // that no other check foresees is still found.
 func (e *exam) checkInit(settings *config.Settings, job launch.Job) {
@@ -66,7 +69,6 @@ func (e *exam) addError(subject string, err error, fix string) {
 }
 
 func (e *exam) checkNetwork(s *config.Settings, job launch.Job) {
-	const lookupTimeout = 10 * time.Second
 	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 	defer cancel()
 	cfg := (&comm.Setup{Settings: s, Backend: s.Instance}).ControlConfig(job.Rank, job.ID)

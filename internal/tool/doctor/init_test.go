@@ -112,3 +112,13 @@ func TestALibraryThatLoadsButDoesNotOpen(t *testing.T) {
 	assert.Contains(t, r.Problems[0].Text, "no socket interface")
 	assert.Empty(t, problems(examine("NCCL_COMM_ID=127.0.0.1:2000", unopenable{fake})), "opening it would call rank 0")
 }
+
+func TestNoSecretForRank0OnAnotherHost(t *testing.T) {
+	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "AppData"} {
+		t.Setenv(name, "")
+	}
+	const job = "RANK=1 WORLD_SIZE=2 MASTER_PORT=2000 MASTER_ADDR="
+	assert.Equal(t, "error secret", problems(examine(job+"198.51.100.1", fake)))
+	assert.Equal(t, "note secret", problems(examine(job+"127.0.0.1", fake)))
+	assert.Empty(t, problems(examine(job+"198.51.100.1 GOCCL_TOKEN=x", fake)))
+}
