@@ -3,6 +3,7 @@ package ccl_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -124,16 +125,27 @@ func TestSchedulesGiveRightResults(t *testing.T) {
 	}
 }
 
-// The bits of floats show the order of folding, which the file must keep.
+// The bits of floats show the order of folding, which the file must keep, and whether narrow ones were rounded on the way.
 func TestAnExportedAlgorithmGivesTheBitsOfTheBuiltInOne(t *testing.T) {
 	const ranks = 5
-	sums := func(options ...ccl.Option) (results [ranks][]float32) {
+	type result struct {
+		wide   []float32
+		narrow []byte
+	}
+	sums := func(options ...ccl.Option) (results [ranks]result) {
 		require.NoError(t, tcp.run(ranks, func(ctx context.Context, c *ccl.Comm) error {
-			random, data := rand.New(rand.NewPCG(uint64(c.Rank()), 0)), make([]float32, 6000)
+			random, data := rand.New(rand.NewPCG(uint64(c.Rank()), 0)), make([]float32, 8000)
 			for i := range data {
 				data[i] = float32(random.NormFloat64())
 			}
-			results[c.Rank()] = data
+			narrow := make([]byte, 2*len(data))
+			for i, x := range data {
+				binary.NativeEndian.PutUint16(narrow[2*i:], uint16(math.Float32bits(x)>>16))
+			}
+			results[c.Rank()] = result{data, narrow}
+			if err := c.AllReduce(ctx, ccl.SliceAs(narrow, hal.BFloat16), ccl.SliceAs(narrow, hal.BFloat16), ccl.Sum); err != nil {
+				return err
+			}
 			return c.AllReduce(ctx, ccl.Slice(data), ccl.Slice(data), ccl.Avg)
 		}, options...))
 		return results

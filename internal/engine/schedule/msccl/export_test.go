@@ -33,6 +33,25 @@ const vendorLine = `^( *(</(algo|gpu|tb)>` +
 	`|<gpu id="\d+" i_chunks="\d+" o_chunks="\d+" s_chunks="\d+">|<tb id="\d+" send="-?\d+" recv="-?\d+" chan="\d+">` +
 	`|<step s="\d+" type="\w+" srcbuf="[ios]" srcoff="\d+" dstbuf="[ios]" dstoff="\d+" cnt="\d+" depid="-?\d+" deps="-?\d+" hasdep="[01]"/>)\n)+$`
 
+// runsUnbuffered reports whether a program with no fused steps ends even if each send waits for its receive.
+func runsUnbuffered(t *testing.T, p *program) bool {
+	steps, err := p.order()
+	require.NoError(t, err)
+	done := map[*step]bool{nil: true}
+	ready := func(s *step) bool {
+		return !done[s] && done[s.after] && (s.index == 0 || done[s.block.steps[s.index-1]])
+	}
+	for before := 0; len(done) > before; {
+		before = len(done)
+		for _, s := range steps {
+			if !s.sends && ready(s) && (s.sender == nil || ready(s.sender)) {
+				done[s], done[s.sender] = true, true
+			}
+		}
+	}
+	return len(done) == len(steps)+1
+}
+
 func exportAndRun(t *testing.T, x Export) *program {
 	t.Helper()
 	what := fmt.Sprint(x.Kind, " by ", x.Choice, " on ", x.Layout.Size(), " for ", x.Dialect)
@@ -46,6 +65,7 @@ func exportAndRun(t *testing.T, x Export) *program {
 	p, err := parse(bytes.NewReader(data))
 	require.NoError(t, err)
 	require.NoError(t, tryOut(p, file, 1), what)
+	require.True(t, runsUnbuffered(t, p), what)
 	for _, g := range p.gpus {
 		require.LessOrEqual(t, len(g.blocks), map[Dialect]int{MSCCL: 128, RCCL: 64}[x.Dialect], what)
 		for _, b := range g.blocks {
@@ -76,6 +96,12 @@ func TestEveryAlgorithmIsExported(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestBothSendingFirstNeedsBuffering(t *testing.T) {
+	p, err := parse(strings.NewReader(sketch("0: s i0 i0, rrc i0 i0")))
+	require.NoError(t, err)
+	assert.False(t, runsUnbuffered(t, p))
 }
 
 func TestExportSpeaksTheDialect(t *testing.T) {

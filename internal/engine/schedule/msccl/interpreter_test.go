@@ -27,9 +27,10 @@ func interpret(p *program, root int, inPlace bool, random *rand.Rand) error {
 		if inPlace {
 			out = in
 		}
-		if p.kind == hal.AllGather {
+		switch p.kind {
+		case hal.AllGather:
 			in = in[r*part:][:part]
-		} else if p.kind == hal.ReduceScatter {
+		case hal.ReduceScatter:
 			out = out[r*part:][:part]
 		}
 		inputs[r], buffers[r] = slices.Clone(in), [3][]uint64{in, out, noise(g.lengths[scratch])}

@@ -29,6 +29,7 @@ const (
 	maxBlockSteps = 4096    // steps of a thread block
 	maxChunks     = 1 << 20 // in the vectors and scratch buffers of all ranks
 	maxMoves      = 1 << 20 // the sum of the steps' counts
+	maxRaceWork   = 1 << 30 // the steps times the thread blocks of those ranks whose own dependencies leave a race open
 )
 
 // Dialect names one of the two forms of the XML.

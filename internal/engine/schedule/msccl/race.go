@@ -1,6 +1,9 @@
 package msccl
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // A clock holds, for each thread block of one rank, how many of its steps are sure to have ended. Nil stands for none.
 // Clocks are shared, so one never changes.
@@ -11,6 +14,9 @@ func (c clock) covers(s *step) bool { return c != nil && int(c[s.block.id]) > s.
 func (c clock) merge(other clock) clock {
 	if c == nil {
 		return other
+	}
+	if other == nil || &other[0] == &c[0] {
+		return c
 	}
 	for i := range other {
 		if other[i] > c[i] {
@@ -30,13 +36,19 @@ func (p *program) races(order []*step, inPlace bool) error {
 	for _, s := range order {
 		byRank[s.block.rank] = append(byRank[s.block.rank], s)
 	}
-	clocks := make([]clock, len(order))
+	clocks, work := make([]clock, len(order)), int64(0)
 	for rank, own := range byRank {
 		// A rank's own dependencies nearly always suffice. Otherwise a message that comes back may give the order.
-		if m := p.memory(rank, inPlace); p.gpus[rank].race(m, own, clocks) != nil {
-			if err := p.gpus[rank].race(m, order, clocks); err != nil {
-				return err
-			}
+		g, m := p.gpus[rank], p.memory(rank, inPlace)
+		suspect := g.race(m, own, clocks)
+		if suspect == nil {
+			continue
+		}
+		if work += int64(len(order) * len(g.blocks)); work > maxRaceWork {
+			return fmt.Errorf("%w: the file is too large for an order that rests on messages alone; add a dependency: %w", ErrLimit, suspect)
+		}
+		if err := g.race(m, order, clocks); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -69,9 +69,10 @@ func (t *translator) round(steps []schedule.Step) {
 		if s.Action != schedule.Recv {
 			scattered = scattered || slices.Contains(t.inWork[s.From:s.To], !t.inWork[s.From])
 		}
-		if s.Action == schedule.Send {
+		switch s.Action {
+		case schedule.Send:
 			mark(sent[s.From:s.To])
-		} else if s.Action == schedule.Reduce {
+		case schedule.Reduce:
 			folds[s.From] = append(folds[s.From], contribution{peer: s.Peer, count: s.To - s.From})
 		}
 	}
