@@ -78,11 +78,17 @@ func (r *Report) judge() {
 	}
 }
 
-// acquit clears the links that kept up with their control. Those only look slow because the others were timed at a quieter moment.
+// acquit clears the links that kept up with their control: they came within the tolerance of its best sweep, or beat its
+// middle one. Those only look slow because the others were timed at a quieter moment.
 func (r *Report) acquit() {
 	for _, class := range r.Classes {
+		if class.control == nil || class.control.retimed == nil {
+			continue
+		}
+		sweeps := slices.Sorted(slices.Values(class.control.retimed))
+		enough := min(r.Tolerance*slices.Max(sweeps), sweeps[len(sweeps)/2])
 		for _, l := range class.links {
-			if l.retimed > 0 && l.retimed >= r.Tolerance*class.control.retimed && l.Rate >= r.Min {
+			if l.retimed != nil && l.Rate >= max(enough, r.Min) {
 				l.Slow = false
 			}
 		}

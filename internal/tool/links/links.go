@@ -56,7 +56,7 @@ type Link struct {
 
 	wanted  bool // in the next sweep
 	spent   time.Duration
-	retimed float64 // its best rate after the first sweep
+	retimed []float64 // its rate in each sweep after the first
 }
 
 // Other programs can make a transfer slow, but never fast. So a link's best time counts, and one that looks slow is timed
@@ -136,7 +136,7 @@ func newReport(cfg Config, places []verify.RankPlace, products []string) (*Repor
 func (l *Link) add(s sample, bytes int) {
 	rate := float64(bytes) / float64(max(s.Best, 1))
 	if l.Rate = max(l.Rate, rate); l.Tries > 0 {
-		l.retimed = max(l.retimed, rate)
+		l.retimed = append(l.retimed, rate)
 	}
 	l.Tries += tries
 	l.spent += s.Total

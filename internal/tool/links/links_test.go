@@ -216,10 +216,10 @@ func TestOnlyALinkThatStaysSlowIsNamed(t *testing.T) {
 }
 
 func TestALinkThatKeepsUpWithItsControlIsNotSlow(t *testing.T) {
-	for control, want := range map[float64]bool{1.1: false, 2.9: true} {
+	for control, want := range map[[3]float64]bool{{1.1, 1.2, 1.3}: false, {0.9, 3, 0.8}: false, {2.9, 0.5, 2}: true} {
 		r := judged(even(2, 1), 0, func(a, _ verify.RankPlace) bool { return a.Rank == 0 })
 		require.True(t, r.Links[0].wanted && r.Links[1].wanted)
-		r.Links[0].retimed, r.Links[1].retimed = 1, control
+		r.Links[0].retimed, r.Links[1].retimed = []float64{1}, control[:]
 		r.acquit()
 		assert.Equal(t, want, r.Links[0].Slow)
 	}
