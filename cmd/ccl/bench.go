@@ -298,7 +298,7 @@ func (o *benchOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.
 			return false, err
 		}
 	}
-	backends := verify.BackendsOf(c)
+	backends := verify.Backends(c)
 	o.config.Backend = strings.Join(backends, "+")
 	enqueues, err := verify.CanEnqueue(ctx, c)
 	if err != nil {

@@ -143,7 +143,7 @@ func (o *verifyOptions) summarize(ctx context.Context, report verify.Report, std
 	if err != nil {
 		return true, err
 	}
-	summary := verifySummary{Backend: strings.Join(verify.BackendsOf(c), "+"), Ranks: c.Size(), Places: verify.Places(c), OK: true, Checks: report.Rows}
+	summary := verifySummary{Backend: strings.Join(verify.Backends(c), "+"), Ranks: c.Size(), Places: verify.Places(c), OK: true, Checks: report.Rows}
 	for i, count := range counts {
 		summary.Checks[i].Failed = count
 		summary.OK = summary.OK && count == 0

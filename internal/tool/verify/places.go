@@ -28,8 +28,8 @@ func Places(c *ccl.Comm) []RankPlace {
 	return places
 }
 
-// BackendsOf lists the ranks' distinct backends, in order of first appearance.
-func BackendsOf(c *ccl.Comm) (names []string) {
+// Backends lists the ranks' distinct backends, in order of first appearance.
+func Backends(c *ccl.Comm) (names []string) {
 	for rank := range c.Size() {
 		if name := c.Place(rank).Backend; !slices.Contains(names, name) {
 			names = append(names, name)

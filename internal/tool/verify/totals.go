@@ -14,6 +14,3 @@ func Totals(ctx context.Context, c *ccl.Comm, counts []int) ([]int, error) {
 	sums := slices.Clone(counts)
 	return sums, host.AllReduce(ctx, c, sums, func(a, b int) int { return a + min(b, math.MaxInt-a) })
 }
-
-// Backends is BackendsOf.
-func Backends(_ context.Context, c *ccl.Comm) ([]string, error) { return BackendsOf(c), nil }
