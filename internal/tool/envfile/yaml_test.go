@@ -69,9 +69,9 @@ func TestCompose(t *testing.T) {
 		"command: bash -c 'NCCL_DEBUG=LOUD run $$X'":       "2 error NCCL_DEBUG",
 		"command: [sh, -c, \"NCCL_DEBUG='${LEVEL}' run\"]": "2 not checked NCCL_DEBUG",
 
-		"environment: {NCCL_IB_TC: 0106}":    "2 warning NCCL_IB_TC",
+		"environment: {NCCL_IB_TC: 0106}":      "2 warning NCCL_IB_TC",
 		"a: {environments: [NCCL_DEBUG=INFO]}": "2 error NCCL_DEBUG",
-		"a: {env: {NCCL_DEBUG: INFO}}":       "2 error NCCL_DEBUG",
+		"a: {env: {NCCL_DEBUG: INFO}}":         "2 error NCCL_DEBUG",
 		"a: {x-base: &x {NCCL_DEBUG: INFO}, environment: *x, command: [env, NCCL_ALGO=Ring, run], build: {args: [NCCL_DEBUG=INFO]}}": "",
 
 		"x: &x {NCCL_MIN_CTAS: 8}\n  environment: {<<: *x, NCCL_MAX_CTAS: 4}":                     "2 warning NCCL_MIN_CTAS",
