@@ -68,6 +68,9 @@ type Comm struct {
 // that sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Without one, the result is a communicator of one rank.
 // A half-set environment is [ErrInvalid]. ctx limits only the joining.
 func Init(ctx context.Context, opts ...Option) (*Comm, error) {
+	if job := config.JobOf(opts); job != nil {
+		return join(ctx, "Init", *job, opts)
+	}
 	job, _, err := launch.Detect(os.Getenv)
 	if err != nil {
 		return nil, newError("Init", "", -1, err)
