@@ -56,3 +56,11 @@ func (c *Comm) WriteTrace(w io.Writer) error {
 	}
 	return c.wrap("WriteTrace", c.c.Trace().Write(w))
 }
+
+// ScheduleCalls returns, for the path of each file of [WithSchedules], how many of this communicator's calls it has run.
+func (c *Comm) ScheduleCalls() map[string]int64 {
+	if c.absent() {
+		return nil
+	}
+	return c.c.ScheduleCalls()
+}
