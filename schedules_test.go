@@ -212,6 +212,26 @@ func TestRanksThatDisagreeOnACallGetAMismatchWhicheverHasAFile(t *testing.T) {
 	}
 }
 
+// On one host, links otherwise carry only messages.
+func TestSchedulesShareTheLinksWithMessages(t *testing.T) {
+	for _, p := range paths {
+		require.NoError(t, p.run(3, func(ctx context.Context, c *ccl.Comm) error {
+			for i := range 60 {
+				cases := []verify.Case{{Kind: hal.Send, Root: 1}, {Kind: hal.AllReduce, Op: hal.Sum}, {Kind: hal.Recv, Root: i % 3}}
+				for _, cs := range cases {
+					cs.DType, cs.Count, cs.Seed = hal.Int32, 3<<(i%12), i
+					ran, err := runCase(ctx, t, c, cs, handMade("ring"))
+					if err != nil {
+						return err
+					}
+					assert.Equal(t, cs.Kind == hal.AllReduce, ran)
+				}
+			}
+			return nil
+		}, ccl.WithSchedules(handMade("ring"))), p)
+	}
+}
+
 func TestJoiningRefusesABadFileAndFilesThatDiffer(t *testing.T) {
 	ring, err := os.ReadFile(handMade("ring"))
 	require.NoError(t, err)

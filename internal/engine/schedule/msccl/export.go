@@ -43,7 +43,7 @@ func (x Export) XML() ([]byte, error) {
 	n := x.Layout.Size()
 	switch {
 	case !slices.Contains(schedule.Kinds(), x.Kind):
-		return nil, fmt.Errorf("ccl has no schedule for %v, only for %v", x.Kind, schedule.Kinds())
+		return nil, fmt.Errorf("there is no schedule for %v, only for %v", x.Kind, schedule.Kinds())
 	case x.Choice.Algo == schedule.Auto:
 		return nil, fmt.Errorf("%v is a choice that each call makes, and a file holds one algorithm; name one", schedule.Auto)
 	case n > maxRanks:
