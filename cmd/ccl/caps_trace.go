@@ -34,7 +34,7 @@ func (o *capsOptions) judgeTrace(cmd *cobra.Command) error {
 	if err != nil {
 		return usageError(err)
 	}
-	communicators, err := loadTraces(cmd.ErrOrStderr(), o.traces)
+	communicators, skipped, err := loadTraces(cmd.ErrOrStderr(), o.traces)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,11 @@ func (o *capsOptions) judgeTrace(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("ranks") {
 		override.Ranks = o.target.Ranks
 	}
-	report, err := judge.Report(analysis.Summarize(communicators, override))
+	summary := analysis.Summarize(communicators, override)
+	if skipped > 0 {
+		summary.Gaps = slices.Insert(summary.Gaps, 0, fmt.Sprintf("%d of the files could not be read.", skipped))
+	}
+	report, err := judge.Report(summary)
 	if err != nil {
 		return fmt.Errorf("a damaged trace file: %w", err)
 	}

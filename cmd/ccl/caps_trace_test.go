@@ -66,6 +66,8 @@ func TestCapsJudgesEachDistinctCallOfATrace(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.Remove(files[0]))
 	assert.Contains(t, capsOfTrace(t, 1, dir, "--product metax"), "has no file from rank 1")
+	require.NoError(t, os.WriteFile(files[0], []byte("{"), 0o600))
+	assert.Contains(t, capsOfTrace(t, 1, dir, "--product metax"), "1 of the files could not be read")
 }
 
 // What the trace of a run on the plain fake foretells must be what a run as the product does.

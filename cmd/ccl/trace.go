@@ -37,7 +37,7 @@ GOCCL_TRACE_WHEN=close also at the end. Some may be missing. The exit status is 
 			} else if len(paths) == 0 {
 				return usageError(errors.New("name the trace files or their folder, or set GOCCL_TRACE_DIR"))
 			}
-			communicators, err := loadTraces(cmd.ErrOrStderr(), paths)
+			communicators, _, err := loadTraces(cmd.ErrOrStderr(), paths)
 			if err != nil {
 				return err
 			}
@@ -54,15 +54,19 @@ GOCCL_TRACE_WHEN=close also at the end. Some may be missing. The exit status is 
 	return cmd
 }
 
-func loadTraces(stderr io.Writer, paths []string) ([]analysis.Communicator, error) {
+// loadTraces also returns how many files it could not read, each of which it has reported.
+func loadTraces(stderr io.Writer, paths []string) ([]analysis.Communicator, int, error) {
 	communicators, skipped := analysis.Load(paths)
 	for _, err := range skipped {
 		fmt.Fprintln(stderr, "ccl: skipped", call.Printable(err.Error()))
 	}
-	if len(communicators) == 0 {
-		return nil, errors.New("found no trace file to read; a job that goes well writes them only with GOCCL_TRACE_WHEN=close")
+	switch {
+	case len(communicators) > 0:
+		return communicators, len(skipped), nil
+	case len(skipped) > 0 && !errors.Is(skipped[0], os.ErrNotExist):
+		return nil, 0, errors.New("found no trace file that can be read")
 	}
-	return communicators, nil
+	return nil, 0, errors.New("found no trace file; a job that goes well writes them only with GOCCL_TRACE_WHEN=close")
 }
 
 func saveTimeline(path string, communicators []analysis.Communicator) error {
