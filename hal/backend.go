@@ -86,8 +86,8 @@ type Group interface {
 	// Exchange gives every rank the bytes of every rank, at most 64 KiB each. It is meant for setting up.
 	Exchange(ctx context.Context, mine []byte) ([][]byte, error)
 	// Connect makes a new stream to each other rank, and leaves this rank's entry nil. Both ends have proved
-	// the job's secret. A stream that is not encrypted is a *net.TCPConn with nothing read ahead, so a library
-	// can take over its descriptor. The caller closes them, which never waits for a peer.
+	// the job's secret. A stream that is not encrypted and uses one link is a *net.TCPConn with nothing read ahead, so a
+	// library can take over its descriptor. The caller closes them, which never waits for a peer.
 	Connect(ctx context.Context) ([]net.Conn, error)
 	// Host opens a new connection of ccl's own engine, which has every operation on host memory.
 	// The caller closes it.

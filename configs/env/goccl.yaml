@@ -47,7 +47,7 @@ variables:
     default: auto
   - name: GOCCL_SOCKET_IFNAME
     option: WithSocketIfname
-    about: The interfaces for ccl's own connections.
+    about: The interfaces for ccl's own connections. Long transfers use them all.
     type: interfaces
     unset: the one that routes to rank 0
   - name: GOCCL_PORTS

@@ -24,6 +24,8 @@ type network struct {
 const (
 	shortLimit = 64 << 10  // sources travel with the signatures if all of them together are this short
 	pairLimit  = 256 << 10 // and between two ranks always, but in a reduction of more than this
+
+	pairwiseFrom = 512 << 10 // the part of an all-to-all from which a step's latency no longer matters
 )
 
 func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) error {
@@ -59,6 +61,9 @@ func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) e
 		return e.runSchedule(ctx, op, hal.AllGather)
 	case hal.ReduceScatterV:
 		return e.runSchedule(ctx, op, hal.ReduceScatter)
+	}
+	if op.Kind == hal.AllToAll && e.parts.longest >= pairwiseFrom && e.oneRankPerHost() {
+		return e.pairwise(ctx)
 	}
 	return e.direct(ctx)
 }
@@ -186,3 +191,22 @@ func (e *Engine) direct(ctx context.Context) error {
 	move(p.recvs[e.rank], p.sends[e.rank], false)
 	return e.progress(ctx, nil)
 }
+
+// pairwise is direct in steps, in each of which a rank sends to one rank and receives from one. Several streams that share
+// a link get unequal shares of it, so it stands idle at the end while the slowest finishes.
+func (e *Engine) pairwise(ctx context.Context) error {
+	p := &e.parts
+	for i := 1; i < e.size; i++ {
+		to, from := (e.rank+i)%e.size, (e.rank-i+e.size)%e.size
+		e.link(to).out.push(p.sends[to])
+		e.link(from).in.push(p.recvs[from])
+		if err := e.progress(ctx, nil); err != nil {
+			return err
+		}
+	}
+	move(p.recvs[e.rank], p.sends[e.rank], false)
+	return nil
+}
+
+// oneRankPerHost reports whether no two ranks share a host's link. Hosts are numbered in the order of their first ranks.
+func (e *Engine) oneRankPerHost() bool { return e.group.Members()[e.size-1].Node == e.size-1 }
