@@ -38,13 +38,16 @@ type carrier struct {
 }
 
 // wireTypes returns the types in which gradients of type t are averaged, and in which they are weighted and summed.
-// A narrow type would round each rank's weighted gradient before the sum, and a small one to zero.
+// A narrow type would round each rank's weighted gradient before the sum, and a small one to zero. So would NCCL's Avg,
+// which divides first, in any type with less range than float32.
 func (s settings) wireTypes(t ccl.DType) (averaged, weighted ccl.DType) {
 	switch {
 	case s.bfloat16 && (t.Size() > 2 || t == ccl.BFloat16):
 		return ccl.BFloat16, ccl.BFloat16
-	case t.Size() <= 2:
+	case t == ccl.BFloat16:
 		return t, ccl.Float32
+	case t.Size() <= 2:
+		return ccl.Float32, ccl.Float32
 	}
 	return t, t
 }

@@ -291,6 +291,7 @@ func TestSaveRefusesBadParts(t *testing.T) {
 	} {
 		onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {
 			refused(t, ddp.Save(ctx, c, dir, []ddp.Part{[]ddp.Part{part("w", 0, 4, 1, 2), test.part}[c.Rank()]}), test.kind, want)
+			refused(t, ddp.Save(ctx, c, dir, []ddp.Part{part("w", 0, 1, 1), part("w", 0, 1, 2)}), ccl.ErrInvalid, `rank 0 lists elements 0 to 1 of "w" twice`)
 			refused(t, ddp.Save(ctx, c, dir, nil), ccl.ErrInvalid, "no rank has any parts")
 			refused(t, ddp.Save(ctx, c, "", nil), ccl.ErrInvalid, "name is empty")
 			return nil

@@ -17,8 +17,8 @@ const defaultBucketBytes = 4 << 20
 func WithBucketBytes(n int) Option { return func(s *settings) { s.bucketBytes = n } }
 
 // WithBFloat16 sets whether float32 and float64 gradients travel as bfloat16, which keeps 8 significant bits.
-// All ranks still get the same bits. The default is that each travels in its own type, or as float32 if it is narrower
-// and the ranks must weight it: with unequal sample counts, or on a product without Avg. This option keeps bfloat16 then too.
+// All ranks still get the same bits. It also keeps bfloat16 gradients as they are with unequal sample counts, or on a
+// product without Avg, where they would travel as float32. Float16 and 8-bit gradients always travel as float32.
 func WithBFloat16(on bool) Option { return func(s *settings) { s.bfloat16 = on } }
 
 func (s settings) String() string {

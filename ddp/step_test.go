@@ -192,6 +192,21 @@ func TestSmallNarrowGradientsSurvive(t *testing.T) {
 	}
 }
 
+// NCCL's Avg divides first, so in these types it would round small gradients to zero.
+func TestTypesOfSmallRangeAreAveragedAsFloat32(t *testing.T) {
+	for _, dtype := range []ccl.DType{ccl.Float16, ccl.Float8E4M3, ccl.Float8E5M2} {
+		var sent []string
+		onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			m, err := ddp.New(ctx, c, []ddp.Param{{Value: ccl.Slice([]float32{0}), Grad: onDevice(ctx, t, c, dtype, 1)}})
+			if err != nil {
+				return err
+			}
+			return m.Average(ctx, 1)
+		}, allReduces(func(s string) { sent = append(sent, s) }))
+		assert.Equal(t, []string{"1 float32 avg"}, sent, dtype)
+	}
+}
+
 // Without labels, the caller's all-reduce would be added to a gradient of the same length.
 func TestCallsOfTheCallerDoNotPairWithAStep(t *testing.T) {
 	onRanks(t, 2, func(ctx context.Context, c *ccl.Comm) error {

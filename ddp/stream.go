@@ -47,7 +47,8 @@ func describeStream(kind int64) string {
 //
 // scale enqueues dst = factor·src on the stream. The two have one length and any floating-point types, and may be
 // the same buffer. It must not call the model. If it is nil, a step that needs it is [ccl.ErrUnsupported] and changes
-// nothing: one with unequal sample counts, with [WithBFloat16], or on a product without Avg.
+// nothing: one with unequal sample counts, with float16 or 8-bit gradients, with [WithBFloat16], or on a product
+// without Avg.
 //
 // A failure on the device is returned by the next step, by [Model.Verify] or by [Model.Close]. The host waits for the
 // stream only where it needs a number from it: in Verify and the steps that call it, and in [Model.Broadcast],
@@ -103,6 +104,8 @@ func (m *Model) checkScale() error {
 			return needsScale("the ranks have unequal sample counts")
 		case b.averaged == nil:
 			return needsScale(fmt.Sprint("this product has no Avg of ", m.params[b.spans[0].tensor].Grad.DType()))
+		case c.converts && c.wire == ccl.Float32:
+			return needsScale("float16 and 8-bit gradients travel as float32")
 		case c.converts:
 			return needsScale("WithBFloat16 converts the gradients")
 		}

@@ -71,9 +71,12 @@ func TestStreamRefusalsChangeNothing(t *testing.T) {
 		m, err1 := ddp.New(ctx, c, []ddp.Param{p})
 		narrow, err2 := ddp.New(ctx, c, []ddp.Param{p}, ddp.WithBFloat16(true))
 		hosted, err3 := ddp.New(ctx, c, []ddp.Param{param("w", 1)})
-		if err := errors.Join(err1, err2, err3); err != nil {
+		half, err4 := ddp.New(ctx, c, []ddp.Param{{Value: p.Value, Grad: onDevice(ctx, t, c, ccl.Float16, mine)}})
+		if err := errors.Join(err1, err2, err3, err4); err != nil {
 			return err
 		}
+		assert.NoError(t, half.SetStream(0, nil))
+		refused(t, half.Average(ctx, 1), ccl.ErrUnsupported, "travel as float32")
 		refused(t, hosted.SetStream(0, nil), ccl.ErrInvalid, `that of tensor 0 "w" is a Go slice`)
 		if c.Rank() == 0 {
 			assert.NoError(t, m.SetStream(0, nil))

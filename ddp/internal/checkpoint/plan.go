@@ -75,6 +75,9 @@ func cover(parts []held, written []int64) (Tensor, *Conflict) {
 			case p.From != first.From || p.Length != first.Length:
 				return t, conflict(ccl.ErrInvalid, "rank %d has elements %d to %d of %q, and rank %d has %d to %d; parts must be the same or apart",
 					first.rank, first.From, next, t.Name, p.rank, p.From, p.From+p.Length)
+			case p.Sum != first.Sum && p.rank == first.rank:
+				return t, conflict(ccl.ErrInvalid, "rank %d lists elements %d to %d of %q twice, with different values; give each tensor a name of its own",
+					p.rank, first.From, next, t.Name)
 			case p.Sum != first.Sum:
 				return t, conflict(ccl.ErrMismatch, "ranks %d and %d hold different values for elements %d to %d of %q, and only one could be saved; "+
 					"make them equal, as Model.Broadcast does, or give them different names", first.rank, p.rank, first.From, next, t.Name)
