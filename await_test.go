@@ -148,3 +148,34 @@ func TestAStartThatRacesIsRefused(t *testing.T) {
 		}), name)
 	}
 }
+
+// Each rank lets another request in first, and refuses the second. The two that got in must not be added together.
+func TestARaceFailsTheCallThatGotIn(t *testing.T) {
+	for name, sum := range map[string]func(context.Context, *ccl.Comm) error{
+		"Start":    func(ctx context.Context, c *ccl.Comm) error { return startSum(ctx, c, floats(1)).Wait() },
+		"blocking": func(ctx context.Context, c *ccl.Comm) error { return c.AllReduce(ctx, floats(1), floats(1), ccl.Sum) },
+	} {
+		refused := make(chan struct{})
+		errs := goroutines.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+			if c.Rank() == 1 {
+				<-refused
+				return sum(ctx, c)
+			}
+			calls := make(chan error)
+			if name == "Start" { // the first is awaited before the second begins
+				first := startSum(ctx, c, floats(1))
+				first.Done()
+				go func() { calls <- first.Wait() }()
+			} else {
+				go func() { calls <- sum(ctx, c) }()
+			}
+			go func() { calls <- sum(ctx, c) }()
+			err := <-calls
+			close(refused)
+			return errors.Join(err, <-calls)
+		})
+		assert.ErrorIs(t, errs[0], ccl.ErrInvalid, name)
+		assert.ErrorIs(t, errs[0], ccl.ErrMismatch, name)
+		assert.ErrorContains(t, errs[0], "might belong to another request", name)
+	}
+}

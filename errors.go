@@ -15,7 +15,8 @@ import (
 var (
 	// ErrInvalid is a bad argument or setting, found before anything was sent or written.
 	// The communicator stays usable. A refused collective still counts in the sequence:
-	// if only some ranks were refused, the next one is ErrMismatch.
+	// if only some ranks were refused, the next one is ErrMismatch. One that is refused for racing with another
+	// goroutine's makes that one ErrMismatch; see [Comm.Start].
 	ErrInvalid = hal.ErrInvalid
 
 	// ErrUnsupported is a call that the product's rules refuse. The text gives the rule and what would work.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -137,4 +138,34 @@ func TestForkPairsOnlyWithFork(t *testing.T) {
 		assert.ErrorIs(t, err, ccl.ErrMismatch)
 		assert.ErrorContains(t, err, "called Fork")
 	}
+}
+
+// Ranks seldom learn of a failure at the same call, so they have made different numbers of calls on a fork that fails.
+func TestTheOtherQueuesGoOnAfterAForkHasFailed(t *testing.T) {
+	onEach(t, []path{goroutines, shared, asProduct}, func(t *testing.T, p path) {
+		for _, shrink := range []bool{true, false} {
+			err := errors.Join(p.outcomes(t, 2, func(ctx context.Context, c *ccl.Comm) error {
+				fork, err := c.Fork(ctx)
+				assert.NoError(t, errors.Join(err, fork.Barrier(ctx), c.Barrier(ctx)))
+				defer fork.Close()
+				if c.Rank() == 0 {
+					assert.ErrorIs(t, fork.Barrier(ccl.LimitCalls(ctx, time.Millisecond)), context.DeadlineExceeded)
+				}
+				assert.Error(t, stayAway(fork))
+				if !shrink {
+					return c.Barrier(ctx)
+				}
+				next, _, err := fork.Shrink(ctx)
+				assert.NoError(t, err)
+				defer next.Close()
+				return errors.Join(c.Barrier(ctx), next.Barrier(ctx), c.Barrier(ctx))
+			})...)
+			if shrink {
+				assert.NoError(t, err)
+			} else {
+				assert.ErrorIs(t, err, ccl.ErrMismatch)
+				assert.ErrorContains(t, err, "needs Shrink")
+			}
+		}
+	})
 }

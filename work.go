@@ -31,7 +31,8 @@ func (c *Comm) Do(ctx context.Context, b *Batch) error {
 //
 // All ranks must issue collectives in one order, which goroutines that each start and await their own do not have.
 // So a collective is [ErrInvalid] while another goroutine waits for one that it issued itself, unless either has a
-// label from [LabelCalls]. Not every race shows that way: give requests labels, or use package serve.
+// label from [LabelCalls]. Unless it is a barrier, the communicator then breaks with [ErrMismatch], since another rank
+// may have let it in first. Not every race shows that way: give requests labels, or use package serve.
 func (c *Comm) Start(ctx context.Context, b *Batch) *Work {
 	w := newWork("Start")
 	if w.refusal = c.unfit("Start", b); w.refusal == nil {

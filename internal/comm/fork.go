@@ -63,16 +63,22 @@ func (b *branch) finishLaunchLocked() {
 // A cycle of calls that block is found by package health. Where one communicator has all the ranks of another, those
 // compare how many of its collectives they have issued. Between goroutines, package order finds every other cycle.
 
+// inner is a communicator on another branch whose ranks are all in this one.
+type inner struct {
+	comm    *Comm
+	counted uint64 // this one's part of comm.elsewhere
+}
+
 // relateLocked adds a new communicator to the rank's.
 func (c *Comm) relateLocked() {
 	for _, other := range c.comms {
 		if other.branch != c.branch {
 			c.forked = true
 			if other.contains(c) {
-				other.within = append(other.within, c)
+				other.within = append(other.within, inner{comm: c})
 			}
 			if c.contains(other) {
-				c.within = append(c.within, other)
+				c.within = append(c.within, inner{comm: other})
 			}
 		}
 	}
@@ -94,8 +100,27 @@ func (c *Comm) contains(other *Comm) bool {
 
 // countLocked counts collectives that were issued, even if they are refused, as another rank's may not be.
 func (c *Comm) countLocked(collectives int) {
+	for i := range c.within {
+		c.within[i].counted += uint64(collectives)
+		c.within[i].comm.elsewhere += uint64(collectives)
+	}
+}
+
+// doubtCountsLocked notes that c has failed, which its ranks may have learnt after different numbers of calls.
+func (c *Comm) doubtCountsLocked() {
 	for _, other := range c.within {
-		other.elsewhere += uint64(collectives)
+		other.comm.unsure = true
+	}
+}
+
+// uncountLocked takes the collectives of c out of the counts, now that Shrink has made next of it. It does so only where
+// all the ranks are in next, and thus do the same.
+func (c *Comm) uncountLocked(next *Comm) {
+	for i, other := range c.within {
+		if next.contains(other.comm) {
+			other.comm.elsewhere -= other.counted
+			other.comm.unsure, c.within[i].counted = false, 0
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package comm
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/ccl/ccl/caps"
 	"github.com/ccl/ccl/hal"
@@ -20,13 +21,15 @@ type queue struct {
 	own     job    // the job of that call
 	running *job   // begun and not yet finished
 	claimed *Work  // an unlabelled collective, while the goroutine that started it waits for it
+	raced   bool   // a race has broken the communicator, so not even a call that completes has a result
 	jobs    jobList
 	spare   []*job
 	serving bool // the goroutine that runs the jobs has been started
 
 	// See fork.go.
-	within    []*Comm              // the communicators on other branches whose ranks are all in this one
+	within    []inner              // the communicators on other branches whose ranks are all in this one
 	elsewhere uint64               // collectives so far on those that this one is within
+	unsure    bool                 // one of those has failed, so ranks may have counted differently
 	messages  map[order.Key]uint64 // issued so far in each direction
 }
 
@@ -68,6 +71,9 @@ func (c *Comm) do(ctx context.Context, requests []call.Request, use Use, s *spec
 	c.mu.Lock()
 	if c.calling {
 		err := c.refuseLocked(requests, errConcurrent)
+		if ctx != nil && marksOf(ctx).label == "" && c.own.unlabelledCollective() {
+			c.failRacedLocked(requests)
+		}
 		c.mu.Unlock()
 		return err
 	}
@@ -211,7 +217,9 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 		_, err = c.chain.Check(j.Ops, use)
 	}
 	if err == nil && j != &c.own && c.racesLocked(j) {
-		err = errRace
+		j.forget()
+		defer c.failRacedLocked(requests)
+		return c.refuseLocked(requests, errRace)
 	}
 	if err != nil {
 		j.forget()
@@ -228,7 +236,7 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 		j.Ops[i].Seq = uint32(c.issued)
 	}
 	j.Last = c.issued
-	j.Elsewhere = c.elsewhere
+	j.Elsewhere, j.ElsewhereFailed = c.elsewhere, c.unsure
 	label := marks.hash + uint32(c.elsewhere)
 	if use.Engine {
 		label = ^label // so that it pairs with no call that goes to the backend
@@ -249,6 +257,18 @@ func (c *Comm) admitLocked(ctx context.Context, j *job, requests []call.Request,
 func (c *Comm) racesLocked(j *job) bool {
 	return j.unlabelledCollective() &&
 		(c.calling && c.own.unlabelledCollective() || c.claimed != nil && c.claimed.starter != goroutine())
+}
+
+// failRacedLocked breaks the communicator after requests have lost a race. They may have won it on another rank, which
+// would then combine their data with that of the winner here.
+func (c *Comm) failRacedLocked(requests []call.Request) {
+	hasData := func(r call.Request) bool { return r.Kind != hal.Barrier && !r.Kind.PointToPoint() }
+	if c.Size() > 1 && c.health.Usable() && slices.ContainsFunc(requests, hasData) {
+		c.raced = true
+		c.health.Failed(&hal.PeerError{Err: hal.ErrMismatch, Text: fmt.Sprintf(
+			"two goroutines of rank %d issued collectives at once, so the other ranks' data might belong to another request; %s", c.Rank(), advice)})
+		c.actLocked()
+	}
 }
 
 // refuseLocked returns why, or the error of a broken communicator. It gives refused collectives their numbers, so that

@@ -58,7 +58,7 @@ func (r *rank) remove(c *Comm) error {
 	r.mu.Lock()
 	r.comms = slices.DeleteFunc(r.comms, func(related *Comm) bool { return related == c })
 	for _, related := range r.comms {
-		related.within = slices.DeleteFunc(related.within, func(other *Comm) bool { return other == c })
+		related.within = slices.DeleteFunc(related.within, func(other inner) bool { return other.comm == c })
 	}
 	last := len(r.comms) == 0
 	r.mu.Unlock()

@@ -89,7 +89,7 @@ func (c *Comm) runLocked(j *job) (err error) {
 	if performed = performed && err == nil; performed && c.supervisor.mayHavePaused(now) {
 		c.checkPauseLocked()
 	}
-	if !performed || !c.health.Complete(now) {
+	if !performed || c.raced || !c.health.Complete(now) {
 		if begun {
 			c.health.Stop(err, c.expired(j, now-j.Start), now)
 		}
@@ -177,6 +177,7 @@ func (c *Comm) awaitSettledLocked() {
 // errLocked returns the error for a call, which may be nil, once the failure is settled.
 func (c *Comm) errLocked(call *health.Call) error {
 	err := c.health.Err(call)
+	c.doubtCountsLocked()
 	c.shareOriginLocked(c.health.Origin()) // other calls may have completed since the report
 	if culprits := c.health.Culprits(); culprits != nil {
 		c.blamed = culprits

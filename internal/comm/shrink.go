@@ -70,7 +70,10 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, []int, error) {
 	if err != nil {
 		return nil, nil, c.shrinkError(renumber(err, survivors))
 	}
-	c.update(c.recoverLocked)
+	c.update(func() {
+		c.recoverLocked()
+		c.uncountLocked(next)
+	})
 	return next, survivors, nil
 }
 

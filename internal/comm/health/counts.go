@@ -127,6 +127,9 @@ func (c *Call) describe() string {
 	if c.Elsewhere > 0 {
 		text += fmt.Sprintf(" after %d collectives on other queues", c.Elsewhere)
 	}
+	if c.ElsewhereFailed {
+		text += " (a communicator on another queue has failed, and needs Shrink before the others are used)"
+	}
 	return text
 }
 

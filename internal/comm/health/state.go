@@ -41,13 +41,14 @@ type Backend struct {
 // Call is a batch that has been admitted. One without operations stands for opening the communicator.
 type Call struct {
 	call.List
-	Last      uint64          // the number of its last collective
-	Context   <-chan struct{} // the Done channel of its context
-	Start     time.Duration   // on the recorder's clock
-	Label     string
-	Elsewhere uint64 // the collectives before it, on other queues, that all its ranks take part in
-	OnHost    bool   // it goes through ccl's own engine
-	Idle      bool   // it waits for work to come, so it is never slow, and its time does not count
+	Last            uint64          // the number of its last collective
+	Context         <-chan struct{} // the Done channel of its context
+	Start           time.Duration   // on the recorder's clock
+	Label           string
+	Elsewhere       uint64 // the collectives before it, on other queues, that all its ranks take part in
+	ElsewhereFailed bool   // a communicator of those has failed, and has not been shrunk
+	OnHost          bool   // it goes through ccl's own engine
+	Idle            bool   // it waits for work to come, so it is never slow, and its time does not count
 
 	position uint64 // of its first entry in the recorder
 }
