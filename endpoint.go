@@ -22,7 +22,7 @@ import (
 // Package elastic is built on it, and most programs want that or [Init]. It is for one goroutine at a time.
 type Endpoint struct {
 	setup  *comm.Setup
-	seat   *comm.Seat
+	inner  *comm.Endpoint
 	device int
 	addr   netip.Addr // once it has listened
 }
@@ -42,14 +42,14 @@ func NewEndpoint(ctx context.Context, opts ...Option) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	job, found, _ := launch.Detect(os.Getenv) // it may lack what only Init needs
-	if !found || job.LocalRank < 0 {
+	job, found, incomplete := launch.Detect(os.Getenv) // it may lack what only Init needs
+	if !found && incomplete == nil || job.LocalRank < 0 {
 		job.LocalRank, _ = strconv.Atoi(os.Getenv("LOCAL_RANK"))
 	}
 	if job.LocalRank, err = setup.DefaultDevice(job); err != nil {
 		return nil, newError("NewEndpoint", setup.Backend.Name(), -1, err)
 	}
-	return &Endpoint{setup: setup, seat: setup.NewSeat(), device: max(job.LocalRank, 0)}, nil
+	return &Endpoint{setup: setup, inner: setup.NewEndpoint(), device: max(job.LocalRank, 0)}, nil
 }
 
 func (e *Endpoint) wrap(op string, rank int, err error) error {
@@ -69,16 +69,16 @@ func (e *Endpoint) Settings() (timeout, heartbeat time.Duration, logger *slog.Lo
 func (e *Endpoint) token() (_ string, err error) {
 	s := e.setup.Settings
 	if s.Token == "" && !s.Insecure {
-		if s.Token, err = secret.User(); err != nil {
-			return "", fmt.Errorf("%w: no secret can be kept in the home folder (%w); %s",
-				ErrInvalid, err, secret.Advice(os.Getenv("KUBERNETES_SERVICE_HOST") != ""))
+		if s.Token, err = secret.UserOrLocal(); err != nil {
+			return "", fmt.Errorf("%w: no secret can be kept for this user (%w); %s", ErrInvalid, err, launch.SecretAdvice(os.Getenv))
 		}
 	}
 	return s.Token, nil
 }
 
 // Signer returns a function that gives the HMAC-SHA-256 of data, under a key that is derived from the job's secret:
-// that of [WithToken], or else the one in the user's home folder. The function may be called from any goroutine.
+// that of [WithToken], or else the user's own, which is kept in the home folder or, without one, on this host.
+// The function may be called from any goroutine.
 func (e *Endpoint) Signer() (func(data []byte) []byte, error) {
 	token, err := e.token()
 	if err != nil {
@@ -108,7 +108,7 @@ func (e *Endpoint) Listen(ctx context.Context) (net.Listener, error) {
 
 // Join is [Endpoint.Leave], and then as the function [Join]. A device that cannot abort is [ErrUnsupported].
 func (e *Endpoint) Join(ctx context.Context, m Meeting) (*Comm, error) {
-	if ctx == nil || e.seat.Closed() {
+	if ctx == nil || e.inner.Closed() {
 		return nil, invalid("Join", "the context is nil, or the endpoint is closed")
 	}
 	if err := e.Leave(); err != nil {
@@ -143,11 +143,11 @@ func (e *Endpoint) join(ctx context.Context, m Meeting) (_ *comm.Comm, err error
 	if err != nil {
 		return nil, err
 	}
-	return e.seat.Connect(ctx, ctl)
+	return e.inner.Connect(ctx, ctl)
 }
 
 // Leave closes the communicator of the latest Join, and all that were made from it. It fails as [Comm.Close] does.
-func (e *Endpoint) Leave() error { return e.wrap("Leave", -1, e.seat.Leave()) }
+func (e *Endpoint) Leave() error { return e.wrap("Leave", -1, e.inner.Leave()) }
 
 // Close is [Endpoint.Leave], and then releases the memory and the device. It is safe to call twice.
-func (e *Endpoint) Close() error { return e.wrap("Close", -1, e.seat.Close()) }
+func (e *Endpoint) Close() error { return e.wrap("Close", -1, e.inner.Close()) }

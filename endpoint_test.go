@@ -79,3 +79,12 @@ func TestEndpointsOfOneUserSignAlikeWithoutAToken(t *testing.T) {
 	assert.NotEqual(t, first, signature(theirs, none))
 	assert.Equal(t, signature(mine, ccl.WithToken("given")), signature(theirs, ccl.WithToken("given")))
 }
+
+func TestAnEndpointTakesTheLocalRankOfALauncherThatGivesNoAddress(t *testing.T) {
+	for name, value := range map[string]string{"RANK": "6", "SIZE": "8", "LOCAL_RANK": "2", "LOCAL_SIZE": "4"} {
+		t.Setenv("OMPI_COMM_WORLD_"+name, value)
+	}
+	c, err := newEndpoint(t, simulator.New(simulator.Library{})).Join(t.Context(), ccl.Meeting{Size: 1})
+	require.NoError(t, err)
+	assert.Equal(t, 2, c.Device())
+}

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
-	"strconv"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/launch"
 )
 
 var (
@@ -71,6 +72,9 @@ func Run(ctx context.Context, job Job, train func(context.Context, *Group) error
 	if job.Store != nil {
 		return m.run(ctx)
 	}
+	if err := checkLauncher(m.logger); err != nil {
+		return err
+	}
 	c, err := endpoint.Join(ctx, ccl.Meeting{Size: 1})
 	if err != nil {
 		return err
@@ -85,7 +89,6 @@ func (j Job) complete() (Job, error) {
 	if path := os.Getenv("GOCCL_ELASTIC_DIR"); j.Store == nil && path != "" {
 		j.Store = Dir(path)
 	}
-	const cure = "set Job.Store or GOCCL_ELASTIC_DIR, or use ccl run --elastic"
 	switch {
 	case j.Min < 1 || j.Max < j.Min || j.Max > maxMembers:
 		return j, invalid("Min is %d and Max is %d; they must be in order, from 1 to %d", j.Min, j.Max, maxMembers)
@@ -93,17 +96,26 @@ func (j Job) complete() (Job, error) {
 		return j, invalid("Step is %d, which is negative", j.Step)
 	case j.Save == nil || j.Load == nil:
 		return j, invalid("the job needs both Save and Load, by which newcomers get the state")
-	case j.Store != nil:
-		return j, nil
-	case j.Min > 1:
-		return j, invalid("Min is %d, but there is no store in which to find other members; %s", j.Min, cure)
-	}
-	for _, name := range []string{"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"} {
-		if size, _ := strconv.Atoi(os.Getenv(name)); size > 1 {
-			return j, invalid("%s is %d, but without a store each process would train alone; %s", name, size, cure)
-		}
+	case j.Store == nil && j.Min > 1:
+		return j, invalid("Min is %d, but there is no store in which to find other members; %s", j.Min, storeAdvice)
 	}
 	return j, nil
+}
+
+const storeAdvice = "set Job.Store or GOCCL_ELASTIC_DIR, or use ccl run --elastic"
+
+// checkLauncher refuses a process without a store, if its launcher may have started others.
+func checkLauncher(logger *slog.Logger) error {
+	const alone = "without a store each process would train alone; " + storeAdvice + ". GOCCL_LAUNCHER=none runs alone on purpose"
+	switch job, _, err := launch.Detect(os.Getenv); {
+	case err != nil:
+		return invalid("a launcher's variables are set, but %s (%v)", alone, err)
+	case job.Size > 1:
+		return invalid("this process is one of %d (launcher: %s), but %s", job.Size, job.Launcher, alone)
+	case job.Warning != "":
+		logger.Warn("elastic: " + job.Warning)
+	}
+	return nil
 }
 
 func invalid(format string, args ...any) error {
@@ -115,8 +127,8 @@ type leaving struct{ error }
 
 func (l leaving) Unwrap() error { return l.error }
 
-// mendable reports whether err says that the group has failed, and not this process.
-func mendable(err error) bool {
+// recoverable reports whether err says that the group has failed, and not this process.
+func recoverable(err error) bool {
 	if _, is := errors.AsType[leaving](err); is {
 		return false
 	}

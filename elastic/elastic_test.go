@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -61,8 +62,41 @@ func TestBadJobsAreRefused(t *testing.T) {
 	assert.ErrorContains(t, refusal(func(j *elastic.Job) { j.Step = -1 }), "Step is -1")
 	assert.ErrorContains(t, refusal(func(j *elastic.Job) { j.Load = nil }), "Save and Load")
 	assert.ErrorContains(t, refusal(func(j *elastic.Job) { j.Min = 2 }), "no store")
-	t.Setenv("WORLD_SIZE", "4")
-	assert.ErrorContains(t, refusal(func(*elastic.Job) {}), "each process would train alone")
+}
+
+func TestOneOfSeveralProcessesNeedsAStore(t *testing.T) {
+	for vars, launcher := range map[string]string{
+		"WORLD_SIZE=4": "env",
+		"HOROVOD_RANK=1 HOROVOD_SIZE=2 HOROVOD_LOCAL_SIZE=2": "horovod",
+		"PMIX_RANK=1":            "pmix",
+		"JOB_COMPLETION_INDEX=1": "indexed-job",
+		"ALPS_APP_PE=1":          "aprun",
+	} {
+		t.Run(launcher, func(t *testing.T) {
+			for _, word := range strings.Fields(vars) {
+				name, value, _ := strings.Cut(word, "=")
+				t.Setenv(name, value)
+			}
+			train := func(context.Context, *elastic.Group) error { return errOwn }
+			err := elastic.Run(t.Context(), stateless(), train, ccl.WithBackend("fake"))
+			assert.ErrorIs(t, err, ccl.ErrInvalid)
+			assert.ErrorContains(t, err, "each process would train alone")
+			assert.ErrorContains(t, err, launcher)
+			t.Setenv("GOCCL_LAUNCHER", "none")
+			assert.ErrorIs(t, elastic.Run(t.Context(), stateless(), train, ccl.WithBackend("fake")), errOwn)
+		})
+	}
+}
+
+func TestMembersOnOneHostNeedNoHomeFolder(t *testing.T) {
+	tm := &team{t: t, dir: t.TempDir(), min: 2}
+	t.Setenv("TMPDIR", t.TempDir())
+	t.Setenv("XDG_CONFIG_HOME", "")
+	t.Setenv("HOME", "")
+	members := tm.startAll(2, with(ccl.WithToken("")))
+	t.Setenv("TMPDIR", t.TempDir()) // as on another host
+	assert.ErrorContains(t, tm.start(with(ccl.WithToken(""))).result(), "GOCCL_TOKEN")
+	tm.finish(members...)
 }
 
 func TestTheFirstGroupTakesTheHighestStep(t *testing.T) {
@@ -452,7 +486,7 @@ func TestListenersKeepToThePorts(t *testing.T) {
 	tm.finish(all...)
 	var addresses []string
 	for _, value := range files(t, tm.dir) {
-		addresses = append(addresses, regexp.MustCompile(`"(Beacon|Addr)":"[^"]+"`).FindAllString(string(value), -1)...)
+		addresses = append(addresses, regexp.MustCompile(`"(PingAddr|Addr)":"[^"]+"`).FindAllString(string(value), -1)...)
 	}
 	require.NotEmpty(t, addresses)
 	for _, address := range addresses {

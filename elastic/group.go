@@ -71,13 +71,13 @@ func (g *Group) Commit(ctx context.Context, update func() error) error {
 	if g.over = g.apply(update); g.over != nil {
 		return g.over
 	}
-	if m.beacon != nil {
-		if n := m.beacon.notice.Load(); n != nil && *n == (notice{g.number, m.Step}) {
+	if m.pingServer != nil {
+		if n := m.pingServer.notice.Load(); n != nil && *n == (notice{g.number, m.Step}) {
 			g.over = ErrChanged
 		}
 	}
 	m.Step++
-	m.setbacks = setbacks{}
+	m.failures = failures{}
 	return g.over
 }
 
@@ -94,7 +94,7 @@ func (g *Group) apply(update func() error) error {
 // settle ends a Commit whose barrier has failed here, and may have been passed elsewhere.
 func (g *Group) settle(failure error, update func() error) error {
 	m := g.member
-	if m.beacon == nil || !mendable(failure) {
+	if m.pingServer == nil || !recoverable(failure) {
 		return leaving{failure}
 	}
 	m.Pending = true
@@ -103,11 +103,11 @@ func (g *Group) settle(failure error, update func() error) error {
 	if err != nil {
 		return leaving{err}
 	}
-	if after := m.standing; after.follow(next, m.beacon.ID) {
+	if after := m.standing; after.follow(next, m.pingServer.ID) {
 		if err := g.apply(update); err != nil {
 			return err
 		}
-		m.setbacks = setbacks{}
+		m.failures = failures{}
 	}
 	m.follow(next)
 	return fmt.Errorf("%w: %w", ErrChanged, failure)
@@ -115,7 +115,7 @@ func (g *Group) settle(failure error, update func() error) error {
 
 // outcome returns what the training function's result means, even if that has dropped the error of a Commit.
 func (g *Group) outcome(err error) error {
-	if g.over != nil && (err == nil || mendable(err)) {
+	if g.over != nil && (err == nil || recoverable(err)) {
 		err = g.over
 	}
 	g.over = invalid("the group was used after its training function had returned")
@@ -129,23 +129,23 @@ func (g *Group) announceEnd() {
 	var calls errgroup.Group
 	calls.SetLimit(64)
 	for _, p := range m.roster.Members[1:] {
-		calls.Go(func() error { return p.call(g.ctx, m.heartbeat, n.encode(p.ID, m.ledger.sign)) })
+		calls.Go(func() error { return p.ping(g.ctx, m.heartbeat, n.encode(p.ID, m.store.sign)) })
 	}
 	if err := calls.Wait(); err != nil {
 		m.logger.Debug("elastic: a member was not told of the newcomers", "error", err)
 	}
-	m.beacon.notice.Store(&n)
+	m.pingServer.notice.Store(&n)
 }
 
 // watchForNewcomers returns once one is waiting and can be reached, or ctx has ended.
-func (g *Group) watchForNewcomers(ctx context.Context, r *rollCall) {
-	defer r.lookout.stop()
+func (g *Group) watchForNewcomers(ctx context.Context, l *candidateList) {
+	defer l.detector.stop()
 	for pace := newPace(10*time.Millisecond, 250*time.Millisecond); pace.sleep(ctx); {
-		if r.list(ctx) != nil || r.read(ctx) != nil {
+		if l.list(ctx) != nil || l.read(ctx) != nil {
 			continue // steps go on while the store is down
 		}
-		for _, c := range r.candidates {
-			if r.lookout.of(c.peer) == answering && r.last.rank(c.ID) < 0 {
+		for _, c := range l.candidates {
+			if l.detector.of(c.peer) == answering && l.last.rank(c.ID) < 0 {
 				g.admitting.Store(true)
 				return
 			}

@@ -21,8 +21,8 @@ type member struct {
 	endpoint           *ccl.Endpoint
 	timeout, heartbeat time.Duration
 	logger             *slog.Logger
-	ledger             *ledger // nil, as is the beacon, in a job without a store
-	beacon             *beacon
+	store              *signedStore // nil, as is pingServer, in a job without a store
+	pingServer         *pingServer
 
 	standing
 	jobID    string
@@ -32,7 +32,7 @@ type member struct {
 	comm     *ccl.Comm       // of that group, while it is open
 	listener net.Listener    // at the address that it has offered as a candidate
 	blamed   map[string]bool // for the end of that group
-	setbacks setbacks
+	failures failures
 }
 
 // stage is how far a member has come in its latest group.
@@ -45,8 +45,8 @@ const (
 	passedLast               // and so have all the others'
 )
 
-// setbacks are the failed groups since the last commit.
-type setbacks struct {
+// failures are the failed groups since the last commit.
+type failures struct {
 	count, unexplained int
 	since              time.Time
 	latest             error
@@ -64,9 +64,9 @@ func (m *member) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.ledger = &ledger{store: m.job.Store, sign: sign, limit: max(m.heartbeat, 5*time.Second)}
-	m.beacon = newBeacon(l, fmt.Sprintf("%016x-%.12s", time.Now().UnixNano(), rand.Text()), sign, m.heartbeat)
-	defer m.beacon.stop()
+	m.store = &signedStore{store: m.job.Store, sign: sign, limit: max(m.heartbeat, 5*time.Second)}
+	m.pingServer = newPingServer(l, fmt.Sprintf("%016x-%.12s", time.Now().UnixNano(), rand.Text()), sign, m.heartbeat)
+	defer m.pingServer.stop()
 	defer m.closeListener()
 
 	for err = m.catchUp(ctx); err == nil; {
@@ -99,7 +99,7 @@ func (m *member) checkAlone(ctx context.Context) error {
 func (m *member) catchUp(ctx context.Context) error {
 	m.stage = tried
 	return m.retry(ctx, new(time.Now().Add(m.timeout)), func() (bool, error) {
-		group, e, err := m.ledger.latest(ctx)
+		group, e, err := m.store.latest(ctx)
 		if e != nil {
 			m.group, m.roster, err = group, e.Roster, m.adopt(e)
 		}
@@ -120,7 +120,7 @@ func (m *member) entry() entry { return entry{Job: m.jobID, Min: m.job.Min, Max:
 
 // readRoster returns the next roster, or nil.
 func (m *member) readRoster(ctx context.Context) (*roster, error) {
-	e, err := m.ledger.get(ctx, m.jobID, m.group+1, rosterName)
+	e, err := m.store.get(ctx, m.jobID, m.group+1, rosterName)
 	if e == nil {
 		return nil, err
 	}
@@ -132,10 +132,10 @@ func (m *member) mayLead() bool {
 	return m.Holds == holdsJob || m.Holds == holdsOwn && (m.group == 0 || m.roster.Fresh)
 }
 
-// stand makes the process a candidate for the next group. It may be called again after an error.
-func (m *member) stand(ctx context.Context) (err error) {
+// becomeCandidate makes the process a candidate for the next group. It may be called again after an error.
+func (m *member) becomeCandidate(ctx context.Context) (err error) {
 	e := m.entry()
-	e.Candidate = &candidate{peer: m.beacon.peer, standing: m.standing}
+	e.Candidate = &candidate{peer: m.pingServer.peer, standing: m.standing}
 	if m.mayLead() {
 		if m.listener == nil {
 			if m.listener, err = m.endpoint.Listen(ctx); err != nil {
@@ -144,7 +144,7 @@ func (m *member) stand(ctx context.Context) (err error) {
 		}
 		e.Candidate.Addr = m.listener.Addr().String()
 	}
-	return m.ledger.create(ctx, m.group+1, m.beacon.ID, e)
+	return m.store.create(ctx, m.group+1, m.pingServer.ID, e)
 }
 
 func (m *member) closeListener() {
@@ -157,7 +157,7 @@ func (m *member) closeListener() {
 // follow moves on to the next roster. A pending update has been made, if that calls for it.
 func (m *member) follow(next *roster) {
 	m.group, m.roster, m.blamed = m.group+1, next, nil
-	rank := next.rank(m.beacon.ID)
+	rank := next.rank(m.pingServer.ID)
 	if rank != 0 {
 		m.closeListener()
 	}
@@ -167,7 +167,7 @@ func (m *member) follow(next *roster) {
 	if m.stage = invited; rank < 0 {
 		m.stage = tried
 	}
-	m.standing.follow(next, m.beacon.ID)
+	m.standing.follow(next, m.pingServer.ID)
 }
 
 // takePart joins the latest group and trains in it. An error means that the process must leave.
@@ -184,14 +184,14 @@ func (m *member) takePart(ctx context.Context) error {
 	}
 	if err == nil {
 		err = m.trainInGroup(ctx)
-	} else if m.forgives(ctx, err) {
+	} else if m.staysAfter(ctx, err) {
 		err = fmt.Errorf("%w: %w", ErrChanged, err)
 	}
 
-	if err != nil && ctx.Err() != nil && mendable(err) {
+	if err != nil && ctx.Err() != nil && recoverable(err) {
 		err = leaving{ended(ctx)}
 	}
-	if err != nil && !mendable(err) {
+	if err != nil && !recoverable(err) {
 		m.comm.Abort(err)
 		return err
 	}
@@ -202,7 +202,7 @@ func (m *member) takePart(ctx context.Context) error {
 		return err
 	}
 	const tolerated = 3
-	if s := m.setbacks; s.count > tolerated {
+	if s := m.failures; s.count > tolerated {
 		if m.timeout > 0 && time.Since(s.since) > m.timeout {
 			return m.withLastFailure(fmt.Errorf("elastic: %w: %d groups in a row have failed before a commit", context.DeadlineExceeded, s.count))
 		}
@@ -211,19 +211,19 @@ func (m *member) takePart(ctx context.Context) error {
 	return nil
 }
 
-// forgives reports whether the process stays after its group has failed to form. The error may well be another rank's,
+// staysAfter reports whether the process stays after its group has failed to form. The error may well be another rank's,
 // so one that has the state stays for as long as it works alone, and a newcomer tries a few times unless it is named.
-func (m *member) forgives(ctx context.Context, err error) bool {
-	if _, own := errors.AsType[leaving](err); own || mendable(err) || ctx.Err() != nil {
+func (m *member) staysAfter(ctx context.Context, err error) bool {
+	if _, own := errors.AsType[leaving](err); own || recoverable(err) || ctx.Err() != nil {
 		return false
 	}
 	if m.Holds == holdsJob {
 		return m.leaveGroup(ctx) == nil && m.checkAlone(ctx) == nil
 	}
-	m.setbacks.unexplained++
+	m.failures.unexplained++
 	call, is := errors.AsType[*ccl.Error](err)
-	named := is && slices.Contains(call.Peers, m.roster.rank(m.beacon.ID))
-	return m.setbacks.unexplained < 3 && !named
+	named := is && slices.Contains(call.Peers, m.roster.rank(m.pingServer.ID))
+	return m.failures.unexplained < 3 && !named
 }
 
 // leaveGroup closes the communicators, which a device that is still being stopped may refuse for a while.
@@ -239,11 +239,11 @@ func (m *member) leaveGroup(ctx context.Context) error {
 // noteFailure remembers why the latest group has ended.
 func (m *member) noteFailure(err error) {
 	m.logger.Warn("elastic: the group has failed", "group", m.group, "step", m.Step, "error", err)
-	if m.setbacks.count == 0 {
-		m.setbacks.since = time.Now()
+	if m.failures.count == 0 {
+		m.failures.since = time.Now()
 	}
-	m.setbacks.count++
-	m.setbacks.latest = err
+	m.failures.count++
+	m.failures.latest = err
 	if m.comm != nil {
 		err = m.comm.Err() // any other error may number the ranks of a communicator that was split from it
 	}
@@ -264,27 +264,27 @@ func (m *member) blame(rank int) {
 }
 
 func (m *member) withLastFailure(err error) error {
-	if m.setbacks.latest == nil {
+	if m.failures.latest == nil {
 		return err
 	}
-	return fmt.Errorf("%w; the last failure was: %s", err, m.setbacks.latest.Error())
+	return fmt.Errorf("%w; the last failure was: %s", err, m.failures.latest.Error())
 }
 
 // join opens the group's communicator. It gives up as soon as that cannot succeed, and not only at the timeout.
 func (m *member) join(ctx context.Context) (err error) {
 	meeting := ccl.Meeting{
 		ID: fmt.Sprint("elastic ", m.jobID, " group ", m.group), Addr: m.roster.Addr, Listener: m.listener,
-		Rank: m.roster.rank(m.beacon.ID), Size: len(m.roster.Members),
+		Rank: m.roster.rank(m.pingServer.ID), Size: len(m.roster.Members),
 	}
 	defer m.closeListener()
 	joining, cancel := context.WithCancel(ctx)
 	defer cancel()
 	missing := make(chan int, 1)
-	r := m.newRollCall(joining)
+	l := m.newCandidateList(joining)
 	go func() {
-		rank := r.awaitDropout(joining, meeting.Rank)
+		rank := l.awaitDropout(joining, meeting.Rank)
 		cancel()
-		r.lookout.stop()
+		l.detector.stop()
 		missing <- rank
 	}()
 	m.comm, err = m.endpoint.Join(joining, meeting)
@@ -302,16 +302,16 @@ func (m *member) join(ctx context.Context) (err error) {
 
 // awaitDropout returns a rank of the last group that is dead or silent, or -1 once a member has moved on or ctx has ended.
 // Rank 0 watches all ranks, and the others watch rank 0.
-func (r *rollCall) awaitDropout(ctx context.Context, me int) int {
-	watched := r.last.Members
+func (l *candidateList) awaitDropout(ctx context.Context, me int) int {
+	watched := l.last.Members
 	if me != 0 {
 		watched = watched[:1]
 	}
 	for pace := newPace(10*time.Millisecond, 250*time.Millisecond); pace.sleep(ctx); {
-		if rank := slices.IndexFunc(watched, func(p peer) bool { return r.lookout.of(p) >= silent }); rank >= 0 {
+		if rank := slices.IndexFunc(watched, func(p peer) bool { return l.detector.of(p) >= silent }); rank >= 0 {
 			return rank
 		}
-		if r.list(ctx) == nil && (r.decided || len(r.names) > 0 && r.last.rank(r.names[0]) >= 0) {
+		if l.list(ctx) == nil && (l.decided || len(l.names) > 0 && l.last.rank(l.names[0]) >= 0) {
 			break
 		}
 	}
@@ -328,8 +328,8 @@ func (m *member) trainInGroup(ctx context.Context) error {
 	if g.comm.Rank() == 0 {
 		m.logger.Info("elastic: a group has formed", "group", m.group, "ranks", g.comm.Size(), "step", m.Step)
 		if g.comm.Size() < m.job.Max {
-			r := m.newRollCall(watching)
-			watcher.Go(func() { g.watchForNewcomers(watching, r) })
+			l := m.newCandidateList(watching)
+			watcher.Go(func() { g.watchForNewcomers(watching, l) })
 		}
 	}
 	if err := g.outcome(m.train(ctx, g)); err != nil {

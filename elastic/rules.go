@@ -9,7 +9,7 @@ import (
 // rules_test.go searches every order of events under them. What goes wrong elsewhere can only delay the job.
 
 // peer is a process. Its ID is new at each start, and sorts by age.
-type peer struct{ ID, Beacon string }
+type peer struct{ ID, PingAddr string }
 
 // holding is the state that a process has.
 type holding uint8

@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strconv"
 	"time"
 
 	"github.com/ccl/ccl"
+	"github.com/ccl/ccl/internal/launch"
 )
 
 // Store is where the members of one job agree on each group. It begins empty, and values never change.
@@ -41,8 +43,8 @@ type entry struct {
 
 var errBadEntry = errors.New("is damaged or foreign")
 
-// ledger reads and writes the entries of one job.
-type ledger struct {
+// signedStore reads and writes the entries of one job.
+type signedStore struct {
 	store Store
 	sign  func([]byte) []byte
 	limit time.Duration // on one call
@@ -50,27 +52,27 @@ type ledger struct {
 
 func keyOf(group int, name string) string { return strconv.Itoa(group) + "/" + name }
 
-func (l *ledger) signature(key string, line []byte) []byte {
-	return fmt.Appendf(nil, "%x\n", l.sign(fmt.Appendf(nil, "entry 1 %s %s", key, line)))
+func (s *signedStore) signature(key string, line []byte) []byte {
+	return fmt.Appendf(nil, "%x\n", s.sign(fmt.Appendf(nil, "entry 1 %s %s", key, line)))
 }
 
-func (l *ledger) create(ctx context.Context, group int, name string, e entry) error {
-	ctx, cancel := context.WithTimeout(ctx, l.limit)
+func (s *signedStore) create(ctx context.Context, group int, name string, e entry) error {
+	ctx, cancel := context.WithTimeout(ctx, s.limit)
 	defer cancel()
 	key := keyOf(group, name)
 	line, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
-	return l.store.Create(ctx, key, fmt.Appendf(nil, "%s\n%s", line, l.signature(key, line)))
+	return s.store.Create(ctx, key, fmt.Appendf(nil, "%s\n%s", line, s.signature(key, line)))
 }
 
 // get returns an entry of the job, which is any if that is empty, or nil if there is none.
-func (l *ledger) get(ctx context.Context, job string, group int, name string) (*entry, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.limit)
+func (s *signedStore) get(ctx context.Context, job string, group int, name string) (*entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.limit)
 	defer cancel()
 	key := keyOf(group, name)
-	value, err := l.store.Get(ctx, key)
+	value, err := s.store.Get(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -78,31 +80,32 @@ func (l *ledger) get(ctx context.Context, job string, group int, name string) (*
 		return nil, err
 	}
 	var e entry
-	var flaw string
+	var flaw, advice string
 	switch line, signature, _ := bytes.Cut(value, []byte("\n")); {
 	case json.Unmarshal(line, &e) != nil || name == rosterName && e.Roster == nil || name != rosterName && e.Candidate == nil:
 		flaw = "package elastic does not write such text"
-	case !hmac.Equal(signature, l.signature(key, line)):
+	case !hmac.Equal(signature, s.signature(key, line)):
 		flaw = "it was changed, or written with another secret or version of ccl than this process has"
+		advice = ". If the members' hosts share no home folder, " + launch.SecretAdvice(os.Getenv)
 	case job != "" && e.Job != job:
 		flaw = "it belongs to another job"
 	default:
 		return &e, nil
 	}
-	return nil, fmt.Errorf("elastic: %w: the store's entry %.100q %w: %s; all members need one secret, and each job an empty store",
-		ccl.ErrInvalid, key, errBadEntry, flaw)
+	return nil, fmt.Errorf("elastic: %w: the store's entry %.100q %w: %s; all members need one secret, and each job an empty store%s",
+		ccl.ErrInvalid, key, errBadEntry, flaw, advice)
 }
 
-func (l *ledger) list(ctx context.Context, group int) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.limit)
+func (s *signedStore) list(ctx context.Context, group int) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.limit)
 	defer cancel()
-	return l.store.List(ctx, strconv.Itoa(group))
+	return s.store.List(ctx, strconv.Itoa(group))
 }
 
 // latest returns the number of the latest group and its roster's entry, or 0 and nil.
-func (l *ledger) latest(ctx context.Context) (group int, found *entry, err error) {
+func (s *signedStore) latest(ctx context.Context) (group int, found *entry, err error) {
 	for stride := 1; stride > 0; {
-		e, err := l.get(ctx, "", group+stride, rosterName)
+		e, err := s.get(ctx, "", group+stride, rosterName)
 		switch {
 		case err != nil:
 			return 0, nil, err

@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ccl/ccl/internal/launch"
 	"github.com/ccl/ccl/internal/launch/spawn"
 )
 
@@ -48,6 +50,7 @@ again. The job succeeds if a rank does, and none fails after that.`,
 				return usageError(errors.New("--max-restarts needs --elastic, and cannot be negative"))
 			}
 			job.Args = args
+			warnOfSeparateJobs(cmd, job)
 			return spawnRanks(cmd, job)
 		},
 	}
@@ -79,6 +82,19 @@ func spawnRanks(cmd *cobra.Command, job spawn.Job) error {
 		return exitStatus(status)
 	}
 	return err
+}
+
+// warnOfSeparateJobs speaks up if a launcher started this command several times, and nothing joins their ranks.
+func warnOfSeparateJobs(cmd *cobra.Command, job spawn.Job) {
+	outer, _, _ := launch.Detect(os.Getenv) // only its size matters
+	if outer.Size < 2 || job.Elastic && os.Getenv("GOCCL_ELASTIC_DIR") != "" {
+		return
+	}
+	advice := "for one job, let that launcher start the program itself"
+	if job.Elastic {
+		advice = "for one job, set GOCCL_ELASTIC_DIR to a shared folder, unless the program names a store"
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "ccl: a launcher started this command as one of %d, and each makes a separate job; %s\n", outer.Size, advice)
 }
 
 func checkRankCount(ranks int) error {

@@ -82,7 +82,9 @@ func TestRunSetsTheJobsVariablesOverAnOuterLaunchers(t *testing.T) {
 		cmd := runScript(t, 3, `env > "env$RANK"`)
 		cmd.Env = append(cmd.Env, "RANK=7", "WORLD_SIZE=8", "MASTER_ADDR=outer.invalid", "MASTER_PORT=1", "GOCCL_TOKEN=outer",
 			"TORCHELASTIC_RUN_ID=x", "OMPI_COMM_WORLD_RANK=5", "OMPI_COMM_WORLD_SIZE=6", "GOCCL_LAUNCHER=openmpi", "KEPT=a b")
-		require.Equal(t, processResult{}, finishProcess(t, cmd))
+		result := finishProcess(t, cmd)
+		require.Zero(t, result.status)
+		assert.Contains(t, result.stderr, "one of 6, and each makes a separate job")
 
 		shared := map[[2]string]bool{}
 		for rank := range 3 {

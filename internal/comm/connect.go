@@ -83,7 +83,7 @@ type prepareFunc func(ctx context.Context, c *Comm) (hal.Conn, error)
 func (c *Comm) config() hal.Config {
 	const unique = 8 // letters of the group's id
 	return hal.Config{
-		Settings: c.settings.Settings, Group: c.group, Device: c.memory.Device(), World: !c.health.Derived && !c.seated,
+		Settings: c.settings.Settings, Group: c.group, Device: c.memory.Device(), World: !c.health.Derived && !c.onEndpoint,
 		Name: cmp.Or(c.settings.Name, "ccl") + "-" + c.group.ID()[:unique], Break: c.breakInside,
 	}
 }

@@ -11,11 +11,11 @@ import (
 
 // rank is what a rank's related communicators share: its backend, its memory and a mutex.
 type rank struct {
-	setup   *Setup
-	ordinal int
-	memory  *memory.Memory
-	heap    *shm.Heap // for the engines: that of the memory, unless the rank is on a Seat
-	seated  bool      // the memory is a Seat's, and outlives the rank
+	setup      *Setup
+	ordinal    int
+	memory     *memory.Memory
+	heap       *shm.Heap // for the engines: that of the memory, unless the rank is on an Endpoint
+	onEndpoint bool      // the memory is an Endpoint's, and outlives the rank
 
 	// mu guards the queues and the health of them all. A function whose name ends in Locked is called with it held.
 	// None releases it, except to wait on a condition or where its comment says so.
@@ -65,7 +65,7 @@ func (r *rank) remove(c *Comm) error {
 	switch {
 	case !last:
 		return nil
-	case r.seated:
+	case r.onEndpoint:
 		return r.heap.Close()
 	}
 	return r.memory.Close()

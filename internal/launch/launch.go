@@ -100,6 +100,7 @@ var launchers = []launcher{
 
 // Detect reads the environment. Without a launcher it reports !found, and a Job of one rank.
 // GOCCL_LAUNCHER names the launcher to believe. Errors wrap hal.ErrInvalid, and name the launcher and the variable.
+// Beside an error, the Job has only its size and local rank, or 0 and -1 if those could not be read either.
 // Detect opens no connection, and may be called any number of times.
 func Detect(getenv func(string) string) (job Job, found bool, err error) {
 	e := env(getenv)
@@ -119,12 +120,15 @@ func Detect(getenv func(string) string) (job Job, found bool, err error) {
 	default:
 		i := slices.IndexFunc(launchers, func(l launcher) bool { return l.name == choice })
 		if i < 0 {
-			return Job{}, false, fmt.Errorf("%w: GOCCL_LAUNCHER is %q; use one of %s", hal.ErrInvalid, choice, strings.Join(names(), ", "))
+			return Job{LocalRank: -1}, false, fmt.Errorf("%w: GOCCL_LAUNCHER is %q; use one of %s", hal.ErrInvalid, choice, strings.Join(names(), ", "))
 		}
 		r = launchers[i].read(e)
 	}
 	if r.err != nil {
-		return Job{}, false, fmt.Errorf("%w: launched with %s (GOCCL_LAUNCHER=%s), but %w", hal.ErrInvalid, r.title, r.name, r.err)
+		if job.LocalRank = -1; r.Size > 0 {
+			job.Size, job.LocalRank, job.PhysicalDevice = r.Size, r.LocalRank, r.PhysicalDevice
+		}
+		return job, false, fmt.Errorf("%w: launched with %s (GOCCL_LAUNCHER=%s), but %w", hal.ErrInvalid, r.title, r.name, r.err)
 	}
 	r.Launcher, r.Hint = r.name, cmp.Or(r.Hint, loneSlurmTask(e, r))
 	return r.Job, true, nil

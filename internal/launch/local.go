@@ -24,9 +24,9 @@ const loopback = "127.0.0.1"
 // local is the rendezvous of a job on one host. Rank 0 listens on any free loopback port, and tells that port to whoever
 // connects to a Unix socket named after the job. So jobs never compete for a port, and no answer outlives its rank 0.
 type local struct {
-	job     string
-	beacon  net.Listener
-	serving sync.WaitGroup
+	job       string
+	announcer net.Listener
+	serving   sync.WaitGroup
 }
 
 // abstract sockets have the reach of the loopback interface, and vanish with their process.
@@ -53,19 +53,19 @@ func (l *local) Listen(ctx context.Context) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	beacon, err := new(net.ListenConfig).Listen(ctx, "unix", l.socket())
+	announcer, err := new(net.ListenConfig).Listen(ctx, "unix", l.socket())
 	if err != nil {
 		listener.Close()
 		return nil, fmt.Errorf("announcing rank 0 of %q; set MASTER_PORT to do without: %w", l.job, err)
 	}
-	l.beacon = beacon
-	l.serving.Go(func() { announce(beacon, portOf(listener)) })
+	l.announcer = announcer
+	l.serving.Go(func() { announce(announcer, portOf(listener)) })
 	return listener, nil
 }
 
-func announce(beacon net.Listener, port int) {
+func announce(announcer net.Listener, port int) {
 	for {
-		conn, err := beacon.Accept()
+		conn, err := announcer.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -94,8 +94,8 @@ func (l *local) Resolve(ctx context.Context) (string, error) {
 }
 
 func (l *local) Close() error {
-	if l.beacon != nil {
-		l.beacon.Close()
+	if l.announcer != nil {
+		l.announcer.Close()
 	}
 	l.serving.Wait()
 	return nil

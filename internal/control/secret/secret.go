@@ -1,8 +1,9 @@
-// Package secret reads the files that hold a job's secret, and makes the one in the user's configuration folder.
+// Package secret reads the files that hold a job's secret, and makes the user's own.
 package secret
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -92,10 +93,37 @@ func User() (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return readOrDraw(path)
+}
+
+// UserOrLocal is User. Where no home folder can keep that secret, it returns one that only this host has, from a
+// private folder in the temporary one.
+func UserOrLocal() (string, error) {
+	token, err := User()
+	if path, _ := UserPath(); err == nil || exists(path) {
+		return token, err
+	}
+	dir := filepath.Join(os.TempDir(), fmt.Sprint("goccl-user-", os.Getuid()))
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !private(info) {
+		return "", cmp.Or(err, fmt.Errorf("%s is not a folder of this user's alone; remove it, or set TMPDIR", dir))
+	}
+	return readOrDraw(filepath.Join(dir, "token"))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func readOrDraw(path string) (string, error) {
 	if token, err := ReadPrivate(path); !errors.Is(err, fs.ErrNotExist) {
 		return token, err
 	}
-	if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+	err := os.MkdirAll(filepath.Dir(path), 0o700)
+	if err == nil {
 		err = Create(path, rand.Text())
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {

@@ -72,3 +72,46 @@ func TestTheUsersSecretIsMadeOnceAndKeptPrivate(t *testing.T) {
 	_, err = User()
 	assert.ErrorContains(t, err, "HOME")
 }
+
+func TestWithoutAHomeFolderTheSecretIsKeptOnTheHost(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("it has no modes")
+	}
+	temp := t.TempDir()
+	t.Setenv("TMPDIR", temp)
+	t.Setenv("XDG_CONFIG_HOME", "")
+	t.Setenv("HOME", "")
+	first, err := UserOrLocal()
+	require.NoError(t, err)
+	t.Setenv("HOME", os.DevNull) // in which nothing can be made
+	second, err := UserOrLocal()
+	require.NoError(t, err)
+	assert.Equal(t, first, second)
+
+	made, _ := filepath.Glob(filepath.Join(temp, "*"))
+	require.Len(t, made, 1)
+	refused := func(change error) {
+		t.Helper()
+		require.NoError(t, change)
+		_, err := UserOrLocal()
+		assert.ErrorContains(t, err, "not a folder of this user's alone")
+	}
+	dir := made[0]
+	refused(os.Chmod(dir, 0o777))
+	require.NoError(t, os.Chmod(dir, 0o700))
+	require.NoError(t, os.Rename(dir, dir+".real"))
+	refused(os.Symlink(dir+".real", dir))
+	if os.Getuid() == 0 {
+		require.NoError(t, os.Remove(dir))
+		require.NoError(t, os.Rename(dir+".real", dir))
+		refused(os.Chown(dir, 1, 1))
+	}
+
+	t.Setenv("HOME", temp)
+	_, err = UserOrLocal()
+	require.NoError(t, err)
+	path, _ := UserPath()
+	require.NoError(t, os.Chmod(path, 0o644))
+	_, err = UserOrLocal()
+	assert.ErrorContains(t, err, "mode 0644", "a faulty secret in the home folder is not passed over")
+}

@@ -12,14 +12,14 @@ import (
 	"github.com/ccl/ccl"
 )
 
-// A rollCall is what one process knows of the candidates for the group after last.
-type rollCall struct {
-	ledger  *ledger
-	logger  *slog.Logger
-	lookout *lookout
-	job     string
-	group   int
-	last    *roster
+// A candidateList is what one process knows of the candidates for the group after last.
+type candidateList struct {
+	store    *signedStore
+	logger   *slog.Logger
+	detector *failureDetector
+	job      string
+	group    int
+	last     *roster
 
 	names      []string // of the candidates, by seniority
 	decided    bool
@@ -28,38 +28,38 @@ type rollCall struct {
 	grew       time.Time // when one was last read
 }
 
-// newRollCall returns a roll call that shares nothing with m that changes. The caller stops its lookout.
-func (m *member) newRollCall(ctx context.Context) *rollCall {
-	return &rollCall{
-		ledger: m.ledger, logger: m.logger, lookout: newLookout(ctx, m.heartbeat), job: m.jobID, group: m.group + 1, last: m.roster,
+// newCandidateList returns a list that shares nothing with m that changes. The caller stops its detector.
+func (m *member) newCandidateList(ctx context.Context) *candidateList {
+	return &candidateList{
+		store: m.store, logger: m.logger, detector: newFailureDetector(ctx, m.heartbeat), job: m.jobID, group: m.group + 1, last: m.roster,
 		candidates: map[string]candidate{}, rejected: map[string]bool{},
 	}
 }
 
-func (r *rollCall) list(ctx context.Context) error {
-	names, err := r.ledger.list(ctx, r.group)
+func (l *candidateList) list(ctx context.Context) error {
+	names, err := l.store.list(ctx, l.group)
 	if err == nil {
-		r.decided = slices.Contains(names, rosterName)
-		r.names = slices.DeleteFunc(names, func(name string) bool { return name == rosterName })
-		slices.SortFunc(r.names, r.last.bySeniority())
+		l.decided = slices.Contains(names, rosterName)
+		l.names = slices.DeleteFunc(names, func(name string) bool { return name == rosterName })
+		slices.SortFunc(l.names, l.last.bySeniority())
 	}
 	return err
 }
 
 // read gets the new candidates. Once the job has a state to lose, a bad entry among them is only logged.
-func (r *rollCall) read(ctx context.Context) error {
-	for _, name := range r.names {
-		if _, known := r.candidates[name]; known || r.rejected[name] {
+func (l *candidateList) read(ctx context.Context) error {
+	for _, name := range l.names {
+		if _, known := l.candidates[name]; known || l.rejected[name] {
 			continue
 		}
-		switch e, err := r.ledger.get(ctx, r.job, r.group, name); {
-		case errors.Is(err, errBadEntry) && r.job != "":
-			r.rejected[name] = true
-			r.logger.Error("elastic: passing over a request to join", "error", err)
+		switch e, err := l.store.get(ctx, l.job, l.group, name); {
+		case errors.Is(err, errBadEntry) && l.job != "":
+			l.rejected[name] = true
+			l.logger.Error("elastic: passing over a request to join", "error", err)
 		case err != nil:
 			return err
 		case e != nil:
-			r.candidates[name], r.grew = *e.Candidate, time.Now()
+			l.candidates[name], l.grew = *e.Candidate, time.Now()
 		}
 	}
 	return nil
@@ -70,18 +70,18 @@ const gatherTime = 500 * time.Millisecond
 
 // An election is a process's wait for the next roster. It decides only when to propose, and whom to leave out.
 type election struct {
-	*rollCall
+	*candidateList
 	m        *member
 	posted   time.Time // when the process became a candidate
 	deadline time.Time
 	present  int  // candidates that answer
-	deserted bool // at the previous look, every process that might have had the state was dead
+	allDead  bool // at the previous look, every process that might have had the state was dead
 }
 
 // nextRoster makes this process a candidate for the next group, and returns the decision, which may leave it out.
 func (m *member) nextRoster(ctx context.Context) (*roster, error) {
-	e := &election{rollCall: m.newRollCall(ctx), m: m, deadline: time.Now().Add(m.timeout)}
-	defer e.lookout.stop()
+	e := &election{candidateList: m.newCandidateList(ctx), m: m, deadline: time.Now().Add(m.timeout)}
+	defer e.detector.stop()
 	var next *roster
 	err := m.retry(ctx, &e.deadline, func() (done bool, err error) {
 		next, err = e.look(ctx)
@@ -112,7 +112,7 @@ func (e *election) look(ctx context.Context) (*roster, error) {
 		return e.decide(ctx, &roster{Finished: true, Step: m.Step})
 	}
 	if e.posted.IsZero() {
-		if err := m.stand(ctx); err != nil {
+		if err := m.becomeCandidate(ctx); err != nil {
 			return nil, err
 		}
 		e.posted = time.Now()
@@ -120,7 +120,7 @@ func (e *election) look(ctx context.Context) (*roster, error) {
 	}
 
 	// Any candidate could propose. The junior ones hold back, so that a large job does not swamp the store.
-	place := slices.Index(e.names, m.beacon.ID)
+	place := slices.Index(e.names, m.pingServer.ID)
 	if m.mayLead() && time.Since(e.posted) < min(time.Duration(place*place)*20*time.Millisecond, m.heartbeat) {
 		return nil, nil
 	}
@@ -141,9 +141,9 @@ func (e *election) look(ctx context.Context) (*roster, error) {
 func (e *election) decide(ctx context.Context, next *roster) (*roster, error) {
 	proposal := e.m.entry()
 	if proposal.Roster = next; proposal.Job == "" {
-		proposal.Job = e.m.beacon.ID
+		proposal.Job = e.m.pingServer.ID
 	}
-	if err := e.ledger.create(ctx, e.group, rosterName, proposal); err != nil {
+	if err := e.store.create(ctx, e.group, rosterName, proposal); err != nil {
 		return nil, err
 	}
 	return e.m.readRoster(ctx)
@@ -160,7 +160,7 @@ func (e *election) proposal() *roster {
 	here := map[string]bool{}
 	lead := 0 // of the holders that answer over those that ask but are cut off
 	for _, c := range e.candidates {
-		switch seen := e.lookout.of(c.peer); {
+		switch seen := e.detector.of(c.peer); {
 		case seen == answering && c.Holds == holdsJob && m.Holds != holdsJob:
 			return nil // that one knows better whom to wait for
 		case seen == answering:
@@ -172,7 +172,7 @@ func (e *election) proposal() *roster {
 		case c.Holds != holdsJob:
 		case here[c.ID]:
 			lead++
-		case e.lookout.of(c.peer) != dead:
+		case e.detector.of(c.peer) != dead:
 			lead--
 		}
 	}
@@ -181,13 +181,13 @@ func (e *election) proposal() *roster {
 	for _, p := range e.last.Members {
 		// One that answers is still in its step. One that the failure was blamed on gets only a moment.
 		late := m.blamed[p.ID] && waited > m.heartbeat/10 || m.timeout > 0 && waited > m.timeout/2
-		if seen := e.lookout.of(p); !here[p.ID] && !late && (seen == answering || seen == unknown) {
+		if seen := e.detector.of(p); !here[p.ID] && !late && (seen == answering || seen == unknown) {
 			expecting = true
 		}
 	}
 	e.present = len(present)
 	gathering := m.group == 0 && len(present) < m.job.Max && time.Since(e.grew) < gatherTime
-	if expecting || gathering || !here[m.beacon.ID] || len(present) < m.job.Min {
+	if expecting || gathering || !here[m.pingServer.ID] || len(present) < m.job.Min {
 		return nil
 	}
 	return propose(e.last, present, m.job.Max)
@@ -195,24 +195,24 @@ func (e *election) proposal() *roster {
 
 // awaitHolder puts off the deadline while a process that may have the state answers, and fails once all are dead.
 func (e *election) awaitHolder() error {
-	deserted := true
+	allDead := true
 	for _, p := range e.last.Members {
 		if c, asks := e.candidates[p.ID]; asks && c.Holds != holdsJob {
 			// If it can vouch that nothing was committed, the job can begin anew from a process's own state.
-			deserted = deserted && (!e.last.Fresh || e.lookout.of(p) == dead)
+			allDead = allDead && (!e.last.Fresh || e.detector.of(p) == dead)
 			continue
 		}
-		seen := e.lookout.of(p)
-		if deserted = deserted && seen == dead; seen == answering {
+		seen := e.detector.of(p)
+		if allDead = allDead && seen == dead; seen == answering {
 			e.deadline = time.Now().Add(e.m.timeout)
 			break
 		}
 	}
 	// They may have finished the job just before they died, which the next look shows.
-	if deserted && e.deserted {
+	if allDead && e.allDead {
 		return leaving{fmt.Errorf("%w: every member of group %d that had it has ended; %s", ErrLost, e.m.group, afterLoss)}
 	}
-	e.deserted = deserted
+	e.allDead = allDead
 	return nil
 }
 

@@ -13,24 +13,24 @@ import (
 	"github.com/ccl/ccl/internal/engine/shm"
 )
 
-// A Seat keeps a device and its memory for one job after another. It is for one goroutine at a time.
+// An Endpoint keeps a device and its memory for one job after another. It is for one goroutine at a time.
 //
-// Shared memory is made anew for each job's processes, so what a Seat allocates on the host is private.
-type Seat struct {
+// Shared memory is made anew for each job's processes, so what an Endpoint allocates on the host is private.
+type Endpoint struct {
 	setup  *Setup
 	memory memory.Memory
 	rank   *rank // in the latest job
 	closed bool
 }
 
-// NewSeat returns a Seat. All its jobs must give it the same device.
-func (p *Setup) NewSeat() *Seat { return &Seat{setup: p} }
+// NewEndpoint returns an Endpoint. All its jobs must give it the same device.
+func (p *Setup) NewEndpoint() *Endpoint { return &Endpoint{setup: p} }
 
 // Connect is Setup.Connect. It comes after Leave has succeeded.
-func (s *Seat) Connect(ctx context.Context, ctl *control.Group) (*Comm, error) {
-	s.rank = &rank{setup: s.setup, memory: &s.memory, heap: new(shm.Heap), seated: true}
-	c, err := s.rank.openFirst(ctx, ctl)
-	if err == nil && s.memory.Device() != nil && !c.chain.Abortable {
+func (e *Endpoint) Connect(ctx context.Context, ctl *control.Group) (*Comm, error) {
+	e.rank = &rank{setup: e.setup, memory: &e.memory, heap: new(shm.Heap), onEndpoint: true}
+	c, err := e.rank.openFirst(ctx, ctl)
+	if err == nil && e.memory.Device() != nil && !c.chain.Abortable {
 		err = fmt.Errorf("%w: this device cannot abort a call whose peer has died, so it could never go on to another job", hal.ErrUnsupported)
 		return nil, errors.Join(err, c.Close())
 	}
@@ -38,13 +38,13 @@ func (s *Seat) Connect(ctx context.Context, ctl *control.Group) (*Comm, error) {
 }
 
 // Leave closes all communicators of the latest job. If it fails, it may be called again.
-func (s *Seat) Leave() (err error) {
-	if s.rank == nil {
+func (e *Endpoint) Leave() (err error) {
+	if e.rank == nil {
 		return nil
 	}
-	s.rank.mu.Lock()
-	open := slices.Clone(s.rank.comms)
-	s.rank.mu.Unlock()
+	e.rank.mu.Lock()
+	open := slices.Clone(e.rank.comms)
+	e.rank.mu.Unlock()
 	for _, c := range open {
 		err = errors.Join(err, c.Close())
 	}
@@ -52,17 +52,17 @@ func (s *Seat) Leave() (err error) {
 }
 
 // Closed reports whether Close has been called.
-func (s *Seat) Closed() bool { return s.closed }
+func (e *Endpoint) Closed() bool { return e.closed }
 
 // Close is Leave, and then releases the memory and the device. If it fails, it may be called again.
-func (s *Seat) Close() error {
-	s.closed = true
-	if err := s.Leave(); err != nil || s.rank == nil {
+func (e *Endpoint) Close() error {
+	e.closed = true
+	if err := e.Leave(); err != nil || e.rank == nil {
 		return err
 	}
-	err := s.memory.Close()
+	err := e.memory.Close()
 	if !errors.Is(err, scratch.ErrBusy) {
-		s.rank = nil
+		e.rank = nil
 	}
 	return err
 }

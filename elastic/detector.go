@@ -10,65 +10,65 @@ import (
 	"time"
 )
 
-// liveness is what calls to a process's beacon have shown.
+// liveness is what pings of a process have shown.
 type liveness int32
 
 const (
-	unknown liveness = iota // it has not answered the latest call
+	unknown liveness = iota // it has not answered the latest ping
 	answering
 	silent // for a heartbeat: it is frozen or cut off
 	dead
 )
 
-// A lookout keeps calling the processes that it has been asked about, until stop. It is for one goroutine.
-type lookout struct {
+// A failureDetector keeps pinging the processes that it has been asked about, until stop. It is for one goroutine.
+type failureDetector struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	heartbeat time.Duration
 	seen      map[string]*atomic.Int32 // a liveness, by ID
-	calling   sync.WaitGroup
+	pinging   sync.WaitGroup
 }
 
-func newLookout(ctx context.Context, heartbeat time.Duration) *lookout {
-	l := &lookout{heartbeat: heartbeat, seen: map[string]*atomic.Int32{}}
-	l.ctx, l.cancel = context.WithCancel(ctx)
-	return l
+func newFailureDetector(ctx context.Context, heartbeat time.Duration) *failureDetector {
+	d := &failureDetector{heartbeat: heartbeat, seen: map[string]*atomic.Int32{}}
+	d.ctx, d.cancel = context.WithCancel(ctx)
+	return d
 }
 
-func (l *lookout) stop() {
-	l.cancel()
-	l.calling.Wait()
+func (d *failureDetector) stop() {
+	d.cancel()
+	d.pinging.Wait()
 }
 
-func (l *lookout) of(p peer) liveness {
-	seen := l.seen[p.ID]
+func (d *failureDetector) of(p peer) liveness {
+	seen := d.seen[p.ID]
 	if seen == nil {
 		seen = new(atomic.Int32)
-		l.seen[p.ID] = seen
-		l.calling.Go(func() { l.watch(p, seen) })
+		d.seen[p.ID] = seen
+		d.pinging.Go(func() { d.watch(p, seen) })
 	}
 	return liveness(seen.Load())
 }
 
-func (l *lookout) watch(p peer, seen *atomic.Int32) {
+func (d *failureDetector) watch(p peer, seen *atomic.Int32) {
 	const winsockRefused = syscall.Errno(10061)
-	limit := l.heartbeat / 2
+	limit := d.heartbeat / 2
 	var silence time.Duration
 	for pace := newPace(5*time.Millisecond, min(limit, time.Second)); ; {
 		began := time.Now()
-		err := p.call(l.ctx, limit, nil)
+		err := p.ping(d.ctx, limit, nil)
 		switch {
 		case err == nil:
 			seen.Store(int32(answering))
 		case errors.Is(err, errReplaced), errors.Is(err, syscall.ECONNREFUSED), runtime.GOOS == "windows" && errors.Is(err, winsockRefused):
 			seen.Store(int32(dead))
 			return
-		case silence+min(time.Since(began), limit) >= l.heartbeat:
+		case silence+min(time.Since(began), limit) >= d.heartbeat:
 			seen.Store(int32(silent))
 		default:
 			seen.Store(int32(unknown))
 		}
-		if !pace.sleep(l.ctx) {
+		if !pace.sleep(d.ctx) {
 			return
 		}
 		// One round counts for no more than its limit, so that a pause of this process does not count against p.

@@ -14,9 +14,9 @@ import (
 	"time"
 )
 
-// A beacon tells whoever connects the ID of its process, which so can be told from one that is dead or frozen while no
-// communicator joins them. The caller may then send a notice, and the beacon closes the connection once it has taken that.
-type beacon struct {
+// A pingServer tells whoever connects the ID of its process, which so can be told from one that is dead or frozen while no
+// communicator joins them. The caller may then send a notice, and the ping server closes the connection once it has taken that.
+type pingServer struct {
 	peer
 	sign   func([]byte) []byte
 	notice atomic.Pointer[notice] // the latest
@@ -38,12 +38,12 @@ func (n notice) encode(id string, sign func([]byte) []byte) []byte {
 	return append(numbers, sign(fmt.Appendf(nil, "notice %s %d %d", id, n.group, n.step))...)
 }
 
-// newBeacon serves l, which it takes over. A caller gets patience to send its notice.
-func newBeacon(l net.Listener, id string, sign func([]byte) []byte, patience time.Duration) *beacon {
-	b := &beacon{peer: peer{ID: id, Beacon: l.Addr().String()}, sign: sign}
+// newPingServer serves l, which it takes over. A caller has until timeout to send its notice.
+func newPingServer(l net.Listener, id string, sign func([]byte) []byte, timeout time.Duration) *pingServer {
+	s := &pingServer{peer: peer{ID: id, PingAddr: l.Addr().String()}, sign: sign}
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
-	b.stop = func() {
+	s.stop = func() {
 		cancel()
 		l.Close()
 		serving.Wait()
@@ -56,12 +56,12 @@ func newBeacon(l net.Listener, id string, sign func([]byte) []byte, patience tim
 				sleep(ctx, 10*time.Millisecond) // out of descriptors, for now
 				continue
 			}
-			_ = conn.SetDeadline(time.Now().Add(patience))
+			_ = conn.SetDeadline(time.Now().Add(timeout))
 			_, _ = io.WriteString(conn, id) // too short to block, and the caller will try again
 			select {
 			case callers <- struct{}{}:
 				serving.Go(func() {
-					b.listenTo(ctx, conn)
+					s.readNotice(ctx, conn)
 					<-callers
 				})
 			default:
@@ -69,10 +69,10 @@ func newBeacon(l net.Listener, id string, sign func([]byte) []byte, patience tim
 			}
 		}
 	})
-	return b
+	return s
 }
 
-func (b *beacon) listenTo(ctx context.Context, conn net.Conn) {
+func (s *pingServer) readNotice(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	message := make([]byte, noticeBytes)
@@ -80,18 +80,18 @@ func (b *beacon) listenTo(ctx context.Context, conn net.Conn) {
 		return
 	}
 	n := notice{int(binary.BigEndian.Uint64(message)), int(binary.BigEndian.Uint64(message[8:]))}
-	if hmac.Equal(message, n.encode(b.ID, b.sign)) {
-		b.notice.Store(&n)
+	if hmac.Equal(message, n.encode(s.ID, s.sign)) {
+		s.notice.Store(&n)
 	}
 }
 
 var errReplaced = errors.New("another process has its port")
 
-// call returns nil if the beacon of p answers within limit, and has taken the notice, if there is one.
-func (p peer) call(ctx context.Context, limit time.Duration, notice []byte) error {
+// ping returns nil if the ping server of p answers within limit, and has taken the notice, if there is one.
+func (p peer) ping(ctx context.Context, limit time.Duration, notice []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.Beacon)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.PingAddr)
 	if err != nil {
 		return err
 	}
