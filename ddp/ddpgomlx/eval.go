@@ -1,10 +1,15 @@
 package ddpgomlx
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gomlx/compute/shapes"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/train"
 	"github.com/gomlx/gomlx/ml/train/metric"
 
@@ -16,7 +21,7 @@ import (
 // counts once. The variables are rank 0's, also before training has begun.
 //
 // Each metric must be a *metric.MeanMetric, since a median or a moving average cannot be put together from parts.
-// It should be a mean over the rows, or over what the model or the loss gives [SetSamples].
+// Each is weighted as a loss is: by the sum that it divides by, or else by the rows, unless [SetSamples] is called.
 func (o *Optimizer) Eval(trainer *train.Trainer, ds train.Dataset) (means []float64, err error) {
 	if _, sharded := ds.(dealer); sharded {
 		return nil, o.Stop(invalid("Eval divides the batches itself; give it the dataset without Shard or Sample"))
@@ -32,7 +37,13 @@ func (o *Optimizer) Eval(trainer *train.Trainer, ds train.Dataset) (means []floa
 			return nil, err
 		}
 	}
-	total, means := 0, make([]float64, len(trainer.EvalMetrics()))
+	metrics := trainer.EvalMetrics() // the trainer's own slice
+	defer copy(metrics, slices.Clone(metrics))
+	for i, m := range metrics {
+		metrics[i] = countingMetric{m, metricSamplesPath(i)}
+	}
+	totals := make([]float64, 2*len(metrics))
+	sums, counts := totals[:len(metrics)], totals[len(metrics):]
 	for s, err := range o.shares(ds) {
 		if err == nil && !shared {
 			shared, err = true, o.shareUntrained(trainer, s.batch)
@@ -40,45 +51,83 @@ func (o *Optimizer) Eval(trainer *train.Trainer, ds train.Dataset) (means []floa
 		if err != nil {
 			return nil, err
 		}
-		samples, err := addMetrics(means, trainer, s)
-		if err != nil {
+		if s.rows > 0 {
+			err = addMetrics(sums, counts, trainer, s.batch)
+		}
+		if err = errors.Join(err, s.batch.Finalize()); err != nil {
 			return nil, o.Stop(err)
 		}
-		total += samples
 	}
-	for i := range means {
-		means[i] /= float64(max(total, 1))
-	}
-	if err := ddp.AverageMetrics(o.ctx, o.comm, total, means); err != nil {
+	if err := ddp.AverageMetrics(o.ctx, o.comm, 1, totals); err != nil {
 		return nil, err
+	}
+	for i, m := range metrics {
+		if counts[i] == 0 {
+			return nil, invalid("no rank has any samples for %q", m.Name())
+		}
+		means = append(means, sums[i]/counts[i])
 	}
 	return means, nil
 }
 
-// addMetrics adds the metrics of s to sums, once for each of its samples, and returns their number.
-func addMetrics(sums []float64, trainer *train.Trainer, s share) (int, error) {
-	if s.rows == 0 {
-		return 0, s.batch.Finalize()
+// countingMetric also leaves, at path, the number that its metric is a mean over.
+type countingMetric struct {
+	metric.Interface
+	path string
+}
+
+func metricSamplesPath(index int) string { return fmt.Sprint(samplesPath, "_of_metric_", index) }
+
+func (m countingMetric) UpdateGraph(scope *model.Scope, labels, predictions []*graph.Node) *graph.Node {
+	mean := m.Interface.UpdateGraph(scope, labels, predictions)
+	inferSamples(samplesVariable(scope.Store(), m.path), mean)
+	return mean
+}
+
+// addMetrics adds each metric of batch to sums, once for each of its samples, and their number to counts.
+func addMetrics(sums, counts []float64, trainer *train.Trainer, batch train.Batch) error {
+	store := trainer.Store()
+	means, err := measure(trainer, batch)
+	if state, _ := readSamples(store, metricSamplesPath(0)); err == nil && state == uncounted {
+		trainer.ResetComputationGraphs() // this one was built by trainer.Eval
+		means, err = measure(trainer, batch)
 	}
+	if err != nil {
+		return err
+	}
+	for i, mean := range means {
+		state, count := readSamples(store, samplesPath)
+		if state == uncounted {
+			state, count = readSamples(store, metricSamplesPath(i))
+		}
+		switch name := trainer.EvalMetrics()[i].Name(); {
+		case state != counted:
+			return cannotCount(strconv.Quote(name))
+		case !(count >= 0):
+			return invalid("%q is a mean over %v samples", name, count)
+		case count > 0:
+			sums[i], counts[i] = sums[i]+count*mean, counts[i]+count
+		}
+	}
+	return nil
+}
+
+// measure returns the metrics of batch alone, and leaves batch as it is.
+func measure(trainer *train.Trainer, batch train.Batch) (means []float64, err error) {
 	store := trainer.Store()
 	for _, m := range trainer.EvalMetrics() {
 		m.Reset(store.RootScope())
 	}
-	if err := forgetSamples(store); err != nil {
-		return 0, err
+	batch, err = batch.Clone()
+	if err = errors.Join(err, forgetSamples(store, samplesPath), forgetSamples(store, metricSamplesPath(0))); err != nil {
+		return nil, err
 	}
-	metrics, err := trainer.EvalStep(s.batch)
-	if err != nil {
-		return 0, err
-	}
-	samples, err := readSamples(store, s.rows)
-	for i, t := range metrics {
-		if samples > 0 {
-			sums[i] += float64(samples) * shapes.ConvertTo[float64](t.Value())
-		}
+	metrics, err := trainer.EvalStep(batch)
+	for _, t := range metrics {
+		means = append(means, shapes.ConvertTo[float64](t.Value()))
 		t.MustFinalizeAll()
 	}
-	return samples, err
+	return means, err
 }
 
 // shareUntrained is a collective that gives all ranks rank 0's variables before any step has. Variables come to exist

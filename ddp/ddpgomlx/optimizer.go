@@ -26,9 +26,9 @@ import (
 // [Optimizer.NewLoop] or [Optimizer.TrainStep]. It is for one goroutine at a time.
 //
 // Before the first step, every rank gets rank 0's variables, the optimizer's included, and random numbers of its own.
-// Each rank is weighted by the first axis of its first input, so the loss should be a mean over that axis, or call
-// [SetSamples]. A rank whose loss is not finite stops all of them with [ddp.ErrStopped], before any weight changes.
-// Training metrics remain each rank's own.
+// The loss must be a mean. If it divides by a sum over the batch, as one with a mask does, each rank is weighted by
+// that sum, and otherwise by the first axis of its first input; see [SetSamples] for other losses. A rank whose loss is
+// not finite stops all of them with [ddp.ErrStopped], before any weight changes. Training metrics remain each rank's own.
 type Optimizer struct {
 	ctx     context.Context // GoMLX's hooks take none
 	comm    *ccl.Comm

@@ -43,7 +43,7 @@ func (o *Optimizer) addBatch(loss float64) error {
 	case math.IsNaN(loss) || math.IsInf(loss, 0):
 		return fmt.Errorf("the batch loss is %v", loss)
 	}
-	samples, err := readSamples(o.store, 1)
+	samples, err := lossSamples(o.store)
 	if err != nil {
 		return err
 	}
@@ -70,19 +70,22 @@ func (o *Optimizer) step() error {
 			return o.Stop(err)
 		}
 	}
-	seed, err := o.average(r, w)
+	seed, averaged, err := o.average(r, w)
 	if err != nil {
 		return err
 	}
 	update := func() error {
 		o.window = window{}
-		if err := r.gradients.clip(o.clipNorm); err != nil {
-			return err
+		extra := readCounter(o.store, extraBatchesPath) + int64(w.batches)
+		if averaged {
+			if err := r.gradients.clip(o.clipNorm); err != nil {
+				return err
+			}
+			if _, err := w.update.apply.Call(); err != nil {
+				return err
+			}
+			extra-- // the global step has counted it
 		}
-		if _, err := w.update.apply.Call(); err != nil {
-			return err
-		}
-		extra := readCounter(o.store, extraBatchesPath) + int64(w.batches-1)
 		return errors.Join(setCounter(o.store, extraBatchesPath, extra), o.reseed(r.backend, seed), o.keep())
 	}
 	if o.commit != nil {
@@ -94,34 +97,38 @@ func (o *Optimizer) step() error {
 	return nil
 }
 
-// average also returns rank 0's seed.
-func (o *Optimizer) average(r *replica, w window) (int64, error) {
-	const batches, limit, seed = 0, 1, 2
+// average does nothing if no rank has any samples. It also returns rank 0's seed.
+func (o *Optimizer) average(r *replica, w window) (_ int64, averaged bool, _ error) {
+	const batches, limit, seed, samples = 0, 1, 2, 3
 	var first facts
 	// ddp's own checks for drift see only blank values, so these steps lend the real ones.
 	next := r.steps + 1
 	verify := next&(next-1) == 0 || next%1024 == 0
-	mine := facts{batches: int64(w.batches), limit: int64(math.Float64bits(o.clipNorm)), seed: o.seed()}
+	mine := facts{batches: int64(w.batches), limit: int64(math.Float64bits(o.clipNorm)), seed: o.seed(), samples: int64(w.samples)}
 	err := o.withModel(r, verify, func() error {
 		all, err := o.meet(stepping, mine)
 		if err != nil {
 			return err
 		}
-		first, r.steps = all[0], next
+		first = all[0]
 		for rank, f := range all {
+			averaged = averaged || f[samples] > 0
 			if f[batches] != first[batches] || f[limit] != first[limit] {
 				return mismatch("rank 0 has accumulated %d batches and clips at %v, but rank %d has %d and clips at %v",
 					first[batches], math.Float64frombits(uint64(first[limit])), rank, f[batches], math.Float64frombits(uint64(f[limit])))
 			}
 		}
-		if verify {
+		if !averaged {
+			return nil
+		}
+		if r.steps = next; verify {
 			if err := r.model.Verify(o.ctx); err != nil {
 				return err
 			}
 		}
 		return r.model.Average(o.ctx, w.samples)
 	})
-	return first[seed], err
+	return first[seed], averaged, err
 }
 
 // keep copies the variables that the trainer's graphs change, for abandon. Only SetCommit asks for that cost.

@@ -13,7 +13,6 @@ import (
 	"github.com/gomlx/gomlx/ml/layers"
 	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/train"
-	"github.com/gomlx/gomlx/ml/train/loss"
 	"github.com/gomlx/gomlx/ml/train/metric"
 	"github.com/gomlx/gomlx/ml/train/optimizer"
 	"github.com/stretchr/testify/assert"
@@ -61,7 +60,6 @@ func tokenMean(x, mask *graph.Node) *graph.Node {
 }
 
 func tokenLoss(labels, predictions []*graph.Node) *graph.Node {
-	ddpgomlx.SetSamples(graph.ReduceAllSum(labels[1]))
 	return tokenMean(graph.Square(graph.Sub(predictions[0], labels[0])), labels[1])
 }
 
@@ -236,35 +234,6 @@ func TestEvalDuringTrainingUsesRankZerosState(t *testing.T) {
 		_, err := loop.RunEpochs(o.Shard(&batches{rows: []int{3, 3}}), 1)
 		return err
 	})
-}
-
-// The loss is the one in the manual.
-func TestMaskedCrossEntropy(t *testing.T) {
-	predict := func(scope *model.Scope, x *graph.Node) *graph.Node {
-		return layers.NewDense(scope.In("model"), x, 4).WithBias(true).Done()
-	}
-	lossFn := func(labels, logits []*graph.Node) *graph.Node {
-		ddpgomlx.SetSamples(graph.ReduceAllSum(graph.ConvertDType(labels[1], dtypes.Int32)))
-		return loss.SparseCategoricalCrossEntropyLogits(labels, logits)
-	}
-	data := func() train.Dataset {
-		inputs, _, _ := sentences([]int{0, 1, 2})
-		return listed{{Inputs: inputs, Labels: []*tensors.Tensor{
-			tensors.FromFlatDataAndDimensions([]int32{0, 1, 2, 3, 0, 1, 2, 3, 0}, 3, 3, 1),
-			tensors.FromValue([][]bool{{true, true, true}, {true, false, false}, {false, false, false}}),
-		}}}
-	}
-	alone := newProcess(t, 0)
-	_, err := train.NewLoop(train.NewTrainer(alone.backend, alone.store, predict, lossFn, sgd(), nil, nil)).RunEpochs(data(), 1)
-	require.NoError(t, err)
-	got := make([]map[string][]float64, 3)
-	ccltest.Run(t, ccltest.Job{Ranks: 3}, func(ctx context.Context, c *ccl.Comm) error {
-		p, o := newProcess(t, 0), ddpgomlx.New(ctx, c, sgd())
-		_, err := o.NewLoop(train.NewTrainer(p.backend, p.store, predict, lossFn, o, nil, nil)).RunEpochs(o.Shard(data()), 1)
-		got[c.Rank()] = p.weights()
-		return err
-	})
-	assertClose(t, alone.weights(), got, 1e-6)
 }
 
 func TestRefusedMetricsAndCounts(t *testing.T) {

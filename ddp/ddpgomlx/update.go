@@ -89,7 +89,7 @@ func (o *Optimizer) addUpdate(store *model.Store, g *graph.Graph, loss *graph.No
 		return err
 	}
 
-	countSamples(store, g)
+	countSamples(store, loss)
 	counter(store, updatePath).SetNodeValue(graph.Const(g, int64(len(o.updates))))
 	o.updates = append(o.updates, &update{apply, r})
 	return nil
