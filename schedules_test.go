@@ -271,6 +271,23 @@ func TestALibraryThatIgnoresTheSchedulesIsPointedOut(t *testing.T) {
 	}
 }
 
+func TestAMixedJobOfFakesSaysThatItIgnoresTheSchedules(t *testing.T) {
+	for _, product := range []string{"atlas-a2", "metax"} {
+		var log bytes.Buffer
+		file, metax := ccl.WithSchedules(handMade("ring")), ccl.WithProduct("metax")
+		ranks := [][]ccl.Option{{file, ccl.WithProduct(product), ccl.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))}, {file, metax}, {file, metax}}
+		var ran int64
+		joinAs(t, ranks, func(c *ccl.Comm, err error) {
+			x := ccl.Slice(make([]float32, 30))
+			if assert.NoError(t, err) && assert.NoError(t, c.AllReduce(t.Context(), x, x, ccl.Sum)) && c.Rank() == 0 {
+				ran = c.ScheduleCalls()[handMade("ring")]
+			}
+		})
+		assert.Equal(t, product == "metax", ran == 1)
+		assert.Equal(t, ran == 0, strings.Contains(log.String(), "ignores GOCCL_SCHEDULES"), log.String())
+	}
+}
+
 func TestWarmCallsBySchedulesDoNotAllocate(t *testing.T) {
 	const trials, runs = 4, 8 // heartbeats allocate too, so the quietest trial counts
 	for _, p := range []path{goroutines, shared} {

@@ -38,9 +38,17 @@ func mixedGroups(members []control.Member) ([]string, error) {
 	return names, nil
 }
 
-// logGroups says, once for a job, that ranks of one backend were divided. Nothing else would show why it is slower.
+// logGroups says, once for a mixed job, what nothing else would show: that it ignores the schedules, and that ranks of one
+// backend were divided, which makes it slower.
 func (c *Comm) logGroups() {
-	if c.Rank() != 0 || c.health.Derived || !slices.ContainsFunc(c.backends, func(name string) bool { return strings.Contains(name, "/") }) {
+	if c.Rank() != 0 || c.health.Derived || c.backends == nil {
+		return
+	}
+	if c.setup.schedules != nil && c.Backend() == fakeName { // any other backend has said so already
+		c.settings.Logger.Warn("ccl: a mixed job divides each collective among its groups, and ignores GOCCL_SCHEDULES for the whole of it; " +
+			"the files serve only the calls that ccl's own engine runs on the host")
+	}
+	if !slices.ContainsFunc(c.backends, func(name string) bool { return strings.Contains(name, "/") }) {
 		return
 	}
 	var names, words []string
