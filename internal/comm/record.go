@@ -67,10 +67,30 @@ func (c *Comm) saveTrace() {
 	c.supervisor.saving.Lock()
 	defer c.supervisor.saving.Unlock()
 	f := c.Trace()
+	c.mu.Lock()
+	if c.supervisor.spared = c.supervisor.savedAt == c.health.Recorder.Added()+1 && c.outlivedPeerLocked(); c.supervisor.spared {
+		f.Error = ""
+	}
+	c.mu.Unlock()
 	if path, err := f.Save(c.settings.TraceDir); err != nil {
 		c.settings.Logger.Warn("ccl: cannot write the flight record to GOCCL_TRACE_DIR", "rank", f.Rank, "error", err)
 	} else {
 		c.settings.Logger.Info("ccl: wrote the flight record; read it with ccl trace", "rank", f.Rank, "file", path)
+	}
+}
+
+// outlivedPeerLocked reports whether another rank broke the communicator, and no call has failed for it.
+// That is how one ends that the program leaves open: the first process to exit breaks it on the others.
+func (c *Comm) outlivedPeerLocked() bool {
+	return !c.supervisor.met && errors.Is(c.health.Cause(), hal.ErrPeer)
+}
+
+// meetFailureLocked notes that a call fails, and puts the cause on record if it was left out. It may release the mutex meanwhile.
+func (c *Comm) meetFailureLocked() {
+	if c.supervisor.met = true; c.supervisor.spared {
+		c.mu.Unlock()
+		defer c.mu.Lock()
+		c.saveTrace()
 	}
 }
 
@@ -103,13 +123,15 @@ func (c *Comm) saveTraceOnRequest() {
 }
 
 // unsaved lists the communicators whose records are saved when c is closed: c, and the later ones that are idle, since
-// a program need not close those that it derived. One that failed has saved its record, whose time orders the errors.
+// a program may leave open those that it derived. One that failed has saved its record, whose time orders the errors.
+// That record is replaced only if c is sound and the other has merely outlived a peer.
 func (c *Comm) unsaved() (comms []*Comm) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	sound := func(c *Comm) bool { return c.health.Cause() == nil || errors.Is(c.health.Cause(), health.ErrClosed) }
 	for _, each := range c.comms[slices.Index(c.comms, c):] {
-		cause, progress := each.health.Cause(), each.health.Recorder.Added()+1
-		if (each == c || each.idle()) && each.supervisor.savedAt != progress && (cause == nil || errors.Is(cause, health.ErrClosed)) {
+		progress := each.health.Recorder.Added() + 1
+		if (each == c || each.idle()) && each.supervisor.savedAt != progress && (sound(each) || sound(c) && each.outlivedPeerLocked()) {
 			each.supervisor.savedAt, comms = progress, append(comms, each)
 		}
 	}

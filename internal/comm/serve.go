@@ -168,10 +168,12 @@ func (c *Comm) awaitStreamLocked(j *job, compared error) (waited bool, err error
 	return true, c.chain.Wait(c.ctx, j.ticket)
 }
 
+// awaitSettledLocked is for a call that fails. It waits until the cause is settled and on record.
 func (c *Comm) awaitSettledLocked() {
 	for !c.health.Settled() {
 		c.changed.Wait()
 	}
+	c.meetFailureLocked()
 }
 
 // errLocked returns the error for a call, which may be nil, once the failure is settled.

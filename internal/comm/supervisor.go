@@ -24,6 +24,8 @@ const (
 type supervisor struct {
 	saving  sync.Mutex // held while the flight record is saved, so that an older one never replaces a newer
 	savedAt uint64     // one more than the entries that it had when a Close saved it
+	met     bool       // a call has failed because the communicator is broken
+	spared  bool       // the saved record leaves out a failure, since no call had met it
 
 	timer, grace *time.Timer
 	period       time.Duration // for which timer was last set

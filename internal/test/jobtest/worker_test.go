@@ -104,6 +104,11 @@ func (w *worker) do(ctx context.Context, o order, r *reply) (err error) {
 	case "shrink":
 		c, r.Ranks, err = c.Shrink(ctx)
 		w.adopt(c)
+	case "split":
+		c, err = c.Split(ctx, 0, 0)
+		w.adopt(c)
+	case "close-world":
+		return w.comms[0].Close()
 	case "steps":
 		return workload{Seed: 1, Splits: true}.steps(ctx, c, o.N)
 	case "allreduce":
