@@ -223,3 +223,36 @@ func TestHeadersOutOfRangeEndThePath(t *testing.T) {
 		require.NoError(t, far.Close())
 	}
 }
+
+func TestAPathAsksOneQuestionAtATime(t *testing.T) {
+	const chunks = 4
+	near, far := sockets(t)
+	defer far.Close()
+	require.NoError(t, far.SetDeadline(time.Now().Add(patience)))
+	c := New(Config{Tick: time.Hour}, near, true)
+	defer c.Shutdown()
+	c.Add(near, 0, nil)
+	_, err := c.TryWrite([][]byte{make([]byte, chunks*maxChunk)})
+	require.NoError(t, err)
+
+	b := make([]byte, headerSize)
+	next := func() header {
+		_, err := io.ReadFull(far, b)
+		require.NoError(t, err)
+		h := headerOf(b)
+		_, err = io.CopyN(io.Discard, far, int64(h.size))
+		require.NoError(t, err)
+		return h
+	}
+	questions := 0
+	for read := 0; read < chunks*maxChunk; {
+		h := next()
+		read, questions = read+h.size, questions+int(h.flags&flagAnswer)
+	}
+	assert.Equal(t, 1, questions)
+
+	header{received: 1}.put(b)
+	_, err = far.Write(b)
+	require.NoError(t, err)
+	assert.Equal(t, header{flags: flagAnswer}, next(), "it asks for the rest")
+}

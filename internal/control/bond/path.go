@@ -39,6 +39,7 @@ type path struct {
 	sent                  []*chunk // and not acknowledged
 	underWay              int      // their bytes
 	settled, acknowledged uint32   // chunks released, and those that may be
+	asked                 uint32   // chunks that the latest question covers
 	received              uint32
 	speed                 speed
 }

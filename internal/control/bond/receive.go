@@ -13,7 +13,7 @@ type receiver struct {
 	held      map[uint64]*chunk // by offset
 	next      uint64            // the offset of the first chunk that has not been read to its end
 	consumed  uint64
-	announced uint64 // the value of consumed when the peer was last told for its own sake
+	announced uint64 // the value of consumed in the latest header, or the one that is due
 }
 
 // Read implements net.Conn.
@@ -96,6 +96,7 @@ func (c *Conn) accept(p *path, h header, k *chunk) error {
 	c.opened, p.opened = true, true
 	p.acknowledged, p.owes, c.peerConsumed = h.received, p.owes || h.flags&flagAnswer != 0, max(c.peerConsumed, h.consumed)
 	c.settle(p)
+	p.owes = p.owes || p.wantsAnswer()
 	if k != nil {
 		if p.received++; k.offset < c.next || c.held[k.offset] != nil || c.closed {
 			k.release()

@@ -162,9 +162,7 @@ func (c *Conn) transmit(p *path, k *chunk) {
 	h, frame := header{flags: p.flags, received: p.received, consumed: c.consumed}, p.header[:]
 	if k != nil {
 		h.size, h.offset, frame = k.size(), k.offset, k.frame
-		if p.sent, p.underWay = append(p.sent, k), p.underWay+h.size; p.underWay > directLimit/2 || c.closed {
-			h.flags |= flagAnswer
-		}
+		p.sent, p.underWay = append(p.sent, k), p.underWay+h.size
 		if h.size >= longChunk {
 			k.sentAt = time.Now()
 		}
@@ -172,7 +170,11 @@ func (c *Conn) transmit(p *path, k *chunk) {
 			c.work.Broadcast() // this may have made another path the best
 		}
 	}
+	if p.wantsAnswer() || k != nil && c.closed {
+		h.flags, p.asked = h.flags|flagAnswer, p.settled+uint32(len(p.sent))
+	}
 	h.put(frame)
+	c.announced = c.consumed
 	p.busy, p.writing, p.owes, p.flags = true, k, false, 0
 	c.mu.Unlock()
 	_, err := p.conn.Write(frame)
@@ -185,6 +187,12 @@ func (c *Conn) transmit(p *path, k *chunk) {
 		c.settle(p)
 		c.signal()
 	}
+}
+
+// wantsAnswer allows one question at a time. Answers that queue behind each other on a busy link look to BBR like all that
+// their connection can carry, and it then paces the next long transfer to their rate.
+func (p *path) wantsAnswer() bool {
+	return p.underWay > directLimit/2 && int32(p.asked-p.acknowledged) <= 0
 }
 
 // settle releases the chunks that p's peer has acknowledged.
