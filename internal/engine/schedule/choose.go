@@ -74,5 +74,10 @@ func (l *Layout) Choose(want Algo, k hal.Kind, widening, bytes int) Choice {
 	if want == Auto && twoLevel {
 		try(Choice{Algo: Ring}) // it needs no separate steps within hosts, and does not mind uneven ones
 	}
+	// A chain's chunks wait for no answer, so each costs less than the estimate's step. Shorter ones fill the chain sooner,
+	// which matters on a link that is slower than the one assumed.
+	if best.Algo == Ring && k.Rooted() && !best.TwoLevel && l.Hosts() > 1 {
+		best.Chunks = min(2*best.Chunks, maxChunks)
+	}
 	return best
 }

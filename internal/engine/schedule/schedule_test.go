@@ -63,6 +63,7 @@ func TestAutoFollowsSizeLayoutAndType(t *testing.T) {
 	assert.True(t, even(4, 8).Choose(Auto, hal.AllReduce, 1, 64<<10).TwoLevel)
 	assert.Equal(t, BCube, even(512, 8).Choose(Auto, hal.AllReduce, 1, 1<<20).Algo)
 	assert.Greater(t, even(8, 1).Choose(Auto, hal.Broadcast, 1, 64<<20).Chunks, uint8(1))
+	assert.Equal(t, Choice{Algo: Ring, Chunks: 16}, even(4, 1).Choose(Auto, hal.Broadcast, 1, 16<<20), "a chain of 4 idles 3% of its time")
 
 	// Two ranks a host: flat Ordered sends twice the bytes of two levels, but float8 would grow fourfold in those.
 	l := even(4, 2)
