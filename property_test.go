@@ -202,10 +202,11 @@ func TestEveryOperationAtEveryBoundary(t *testing.T) {
 // Past 4 MiB a schedule runs in slabs, and past 8 MiB results are written around the cache.
 func TestLargeBuffers(t *testing.T) {
 	pair := path{name: "pair", joined: true}
-	ways := []path{pair, twoHosts}
+	overTCP := path{name: "pair over TCP", options: tcp.options}
+	ways := []path{pair, overTCP, twoHosts}
 	switch {
 	case *large:
-		ways = append([]path{pair, {name: "pair of goroutines"}}, paths...)
+		ways = append([]path{pair, overTCP, {name: "pair of goroutines"}}, paths...)
 	case raceDetector:
 		ways = paths
 	}

@@ -32,6 +32,8 @@ func (q *queue) front() []byte {
 	return q.buffers[q.head]
 }
 
+func (q *queue) back() []byte { return q.buffers[len(q.buffers)-1] }
+
 func (q *queue) consume(n int) {
 	for n > 0 {
 		b := q.buffers[q.head]

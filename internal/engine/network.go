@@ -12,6 +12,7 @@ type network struct {
 	layout *schedule.Layout
 	plans  map[planKey]*schedule.Plan
 	vector vector
+	pair   pairFold
 
 	// The current round of exchangeSignatures.
 	sig      signature
@@ -22,8 +23,7 @@ type network struct {
 }
 
 const (
-	shortLimit = 64 << 10  // sources travel with the signatures if all of them together are this short
-	pairLimit  = 256 << 10 // and between two ranks always, but in a reduction of more than this
+	shortLimit = 64 << 10 // sources travel with the signatures if all of them together are this short
 
 	pairwiseFrom = 512 << 10 // the part of an all-to-all from which a step's latency no longer matters
 )
@@ -32,7 +32,7 @@ func (e *Engine) runOverLinks(ctx context.Context, op *hal.Op, sig *signature) e
 	e.network.sig = *sig
 	switch {
 	case !e.keepsOrder():
-	case e.size == 2 && (!op.Kind.Reduces() || op.Src.Size <= pairLimit):
+	case e.size == 2:
 		return e.runPair(ctx, op)
 	case op.Kind == hal.Broadcast && op.Src.Size <= shortLimit:
 		return e.shortBroadcast(ctx, op.Dst.Bytes(), op.Peer)
@@ -83,23 +83,6 @@ func (e *Engine) isShort(op *hal.Op) bool {
 	return false // the ranks' sources differ in size
 }
 
-// runPair has each of two ranks send the other's part behind its signature.
-func (e *Engine) runPair(ctx context.Context, op *hal.Op) error {
-	e.describe(op)
-	defer e.parts.forget()
-	p, peer := &e.parts, 1-e.rank
-	in := p.recvs[peer]
-	if op.Kind.Reduces() {
-		in = grow(&e.network.gathered, len(in))
-	}
-	if err := e.round(ctx, 1, p.sends[peer], in); err != nil {
-		return err
-	}
-	p.inputs[peer], p.inputs[e.rank] = in, p.sends[e.rank]
-	p.deliver(op, 0)
-	return nil
-}
-
 // shortBroadcast takes the rounds of exchangeSignatures, of which those carry data that would carry the root's source.
 func (e *Engine) shortBroadcast(ctx context.Context, data []byte, root int) error {
 	n := e.size
@@ -147,14 +130,18 @@ func (e *Engine) exchangeSignatures(ctx context.Context, src []byte) error {
 
 // round sends the signature and out to the rank that is distance below, and takes those of the rank that far above.
 func (e *Engine) round(ctx context.Context, distance int, out, in []byte) error {
+	e.beginRound(distance, out, in)
+	err := e.progress(ctx, (*Engine).readSignature)
+	e.network.payload = nil
+	return err
+}
+
+func (e *Engine) beginRound(distance int, out, in []byte) {
 	nw, to := &e.network, e.link((e.rank-distance+e.size)%e.size)
 	to.send(&frame{purpose: frameEnter, sig: nw.sig})
 	to.out.push(out)
 	nw.from, nw.payload = e.link((e.rank+distance)%e.size), in
 	nw.from.in.push(nw.from.frame[:])
-	err := e.progress(ctx, (*Engine).readSignature)
-	nw.payload = nil
-	return err
 }
 
 // readSignature is the reader of a round.

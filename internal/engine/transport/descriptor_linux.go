@@ -139,8 +139,9 @@ func outcome(n, _ uintptr, errno unix.Errno) (int, error) {
 	return int(n), nil
 }
 
-// maxTransfer bounds one system call, so that the other links get their turn.
-const maxTransfer = 1 << 20
+// maxTransfer bounds one system call, with room for headers. The other links and the other direction get their turn, and
+// the kernel's copy is still in a cache when it is read.
+const maxTransfer = 260 << 10
 
 // ready turns "try again" into no progress.
 func ready(n int, err error) (int, error) {
