@@ -24,6 +24,10 @@ import (
 
 const linkRate = 30_000_000 // bits a second
 
+// ahead is a niceness that puts the ranks before whatever else the machine runs. A transfer takes 70 ms, and a rank that
+// waits longer than that for a core would time the scheduler.
+const ahead = -15
+
 var fourHosts = []int{0, 1, 2, 3}
 
 func shapedCluster(t *testing.T, hosts int) *cluster {
@@ -50,15 +54,16 @@ func (c *cluster) slowRoute(a, b int) {
 }
 
 // runLinks runs the command with rank r on hosts[r], and returns rank 0's output. It may be called from any goroutine.
-func (c *cluster) runLinks(hosts []int, status int, args ...string) string {
+func (c *cluster) runLinks(hosts []int, niceness, status int, args ...string) string {
 	const named = `cat "$0" >/proc/sys/kernel/hostname && exec "$@"`
 	ctx, cancel := context.WithTimeout(c.t.Context(), 2*patience)
 	defer cancel()
 	outputs := make([]strings.Builder, len(hosts))
 	var ranks sync.WaitGroup
 	for rank, h := range hosts {
-		cmd := exec.CommandContext(ctx, "ip", slices.Concat([]string{
-			"netns", "exec", c.host(h), "unshare", "--uts", "sh", "-c", named, filepath.Join(c.dir, fmt.Sprint("name", h)),
+		cmd := exec.CommandContext(ctx, "nice", slices.Concat([]string{
+			"-n", fmt.Sprint(niceness), "ip", "netns", "exec", c.host(h),
+			"unshare", "--uts", "sh", "-c", named, filepath.Join(c.dir, fmt.Sprint("name", h)),
 			os.Getenv("CCL_COMMAND"), "links", "--bytes", "256K", // ci/netns builds it
 		}, args)...)
 		cmd.Env = []string{
@@ -99,7 +104,7 @@ func TestNetworkLinksNamesWhatRunsAtAThird(t *testing.T) {
 			c := shapedCluster(t, 4)
 			test.degrade(c)
 			var report links.Report
-			require.NoError(t, json.Unmarshal([]byte(c.runLinks(test.hosts, 1, "--json")), &report))
+			require.NoError(t, json.Unmarshal([]byte(c.runLinks(test.hosts, ahead, 1, "--json")), &report))
 			require.Len(t, report.Findings, 1)
 			f := report.Findings[0]
 			assert.Equal(t, test.want, fmt.Sprint(f.Kind, " ", f.Hosts, f.Ranks, " ", f.Direction))
@@ -128,7 +133,7 @@ func TestNetworkLinksRaisesNoAlarmInTwentyRuns(t *testing.T) {
 	for _, c := range clusters {
 		jobs.Go(func() {
 			for range 4 {
-				assert.Contains(t, c.runLinks(fourHosts, 0), "\nOK: ")
+				assert.Contains(t, c.runLinks(fourHosts, 0, 0), "\nOK: ")
 			}
 		})
 	}
@@ -144,7 +149,7 @@ func TestNetworkLinksKeepsAHostsNameAsText(t *testing.T) {
 	c.slow(c.host(1), "eth0")
 	plot := filepath.Join(c.dir, "links.svg")
 	const finding = `SLOW: host "</text><a>&\x1b[2J%s" sends slowly to other hosts`
-	table := c.runLinks([]int{0, 1, 2}, 1, "--plot", plot)
+	table := c.runLinks([]int{0, 1, 2}, ahead, 1, "--plot", plot)
 	assert.Contains(t, table, finding)
 	assert.NotContains(t, table, "\x1b")
 

@@ -67,7 +67,7 @@ func (r *Report) judge() {
 		for _, l := range class.links {
 			l.Share = l.Rate / class.Usual
 			l.Slow = l.Share < r.Tolerance || l.Rate < r.Min
-			l.wanted = l.Slow && l.spent < longEnough
+			l.wanted = l.Slow && (l.retimed == nil || l.spent < longEnough)
 		}
 		if slices.ContainsFunc(class.links, func(l *Link) bool { return l.wanted }) {
 			if class.control == nil {

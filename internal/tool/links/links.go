@@ -138,6 +138,6 @@ func (l *Link) add(s sample, bytes int) {
 	if l.Rate = max(l.Rate, rate); l.Tries > 0 {
 		l.retimed = append(l.retimed, rate)
 	}
-	l.Tries += tries
+	l.Tries += s.Tries
 	l.spent += s.Total
 }

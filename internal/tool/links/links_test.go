@@ -215,6 +215,27 @@ func TestOnlyALinkThatStaysSlowIsNamed(t *testing.T) {
 	}, func(s *config.Settings) { s.Instance = backend }))
 }
 
+func TestAQuickLinkIsTriedMoreOften(t *testing.T) {
+	for best, want := range map[time.Duration]int{time.Second: 3, 2 * time.Millisecond: 10, time.Microsecond: 30} {
+		s := sample{Best: best}
+		for !s.enough() {
+			s.Tries++
+		}
+		assert.Equal(t, want, s.Tries, best)
+	}
+}
+
+func TestAStallOfTheWholeFirstSweepIsTimedAgain(t *testing.T) {
+	r := judged(even(2, 1), 0, func(a, _ verify.RankPlace) bool { return a.Rank == 0 })
+	slow := r.Links[0]
+	slow.spent = 2 * longEnough
+	r.judge()
+	assert.True(t, slow.wanted)
+	slow.retimed = []float64{slow.Rate}
+	r.judge()
+	assert.False(t, slow.wanted)
+}
+
 func TestALinkThatKeepsUpWithItsControlIsNotSlow(t *testing.T) {
 	for control, want := range map[[3]float64]bool{{1.1, 1.2, 1.3}: false, {0.9, 3, 0.8}: false, {2.9, 0.5, 2}: true} {
 		r := judged(even(2, 1), 0, func(a, _ verify.RankPlace) bool { return a.Rank == 0 })

@@ -10,11 +10,23 @@ import (
 	"github.com/ccl/ccl/host"
 )
 
-// tries is how often a sweep times a link. The first may have to connect.
-const tries = 3
+// How often a sweep times a link. The first try may have to connect. A quick transfer is the most easily disturbed, and
+// costs little, so it is repeated until its best time adds up to leastTime.
+const (
+	tries     = 3
+	mostTries = 30
+	leastTime = 20 * time.Millisecond
+)
 
 // A sample is the tries of one link in one sweep.
-type sample struct{ Best, Total time.Duration }
+type sample struct {
+	Best, Total time.Duration
+	Tries       int
+}
+
+func (s sample) enough() bool {
+	return s.Tries >= mostTries || s.Tries >= tries && time.Duration(s.Tries)*s.Best >= leastTime
+}
 
 // The calls that can be timed.
 const (
@@ -131,28 +143,30 @@ func (t *timer) round(ctx context.Context, s step) (samples []sample, err error)
 // give says that it is ready, and sends once the peer has started its clock. Otherwise data could wait in the system's
 // buffers for a receiver that is late, which would then find the link faster than it is.
 func (t *timer) give(ctx context.Context, peer int, send func() error) error {
-	signals, signal := t.comm.OnHost(), ccl.Slice([]int8{0})
-	for range tries {
-		err := signals.Send(ctx, signal, peer)
+	signals, stop := t.comm.OnHost(), []int8{0}
+	for {
+		err := signals.Send(ctx, ccl.Slice(stop), peer)
 		if err == nil {
-			err = signals.Recv(ctx, signal, peer)
+			err = signals.Recv(ctx, ccl.Slice(stop), peer)
 		}
-		if err == nil {
-			err = send()
+		if err != nil || stop[0] != 0 {
+			return err
 		}
-		if err != nil {
+		if err := send(); err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
-// take is the other side of give.
+// take is the other side of give, and tells it when to stop.
 func (t *timer) take(ctx context.Context, peer int, receive func() error) (sample, error) {
 	signals, signal := t.comm.OnHost(), ccl.Slice([]int8{0})
 	s := sample{Best: math.MaxInt64}
-	for range tries {
+	for {
 		err := signals.Recv(ctx, signal, peer)
+		if err == nil && s.enough() {
+			return s, signals.Send(ctx, ccl.Slice([]int8{1}), peer)
+		}
 		start := time.Now()
 		if err == nil {
 			err = signals.Send(ctx, signal, peer)
@@ -164,7 +178,6 @@ func (t *timer) take(ctx context.Context, peer int, receive func() error) (sampl
 			return s, err
 		}
 		elapsed := time.Since(start)
-		s = sample{min(s.Best, elapsed), s.Total + elapsed}
+		s = sample{min(s.Best, elapsed), s.Total + elapsed, s.Tries + 1}
 	}
-	return s, nil
 }
