@@ -64,7 +64,7 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 	cmd.Flags().SortFlags = false
 	o.job.addFlags(cmd)
 	cmd.Flags().VarP(&o.large, "maxbytes", "e", "size of each operation's large case; 0 leaves those out")
-	cmd.Flags().BoolVar(&o.failures, "failures", true, "check a timeout and a mismatch, and Shrink after each")
+	cmd.Flags().BoolVar(&o.failures, "failures", true, "check a timeout, a mismatch and with --full an abort, and Shrink after each")
 	cmd.Flags().BoolVar(&o.full, "full", false, "also abort work on the device; without a launcher, use every device and run the backend suite too")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print the counts as a JSON object")
 	suggest(cmd, "maxbytes", "0", "64M", "1G")
@@ -114,7 +114,7 @@ type verifySummary struct {
 func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.Writer) error {
 	progress := newProgressLine(c, stderr)
 	report, err := verify.Run(ctx, c, verify.Options{
-		Large: int(o.large), Failures: o.failures && o.job.settings.Check, Abort: o.full, Progress: progress.show,
+		Large: int(o.large), Failures: o.failures && o.job.settings.Check, Abort: o.full && o.failures, Progress: progress.show,
 		Provoking: func() { slog.SetLogLoggerLevel(slog.LevelError) }, // the slow calls are meant
 	})
 	progress.clear()

@@ -30,6 +30,9 @@ func TestVerifyLeavesOutFailures(t *testing.T) {
 		require.Zero(t, got.status, got.stderr)
 		assert.NotRegexp(t, `timeout|mismatch`, got.stdout)
 	}
+	got := finishProcess(t, cclProcess(t, nil, "run", "-n", "2", "--", os.Args[0], "verify", "-e", "0", "--full", "--failures=false"))
+	require.Zero(t, got.status, got.stderr)
+	assert.Regexp(t, `\ninvalid +\d+ +0 +0\n\nOK`, got.stdout, "no row follows, not even abort")
 }
 
 func TestVerifyFullRunsProcessesAndGoroutines(t *testing.T) {
