@@ -1,8 +1,8 @@
 // Package ccl is collective communication for Go: all-reduce and its kin on NVIDIA (NCCL), AMD (RCCL),
-// Huawei Ascend (HCCL) and MetaX (MCCL) accelerators, and on CPUs.
+// Huawei Ascend (HCCL), MetaX (MCCL) and Intel (oneCCL) accelerators, and on CPUs.
 //
 // A program is n ranks, each with a [Comm] from [Init], [Join] or [Run]. All ranks call the same collectives in
-// the same order. The build tags nccl, rccl, mccl, hccl and gloo add a vendor's backend. With none, the program
+// the same order. The build tags nccl, rccl, mccl, hccl, oneccl and gloo add a vendor's backend. With none, the program
 // runs on "fake", which is pure Go, needs no hardware, and is as strict as the strictest vendor.
 //
 // # Buffers

@@ -16,7 +16,7 @@ func override(variable, value string) Option {
 	return func(s *config.Settings) { s.Override(variable, value) }
 }
 
-// WithBackend sets GOCCL_BACKEND: "fake", "nccl", "rccl", "mccl", "hccl", "gloo", or a name given to [Register].
+// WithBackend sets GOCCL_BACKEND: "fake", "nccl", "rccl", "mccl", "hccl", "oneccl", "gloo", or a name given to [Register].
 // The default is the first of the build's tagged backends that can run, and "fake" only if it has none.
 func WithBackend(name string) Option { return override("GOCCL_BACKEND", name) }
 

@@ -91,6 +91,11 @@ standin_vendors() {
   dirname ci/standin/*/vendor.sh | xargs -n1 basename
 }
 
+# can_abort VENDOR fails if the vendor's library cannot stop work on a device, which a file beside its stand-in says.
+can_abort() {
+  [[ ! -e ci/standin/$1/no-abort ]]
+}
+
 # refuses_without_cgo TAG fails unless a build with that tag and no cgo stops, and says why.
 refuses_without_cgo() {
   local output

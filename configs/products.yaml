@@ -30,6 +30,13 @@
     - {name: ascend-950pr, title: Ascend 950PR, rules: hccl-950}
     - {name: ascend-950dt, title: Ascend 950DT, rules: hccl-950}
 
+- backend: oneccl
+  # The devices are Data Center GPU Max and Arc A and B. Most of Intel's others are the graphics inside a processor.
+  pci: {vendor: Intel, id: "0x8086", classes: ["0x03"], devices: ["0x0bd", "0x0b6", "0x56a", "0xe20", "0xe21", "0xe22"]}
+  products:
+    - {name: intel, title: Intel GPUs, rules: oneccl}
+    - {name: intel-cpu, title: CPUs under oneCCL, rules: oneccl}
+
 - backend: gloo
   products:
     - {name: gloo, title: CPUs under Gloo, rules: gloo}

@@ -77,6 +77,17 @@ func TestSysfsListsOnlyAccelerators(t *testing.T) {
 	assert.Contains(t, got.Note, "PCIe only")
 }
 
+func TestSysfsTellsIntelsCardsFromItsBuiltInGraphics(t *testing.T) {
+	root := t.TempDir()
+	for path, device := range map[string]string{"pci0000:00/0000:00:02.0": "0xa7a0", "pci0000:00/0000:03:00.0": "0xe20b"} {
+		addDevice(t, root, path, "0x8086", "0x030000", "")
+		require.NoError(t, os.WriteFile(filepath.Join(root, "devices", path, "device"), []byte(device+"\n"), 0o644))
+	}
+	got, err := discover(nil, root)
+	require.NoError(t, err)
+	assert.Equal(t, []Device{{"Intel device 0xe20b", "oneccl", "0000:03:00.0", -1, ""}}, got.Devices)
+}
+
 func TestDiscoverPrefersNVML(t *testing.T) {
 	root := t.TempDir()
 	addDevice(t, root, "pci0000:00/0000:00:01.0", "0x10de", "0x030200", "0")
