@@ -19,6 +19,7 @@
 //
 // Calls on one Comm run one after another, in the order issued, and so do a rank's calls on communicators that
 // were split from each other. A blocking call made while another goroutine is inside one gets [ErrInvalid].
+// If both are collectives without labels, the communicator may break too; see [Comm.Start].
 // [Comm.Fork] makes a second queue, and package serve takes requests from many goroutines.
 //
 // Send may wait for its Recv, so exchanges and messages to oneself go in one [Batch]. No message of a Batch moves

@@ -36,7 +36,7 @@ type Meeting struct {
 }
 
 // NewEndpoint returns an endpoint on the device of [WithDevice], or else of the local rank that a launcher gives,
-// or else on device 0. It reads nothing else from the launcher.
+// or else on device 0. It takes no rank, size or address from the launcher.
 func NewEndpoint(ctx context.Context, opts ...Option) (*Endpoint, error) {
 	setup, err := prepare(ctx, "NewEndpoint", -1, opts)
 	if err != nil {
@@ -65,12 +65,26 @@ func (e *Endpoint) Settings() (timeout, heartbeat time.Duration, logger *slog.Lo
 	return s.Timeout, s.Heartbeat, s.Logger
 }
 
+// CheckSingle returns [ErrInvalid] unless [Init] would make this process a job of one rank. It logs Init's warning
+// if a scheduler has allocated room for more.
+func (e *Endpoint) CheckSingle() error {
+	job, _, err := launch.Detect(os.Getenv)
+	switch {
+	case err == nil && job.Size > 1:
+		err = fmt.Errorf("%w: this process is one of %d (launcher: %s)", ErrInvalid, job.Size, job.Launcher)
+	case job.Warning != "":
+		e.setup.Settings.Logger.Warn("ccl: " + job.Warning)
+	}
+	return e.wrap("CheckSingle", -1, err)
+}
+
 // token returns the secret of all the endpoint's jobs. It cannot be drawn by a rank 0, since none stays.
 func (e *Endpoint) token() (_ string, err error) {
 	s := e.setup.Settings
 	if s.Token == "" && !s.Insecure {
 		if s.Token, err = secret.UserOrLocal(); err != nil {
-			return "", fmt.Errorf("%w: no secret can be kept for this user (%w); %s", ErrInvalid, err, launch.SecretAdvice(os.Getenv))
+			return "", fmt.Errorf("%w: no secret can be kept for this user (%w); %s",
+				ErrInvalid, err, secret.Advice(os.Getenv("KUBERNETES_SERVICE_HOST") != ""))
 		}
 	}
 	return s.Token, nil

@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/launch"
 )
 
 var (
@@ -72,8 +70,8 @@ func Run(ctx context.Context, job Job, train func(context.Context, *Group) error
 	if job.Store != nil {
 		return m.run(ctx)
 	}
-	if err := checkLauncher(m.logger); err != nil {
-		return err
+	if err := endpoint.CheckSingle(); err != nil {
+		return fmt.Errorf("elastic: without a store each process would train alone; %s. GOCCL_LAUNCHER=none runs alone on purpose (%w)", storeAdvice, err)
 	}
 	c, err := endpoint.Join(ctx, ccl.Meeting{Size: 1})
 	if err != nil {
@@ -103,20 +101,6 @@ func (j Job) complete() (Job, error) {
 }
 
 const storeAdvice = "set Job.Store or GOCCL_ELASTIC_DIR, or use ccl run --elastic"
-
-// checkLauncher refuses a process without a store, if its launcher may have started others.
-func checkLauncher(logger *slog.Logger) error {
-	const alone = "without a store each process would train alone; " + storeAdvice + ". GOCCL_LAUNCHER=none runs alone on purpose"
-	switch job, _, err := launch.Detect(os.Getenv); {
-	case err != nil:
-		return invalid("a launcher's variables are set, but %s (%v)", alone, err)
-	case job.Size > 1:
-		return invalid("this process is one of %d (launcher: %s), but %s", job.Size, job.Launcher, alone)
-	case job.Warning != "":
-		logger.Warn("elastic: " + job.Warning)
-	}
-	return nil
-}
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("elastic: %w: %s", ccl.ErrInvalid, fmt.Sprintf(format, args...))

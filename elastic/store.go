@@ -8,12 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strconv"
 	"time"
 
 	"github.com/ccl/ccl"
-	"github.com/ccl/ccl/internal/launch"
 )
 
 // Store is where the members of one job agree on each group. It begins empty, and values never change.
@@ -86,7 +84,7 @@ func (s *signedStore) get(ctx context.Context, job string, group int, name strin
 		flaw = "package elastic does not write such text"
 	case !hmac.Equal(signature, s.signature(key, line)):
 		flaw = "it was changed, or written with another secret or version of ccl than this process has"
-		advice = ". If the members' hosts share no home folder, " + launch.SecretAdvice(os.Getenv)
+		advice = ". If the members' hosts share no home folder, run `openssl rand -hex 32` once, and give each member the result as GOCCL_TOKEN"
 	case job != "" && e.Job != job:
 		flaw = "it belongs to another job"
 	default:

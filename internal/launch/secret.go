@@ -31,11 +31,6 @@ func (j Job) Secret(getenv func(string) string) (token string, fallback *control
 	return "", fallback, nil
 }
 
-// SecretAdvice says how to give all ranks a token where this process runs.
-func SecretAdvice(getenv func(string) string) string {
-	return secret.Advice(env(getenv).has("KUBERNETES_SERVICE_HOST"))
-}
-
 // mpirunKey returns the 128 random bits that Open MPI's mpirun gives each job. Other launchers that set the variable
 // may compute it from the job's id, which is no secret.
 func (e env) mpirunKey() string {
