@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import conftest  # noqa: F401
+import goccl  # noqa: F401  # once for all ranks; it loads Go only when it is used
 import torch._dynamo  # noqa: F401  # the optimizers import it, which every rank would do again
 import torch.distributed as dist
 from ranks import fork
@@ -68,8 +69,9 @@ def outcome(backend, name):
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
         result = unittest.TextTestRunner(io.StringIO()).run(Tests(name))
-    if problems := result.errors + result.failures:
-        return problems[0][1]
+        if problems := result.errors + result.failures:
+            log.seek(0)
+            return problems[0][1] + log.read()
     return f"skipped: {result.skipped[0][1]}" if result.skipped else "passed"
 
 

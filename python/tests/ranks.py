@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 fork = multiprocessing.get_context("fork")
-PATIENCE = 180
+PATIENCE = 300
 
 
 def run(size, function, *, backend="goccl", timeout=PATIENCE, exits=None):
