@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -82,8 +83,8 @@ func TestVerifyAndBenchListEachRanksPlace(t *testing.T) {
 	_, summary, _ := verifyJSON(t, "GOCCL_CHECK=off")
 	assert.Equal(t, places, summary.Places)
 	assert.Equal(t, places, benchResults(t, nil, 0, "bench", "-e", "8")[0].Places)
-	for prefix, args := range map[string][]string{"": {"verify", "-e", "0", "--failures=false"}, "# ": {"bench", "-e", "8", "-w", "0"}} {
-		assert.Contains(t, finishProcess(t, cclProcess(t, nil, args...)).stdout,
+	for args, prefix := range map[string]string{"verify -e 0 --failures=false": "", "bench -e 8 -w 0": "# "} {
+		assert.Contains(t, finishProcess(t, cclProcess(t, nil, strings.Fields(args)...)).stdout,
 			fmt.Sprintf("\n%s  rank 0: fake device 0 on %s\n%[1]s  rank 1: fake device 1 on %[2]s\n", prefix, name))
 	}
 }
