@@ -12,3 +12,7 @@ func TestNetworkObstaclesOnGloo(t *testing.T) {
 func TestNetworkObstaclesOnGlooAlone(t *testing.T) {
 	meet(t, nil, []string{"GOCCL_BACKEND=gloo", "GOCCL_ENCRYPT=off", "GOCCL_CHECK=off"}, "dropped", "reset later", "forgotten", "MTU later")
 }
+
+func TestNetworkOneOfTwoLinksFailsOnGloo(t *testing.T) {
+	outliveEachLink(t, "silent", "GOCCL_BACKEND=gloo")
+}
