@@ -129,8 +129,8 @@ func TestStrictnessAddsNoWriteBetweenTwoRanks(t *testing.T) {
 }
 
 // early returns the announcement of a Send that brings its data.
-func early(data []byte, more bool) []byte {
-	f := entering(send(1, data), more)
+func early(data []byte) []byte {
+	f := entering(send(1, data), false)
 	if f.sig.view = viewFollows; len(data) > inlineLimit {
 		return append(encode(f), data...)
 	}
@@ -145,19 +145,19 @@ func TestShortDataComesWithItsAnnouncement(t *testing.T) {
 		out, in := send(1, data), recv(1, got)
 		silent := &script{}
 		require.ErrorIs(t, against(t, true, []*script{silent}, out), context.DeadlineExceeded, "a Send still waits for its Recv")
-		assert.Equal(t, [][]byte{early(data, false)}, silent.writes)
-		require.NoError(t, against(t, true, []*script{{input: early(data, false)}}, in))
+		assert.Equal(t, [][]byte{early(data)}, silent.writes)
+		require.NoError(t, against(t, true, []*script{{input: early(data)}}, in))
 		assert.Equal(t, data, got)
 	}
 }
 
 func TestEarlyDataIsKeptForALateRecv(t *testing.T) {
 	first, second, got := payload[1:101], payload[2:202], make([]byte, 300)
-	peer := &script{input: slices.Concat(early(first, false), early(second, false), encode(entering(recv(0, got[:1]), false)))}
+	peer := &script{input: slices.Concat(early(first), early(second), encode(entering(recv(0, got[:1]), false)))}
 	require.NoError(t, againstInTurn(t, false, []*script{peer}, []hal.Op{send(1, got[:1])}, []hal.Op{recv(1, got[:100])}, []hal.Op{recv(1, got[100:])}))
 	assert.Equal(t, slices.Concat(first, second), got)
 
-	greedy := &script{input: early(first, false), repeat: earlyLimit / len(first), end: io.EOF}
+	greedy := &script{input: early(first), repeat: earlyLimit / len(first), end: io.EOF}
 	assert.ErrorContains(t, against(t, false, []*script{greedy}, send(1, first)), errProtocol.Error())
 }
 

@@ -152,14 +152,14 @@ func (c *Conn) Keep(far net.Addr, order int, first net.Conn, dial func(context.C
 		return
 	}
 	c.workers.Go(func() {
-		for pause := time.Duration(1); ; pause = min(2*pause, maxPause) {
+		for pause := 1; ; pause = min(2*pause, maxPause) {
 			if ended != nil {
 				began := time.Now()
 				if <-ended; time.Since(began) > maxPause*c.cfg.Tick {
 					pause = 1
 				}
 			}
-			if (ended != nil || pause > 1) && !c.pause(pause*c.cfg.Tick) {
+			if (ended != nil || pause > 1) && !c.pause(time.Duration(pause)*c.cfg.Tick) {
 				return
 			}
 			conn, err := dial(c.ctx)
