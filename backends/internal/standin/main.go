@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,8 +40,11 @@ func restart(vendors []string) error {
 		return err
 	}
 	folder := filepath.Join(cache, "ccl-ci", "standin")
-	_, source, _, _ := runtime.Caller(0)
-	script := filepath.Join(filepath.Dir(source), "../../../ci/standin/build")
+	module, err := exec.CommandContext(context.Background(), "go", "env", "GOMOD").Output()
+	if err != nil {
+		return fmt.Errorf("finding the module: %w", err)
+	}
+	script := filepath.Join(filepath.Dir(string(module)), "ci/standin/build")
 	build := exec.CommandContext(context.Background(), script, append([]string{folder}, vendors...)...)
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the stand-ins: %w\n%s", err, output)
