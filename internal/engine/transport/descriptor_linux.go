@@ -78,6 +78,8 @@ func (e *Endpoint) adopt(conn net.Conn) stream {
 		d.close()
 		return nil
 	}
+	// With little unsent in the kernel, a step's stream has left the link when the next step's begins. It only adds speed.
+	_ = unix.SetsockoptInt(d.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxTransfer)
 	d.epoll = e.poller.epoll
 	_ = conn.Close() // the copy keeps the connection
 	return d
