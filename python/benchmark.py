@@ -5,6 +5,7 @@ import functools
 import statistics
 import time
 from collections.abc import Callable
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -58,7 +59,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rounds = arguments.rounds
     dist.init_process_group("goccl")
-    groups = [dist.new_group(backend=backend) for backend in ("goccl", "gloo")]
+    groups = [cast(dist.ProcessGroup, dist.new_group(backend=backend)) for backend in ("goccl", "gloo")]
 
     report(f"{'all-reduce, B':>16} {'goccl, us':>12} {'Gloo, us':>12} {'ratio':>7}")
     ratios = []

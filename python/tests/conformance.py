@@ -89,7 +89,7 @@ def main():
     names = [name for name in names if not sys.argv[1:] or any(part in name for part in sys.argv[1:])]
     with ProcessPoolExecutor(6, fork) as pool:  # the tests mostly sleep
         results = dict(zip(names, pool.map(outcomes, names), strict=True))
-    ours = {name: goccl for name, (gloo, goccl) in results.items() if gloo == "passed"}
+    ours = {name: own for name, (gloo, own) in results.items() if gloo == "passed"}
     wrong = [name for name, result in ours.items() if (result == "passed") == (name in KNOWN)]
     for name in wrong:
         print(f"=== {name}: {ours[name]}")

@@ -11,7 +11,7 @@ from goccl._calls import NAME, Calls
 from goccl._comm import Comm
 
 
-class Backend(Calls, c10d.Backend):  # type: ignore[misc]
+class Backend(Calls, c10d.Backend):
     """What PyTorch's dispatcher calls. It wraps each Work in one whose is_completed() is always false."""
 
     def __init__(self, comm: Comm, rank: int, size: int, timeout: timedelta) -> None:
@@ -27,7 +27,7 @@ class Backend(Calls, c10d.Backend):  # type: ignore[misc]
 class Group(Calls, dist.ProcessGroup):  # type: ignore[misc]
     """A whole group, whose callers get our own Work and pass by the dispatcher."""
 
-    def __init__(self, backend: Backend, store: dist.Store) -> None:
+    def __init__(self, backend: Backend, store: c10d.Store) -> None:
         dist.ProcessGroup.__init__(self, store, backend.rank(), backend.size())
         self.comm, self._backend = backend.comm, backend
         self._set_default_backend(self.BackendType.CUSTOM)
@@ -39,17 +39,18 @@ def create(given: c10d._DistributedBackendOptions, _options: object) -> Backend 
     whole = not ranks and _is_agents(given.store)
     comm = Comm(given.store, rank, size, given.timeout, f"pytorch {given.group_id}", whole)
     backend = Backend(comm, rank, size, given.timeout)
-    if given.process_group._get_backend_name() != "custom":  # another serves a device, as in "cpu:goccl,cuda:nccl"
+    group = given.process_group
+    if group is None or group._get_backend_name() != "custom":  # another serves a device: "cpu:goccl,cuda:nccl"
         return backend
-    return Group(backend, given.process_group.get_group_store())
+    return Group(backend, group.get_group_store())
 
 
-def _is_agents(store: dist.Store) -> bool:
+def _is_agents(store: c10d.Store) -> bool:
     """Says whether this is the store that torchrun's agent serves."""
-    while isinstance(store, dist.PrefixStore):
+    while isinstance(store, c10d.PrefixStore):
         store = store.underlying_store
     return (
-        isinstance(store, dist.TCPStore)
+        isinstance(store, c10d.TCPStore)
         and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         and os.environ.get("MASTER_PORT") == str(store.port)
     )

@@ -102,7 +102,7 @@ class Calls:
         counts, gathered = shapes[:, 0].tolist(), []
         for part in mine.indices().T, mine.values():
             gathered.append(part.new_empty(sum(counts), *part.shape[1:]))
-            self._start("all_gather", [(gathered[-1].split(counts), [part])], opts).wait()
+            self._start("all_gather", [(gathered[-1].split_with_sizes(counts), [part])], opts).wait()
         total = torch.sparse_coo_tensor(gathered[0].T, gathered[1], mine.shape, check_invariants=True)
         with torch.no_grad():
             tensor.copy_(total.coalesce())

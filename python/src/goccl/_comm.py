@@ -10,6 +10,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from goccl import _interrupt
 from goccl._library import Error, code, forked, library, read_text
@@ -66,7 +67,7 @@ class Task:
 
 
 class Comm:
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta, name: str, whole: bool) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta, name: str, whole: bool) -> None:
         self.pending: set[Task] = set()
         self._prune_at = 4
         spec = {"Rank": rank, "Size": size, "ID": name, "TimeoutMS": milliseconds(timeout), "WholeJob": whole}
@@ -79,7 +80,7 @@ class Comm:
             self.close()
             raise
 
-    def _join(self, store: dist.Store, rank: int) -> None:
+    def _join(self, store: Store, rank: int) -> None:
         """Carries the address of rank 0, and nothing else, through the store."""
         joined, published = self.submit("joined"), ""
         while not joined.poll(_JOIN_TURN):
