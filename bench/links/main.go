@@ -38,7 +38,7 @@ func main() {
 	if *isRank {
 		run = s.rank
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	err := run(ctx)
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "links:", err)
