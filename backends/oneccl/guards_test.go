@@ -54,6 +54,17 @@ func TestJoiningRefusesWhatWouldFailInSilence(t *testing.T) {
 	}
 }
 
+func TestAFailedTrialIsNotBlamedOnThePeer(t *testing.T) {
+	t.Setenv("STANDIN_NOTICE_EXIT", "1")
+	m := standin.Open(t, "oneccl")
+	for range 30 {
+		m.Reset()
+		m.Fail("gocclSyclAlloc", 4) // the last of the two ranks' trials
+		require.ErrorContains(t, join(t, 2), "gocclSyclAlloc")
+		m.CheckClean(t)
+	}
+}
+
 // NCCL's 6 is a lost peer and its 7 is no failure at all.
 func TestResultsHaveTheirOwnMeanings(t *testing.T) {
 	for code, meaning := range map[int]string{

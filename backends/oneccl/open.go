@@ -8,6 +8,7 @@ import "C"
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"unsafe"
@@ -88,7 +89,11 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) error {
 	if _, err := accel.Gather(ctx, cfg.Group, true, nil); err != nil {
 		return err
 	}
-	return c.Run(ctx, func() error { return c.trial(len(all)) })
+	err = c.Run(ctx, func() error { return c.trial(len(all)) })
+	if _, failed := errors.AsType[*hal.VendorError](err); failed {
+		cfg.Break(err) // peers are waiting in the trial, and must learn the cause before this communicator is destroyed
+	}
+	return err
 }
 
 // firstWithThreads is the first release in which each thread has its own choice of device.
