@@ -159,6 +159,32 @@ func TestASlowChainIsNoCycle(t *testing.T) {
 	})
 }
 
+// Ranks 0 and 1 each wait for a message from the late rank 2, and so neither has entered its batch's collective.
+func TestABatchThatAwaitsAMessageDoesNotYetAwaitItsCollective(t *testing.T) {
+	job := func(lateness time.Duration) func(context.Context, *ccl.Comm) error {
+		return func(ctx context.Context, c *ccl.Comm) error {
+			var b ccl.Batch
+			if c.Rank() == 2 {
+				time.Sleep(lateness)
+				b.Send(ccl.Slice([]int32{1}), 0)
+				b.Send(ccl.Slice([]int32{1}), 1)
+			} else {
+				b.Recv(ccl.Slice([]int32{0}), 2)
+			}
+			b.Barrier()
+			return c.Do(ccl.LimitCalls(ctx, time.Minute), &b)
+		}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		require.NoError(t, goroutines.run(3, job(20*time.Second)))
+		for _, err := range goroutines.outcomes(t, 3, job(2*time.Minute))[:2] {
+			failure, _ := errors.AsType[*ccl.Error](err)
+			require.NotNil(t, failure)
+			assert.Equal(t, []int{2}, failure.Peers, err)
+		}
+	})
+}
+
 func TestALateRankIsShownInItsOtherCommunicator(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		errs := goroutines.outcomes(t, 4, func(ctx context.Context, c *ccl.Comm) error {

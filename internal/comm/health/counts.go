@@ -80,7 +80,7 @@ func (n *counts) complete(c *Call) {
 // needs is what a call needs of other ranks. It outlasts the call.
 type needs struct {
 	text       string          // such as "Barrier (collective 3)"
-	collective uint64          // all must have entered this one; 0 if the call has none
+	collective uint64          // all must have entered this one; 0 if the call has entered none
 	messages   map[int]traffic // each of these peers must have matched so many
 }
 
@@ -90,7 +90,7 @@ func (s *State) needsOf(c *Call) *needs {
 		return nil
 	}
 	n := &needs{text: c.describe(), messages: map[int]traffic{}}
-	if c.hasCollectives() {
+	if c.hasCollectives() && s.counts.entered == c.Last { // not while they wait behind its messages
 		n.collective = c.Last
 	}
 	for i := range c.Ops[:c.Messages] {
