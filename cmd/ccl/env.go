@@ -21,7 +21,7 @@ func init() { commands = append(commands, newEnvCommand) }
 func newEnvCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "env",
-		Short: "Check and explain the variables of ccl, NCCL, RCCL, MCCL, HCCL and oneCCL",
+		Short: "Check and explain the variables of ccl and of the vendors' libraries",
 		Example: `  ccl env check job.sh
   ccl env explain HCCL_OP_EXPANSION_MODE
   ccl env preset peak-performance`,

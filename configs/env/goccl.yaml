@@ -8,7 +8,7 @@ variables:
     about: The backend. A tagged build never falls back to the fake.
     type: backend
     case: any
-    values: {fake: "", nccl: "", rccl: "", mccl: "", hccl: "", oneccl: "", gloo: ""}
+    values: {fake: ""}
     unset: the first of the build's tagged backends that can run; fake if there is no tag
   - name: GOCCL_LIBRARY
     option: WithLibrary

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ccl/ccl/configs"
 	"github.com/ccl/ccl/internal/rules/data"
+	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
 // Catalogue is one file of configs/env: the variables of one library. configs/README.md describes the fields.
@@ -106,6 +107,11 @@ func readCatalogue(fsys fs.FS, library string) (*Catalogue, error) {
 	}
 	for _, v := range c.all {
 		v.catalogue, v.grammar = c, grammars[v.Type]
+		if v.Type == "backend" {
+			for _, vendor := range matrix.Vendors() {
+				v.Values.names, v.Values.meanings = append(v.Values.names, vendor.Backend), append(v.Values.meanings, "")
+			}
+		}
 		if v.grammar.accepts == nil || v.About == "" || c.find(v.Name) != v || !slices.Contains([]string{"", "any", "exact"}, v.Case) {
 			errs = append(errs, fmt.Errorf("%s is repeated, lacks its about, or has an unknown type or case", v.Name))
 		}
