@@ -50,6 +50,11 @@ type Info struct {
 	Product string       // the product of package caps, or empty if no rules apply
 	Release string       // the release whose rules apply
 	Devices []DeviceInfo // by ordinal; empty for a backend that runs on the host
+
+	// NoAbort is true if the devices cannot stop unfinished work, so that their Conns are no Aborters.
+	NoAbort bool
+	// OneRankPerProcess is true if Open refuses ranks that share a process.
+	OneRankPerProcess bool
 }
 
 // DeviceInfo describes one accelerator.

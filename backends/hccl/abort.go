@@ -70,9 +70,11 @@ func (d *device) hasCommunicator() bool {
 	return false
 }
 
-func (c *conn) canAbort() bool {
-	return cann.HasAbortAndSplit(c.chip) && c.device.lib.has["aclrtDeviceTaskAbort"]
+func (l *library) canAbort(product string) bool {
+	return cann.HasAbortAndSplit(product) && l.has["aclrtDeviceTaskAbort"]
 }
+
+func (c *conn) canAbort() bool { return c.device.lib.canAbort(c.chip) }
 
 // abortableConn is a conn on a chip that can abort.
 type abortableConn struct{ *conn }

@@ -42,6 +42,7 @@ func (backend) Probe(s hal.Settings) (hal.Info, error) {
 	chip := lib.chip()
 	info.Product = cmp.Or(s.Product, cann.Product(chip))
 	info.Release = cmp.Or(s.Release, cann.Rules(info.Product, lib.release))
+	info.NoAbort = count > 0 && !lib.canAbort(cann.Product(chip))
 	for ordinal := range count {
 		info.Devices = append(info.Devices, hal.DeviceInfo{Name: cmp.Or(chip, "Ascend"), BusID: lib.busID(ordinal)})
 	}

@@ -106,7 +106,8 @@ func TestProbe(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, info.Devices, 8)
 		assert.Equal(t, hal.DeviceInfo{Name: c.chip, BusID: c.bus}, info.Devices[1])
-		info.Devices = nil
+		assert.Equal(t, c.chip == "Ascend310P3" || c.chip == "Ascend910B", info.NoAbort, c.chip)
+		info.Devices, info.NoAbort = nil, false
 		assert.Equal(t, hal.Info{Library: release(c.folder), Version: c.version, Product: c.product, Release: c.rules}, info)
 		assert.NotContains(t, m.Calls(), "aclrtSetDevice", "a 300I Duo takes one process per NPU")
 	}

@@ -23,7 +23,7 @@ func join(t *testing.T, ranks int) error {
 }
 
 func TestJoiningRefusesWhatWouldFailInSilence(t *testing.T) {
-	const nullPlugin = "/opt/libccl_null.so"
+	const nullPlugin = "/opt/libplugin.so" // the stand-in takes any path for it
 	for name, tc := range map[string]struct {
 		env   map[string]string
 		ranks int
@@ -31,7 +31,11 @@ func TestJoiningRefusesWhatWouldFailInSilence(t *testing.T) {
 		text  string
 	}{
 		"the null plug-in by name":  {map[string]string{"CCL_PLUGIN": "ONECCL_NULL"}, 1, ccl.ErrUnavailable, "null plug-in"},
-		"the null plug-in by path":  {map[string]string{"CCL_PLUGIN": nullPlugin}, 1, ccl.ErrUnavailable, "a trial sum gave 0, not 1"},
+		"the null plug-in by file":  {map[string]string{"CCL_PLUGIN": "/opt/libccl_null.so"}, 2, ccl.ErrUnavailable, "names oneCCL's null plug-in"},
+		"an unknown plug-in":        {map[string]string{"CCL_PLUGIN": "cpu"}, 1, ccl.ErrUnavailable, `CCL_PLUGIN="cpu"`},
+		"the CPU plug-in, unasked":  {map[string]string{"STANDIN_NO_SYCL": "1"}, 1, ccl.ErrUnavailable, "took the one for CPUs"},
+		"the GPU plug-in, no GPU":   {map[string]string{"CCL_PLUGIN": "ONECCL_LEGACY", "STANDIN_DEVICES": "0"}, 1, ccl.ErrUnavailable, "no Intel GPU"},
+		"the null plug-in renamed":  {map[string]string{"CCL_PLUGIN": nullPlugin}, 1, ccl.ErrUnavailable, "a trial sum gave 0, not 1"},
 		"the null plug-in, no GPU":  {map[string]string{"CCL_PLUGIN": nullPlugin, "STANDIN_DEVICES": "0"}, 1, ccl.ErrUnavailable, "no Intel GPU"},
 		"the stub on GPUs":          {map[string]string{"CCL_BACKEND": "stub"}, 3, ccl.ErrUnavailable, "a trial sum gave 0, not 6"},
 		"the stub on the host":      {map[string]string{"CCL_BACKEND": "stub", "CCL_PLUGIN": cpuPlugin}, 1, ccl.ErrUnavailable, "a trial sum gave 0"},

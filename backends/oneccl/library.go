@@ -13,7 +13,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
+	"strings"
 
 	"github.com/ccl/ccl/backends/internal/accel"
 	"github.com/ccl/ccl/backends/internal/dl"
@@ -81,19 +83,29 @@ func (l *library) version() (version, error) {
 
 // startPlugin has oneCCL choose its plug-in, and reports whether that is the one for CPUs.
 func (l *library) startPlugin() (v version, onHost bool, err error) {
-	if os.Getenv("CCL_PLUGIN") == "ONECCL_NULL" {
+	choice := os.Getenv("CCL_PLUGIN")
+	names := func(name, file string) bool { return choice == name || strings.HasPrefix(filepath.Base(choice), file) }
+	if names("ONECCL_NULL", "libccl_null.so") {
 		return 0, false, fmt.Errorf("%w: CCL_PLUGIN names oneCCL's null plug-in, which reports success and moves no data; unset it",
 			hal.ErrUnavailable)
 	}
-	if v, err = l.version(); err == nil {
+	// The GPU plug-in does not check an index, and if it was named it may have no device 0.
+	if v, err = l.version(); err == nil && !names("ONECCL_LEGACY", "libccl_legacy.so") {
 		_, err = initialize(func() C.one_status { return C.one_set_device(l.api, 0) })
 		if e, ok := errors.AsType[*hal.VendorError](err); ok && e.Code == C.ONE_NOT_IMPLEMENTED {
-			return v, true, nil
+			onHost, err = true, nil
 		}
 	}
-	if err != nil {
-		return v, false, fmt.Errorf("%w: oneCCL has no plug-in that can run: %s; check the GPUs with sycl-ls, or %s",
+	switch {
+	case err != nil && choice != "":
+		err = fmt.Errorf("%w: oneCCL cannot run the plug-in that CCL_PLUGIN=%q names: %s; unset it to use GPUs, or %s",
+			hal.ErrUnavailable, choice, err.Error(), useHost)
+	case err != nil:
+		err = fmt.Errorf("%w: oneCCL has no plug-in that can run: %s; check the GPUs with sycl-ls, or %s",
 			hal.ErrUnavailable, err.Error(), useHost)
+	case onHost && choice == "":
+		err = fmt.Errorf("%w: oneCCL could not load its GPU plug-in, and took the one for CPUs; "+
+			"source oneAPI's setvars.sh so that it finds the SYCL runtime, or %s", hal.ErrUnavailable, useHost)
 	}
-	return v, false, nil
+	return v, onHost, err
 }

@@ -22,6 +22,7 @@ func TestProbe(t *testing.T) {
 	want := hal.Info{
 		Library: filepath.Join(os.Getenv("CCL_STANDIN"), "oneccl", "libccl.so.2"), Version: "2021.17.2", Product: "intel", Release: "2021.17.2",
 		Devices: []hal.DeviceInfo{{Name: "Intel(R) stand-in GPU", BusID: "0000:3a:00.0"}},
+		NoAbort: true, OneRankPerProcess: true,
 	}
 	assert.Equal(t, want, info)
 	assert.Equal(t, "ofi", os.Getenv("CCL_ATL_TRANSPORT"))
@@ -29,7 +30,7 @@ func TestProbe(t *testing.T) {
 	t.Setenv("CCL_PLUGIN", "ONECCL_LEGACY_CPU")
 	info, err = New().Probe(hal.Settings{})
 	require.NoError(t, err)
-	want.Product, want.Devices = "intel-cpu", nil
+	want.Product, want.Devices, want.NoAbort = "intel-cpu", nil, false
 	assert.Equal(t, want, info)
 }
 

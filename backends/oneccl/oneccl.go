@@ -28,7 +28,7 @@ const (
 
 func (backend) Name() string { return "oneccl" }
 
-// Probe takes the host only if oneCCL has loaded its CPU plug-in. What is amiss with the GPU plug-in is an error.
+// Probe takes the host only if CCL_PLUGIN names the CPU plug-in. What is amiss with the GPU plug-in is an error.
 func (backend) Probe(s hal.Settings) (hal.Info, error) {
 	lib, err := libraries.Get(s.Library, load)
 	if err != nil {
@@ -42,6 +42,7 @@ func (backend) Probe(s hal.Settings) (hal.Info, error) {
 	if err != nil {
 		return info, err
 	}
+	info.NoAbort, info.OneRankPerProcess = !onHost, !hasThreads(version, onHost)
 	if onHost {
 		info.Product = cmp.Or(s.Product, cpuProduct)
 		return info, nil

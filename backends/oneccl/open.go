@@ -96,8 +96,8 @@ func (c *conn) join(ctx context.Context, cfg hal.Config) error {
 	return err
 }
 
-// firstWithThreads is the first release in which each thread has its own choice of device.
-const firstWithThreads = 20220000
+// hasThreads reports whether ranks can share a process. From 2022.0 each thread has its own choice of device.
+func hasThreads(v version, onHost bool) bool { return !onHost && v >= 20220000 }
 
 // agree checks that the ranks can form one communicator, and reports whether they are threads of one process.
 func agree(all []member, rank int) (threads bool, err error) {
@@ -112,7 +112,7 @@ func agree(all []member, rank int) (threads bool, err error) {
 	switch {
 	case len(processes) == len(all):
 		return false, nil
-	case len(processes) == 1 && !mine.OnHost && mine.Version >= firstWithThreads:
+	case len(processes) == 1 && hasThreads(version(mine.Version), mine.OnHost):
 		return true, nil
 	}
 	return false, fmt.Errorf("%w: ranks of oneCCL can share a process only on GPUs and from release 2022.0, and then all of them must; "+

@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/hal/haltest"
+	"github.com/ccl/ccl/internal/comm"
 	"github.com/ccl/ccl/internal/tool/verify"
 )
 
@@ -24,6 +27,7 @@ type verifyOptions struct {
 	job                  selfJob
 	large                sizeFlag
 	failures, full, json bool
+	noAbort              bool
 }
 
 func newVerifyCommand() *cobra.Command {
@@ -55,6 +59,10 @@ rules refuse is counted, and is no failure. The exit status is 1 if any rank saw
 			}
 			if whole {
 				return o.runFull(cmd)
+			}
+			if o.full {
+				setup, err := comm.Prepare(o.job.settings)
+				o.noAbort = err == nil && setup.Info.NoAbort // joining reports the error, to all ranks
 			}
 			return o.job.run(cmd, args, func(ctx context.Context, c *ccl.Comm) error {
 				return o.rank(ctx, c, cmd.OutOrStdout(), cmd.ErrOrStderr())
@@ -89,8 +97,10 @@ func (o *verifyOptions) runFull(cmd *cobra.Command) error {
 	if status := exitStatus(0); errors.As(err, &status) && status > 128 {
 		return err // a signal asked the job to end
 	}
-	fmt.Fprintln(out, "\n== ranks as goroutines, without the parts that need more devices than there are")
-	if suite := haltest.Check(cmd.Context(), o.job.host.Backend); suite != nil {
+	fmt.Fprintln(out, "\n== ranks as goroutines")
+	skips, suite := haltest.Report(cmd.Context(), o.job.host.Backend)
+	writeSkips(out, skips)
+	if suite != nil {
 		printError(cmd.ErrOrStderr(), suite)
 		err = exitStatus(1)
 	}
@@ -100,6 +110,17 @@ func (o *verifyOptions) runFull(cmd *cobra.Command) error {
 	}
 	fmt.Fprintln(out, "PASS")
 	return nil
+}
+
+// writeSkips writes a line for each reason, with its parts.
+func writeSkips(w io.Writer, skips []haltest.Skip) {
+	parts := map[string][]string{}
+	for _, s := range skips {
+		parts[s.Reason] = append(parts[s.Reason], s.Part)
+	}
+	for _, reason := range slices.Sorted(maps.Keys(parts)) {
+		fmt.Fprintf(w, "not run, as %s: %s\n", reason, strings.Join(parts[reason], ", "))
+	}
 }
 
 // verifySummary is rank 0's counts, with the failures of all ranks.
@@ -114,7 +135,8 @@ type verifySummary struct {
 func (o *verifyOptions) rank(ctx context.Context, c *ccl.Comm, stdout, stderr io.Writer) error {
 	progress := newProgressLine(c, stderr)
 	report, err := verify.Run(ctx, c, verify.Options{
-		Large: int(o.large), Failures: o.failures && o.job.settings.Check, Abort: o.full && o.failures, Progress: progress.show,
+		Large: int(o.large), Failures: o.failures && o.job.settings.Check, Abort: o.full && o.failures, NoAbort: o.noAbort,
+		Progress:  progress.show,
 		Provoking: func() { slog.SetLogLoggerLevel(slog.LevelError) }, // the slow calls are meant
 	})
 	progress.clear()
@@ -165,6 +187,10 @@ func (s verifySummary) write(w io.Writer) {
 	fmt.Fprintf(w, "\n"+columns, "check", "passed", "refused", "failed")
 	var sum verify.Row
 	for _, row := range s.Checks {
+		if row.NotRun != "" {
+			fmt.Fprintf(w, "%-16s not run, as %s\n", row.Name, row.NotRun)
+			continue
+		}
 		fmt.Fprintf(w, columns, row.Name, row.Passed, row.Refused, row.Failed)
 		sum.Passed, sum.Refused, sum.Failed = sum.Passed+row.Passed, sum.Refused+row.Refused, sum.Failed+row.Failed
 	}

@@ -6,7 +6,7 @@ variables:
   - name: CCL_PLUGIN
     about: The plug-in that does the work, which is ONECCL_LEGACY for GPUs, ONECCL_LEGACY_CPU for host memory, or an absolute path.
     type: text
-    unset: the one for GPUs if it loads, and otherwise the one for CPUs
+    unset: the one for GPUs; ccl refuses the one for CPUs unless it is named
   - name: CCL_BACKEND
     about: The engine under the plug-in.
     type: choice

@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -29,9 +30,9 @@ import (
 )
 
 // Run runs the suite on b as subtests of t. The ranks are goroutines with the given options, and rank i uses device i.
-// Parts that b cannot play are skipped, with the reason: those that need more devices than it has or a call that it
-// refuses, and those that leave work waiting on a stream if it is no [hal.Aborter]. b need not be registered; if it is nil,
-// the options and the build choose the backend, as for [ccl.Run].
+// Parts that b cannot play are skipped, with the reason: those that need more devices than it has, a call that it refuses or
+// several ranks if it takes one for each process, and those that leave work waiting on a stream if it is no [hal.Aborter].
+// b need not be registered; if it is nil, the options and the build choose the backend, as for [ccl.Run].
 func Run(t *testing.T, b hal.Backend, opts ...ccl.Option) {
 	t.Helper()
 	s := newSubject(b, opts)
@@ -50,13 +51,26 @@ func Run(t *testing.T, b hal.Backend, opts ...ccl.Option) {
 // Check is like [Run], but returns the violations. It stops after the first part of the suite that has any.
 // A skipped part is no violation.
 func Check(ctx context.Context, b hal.Backend, opts ...ccl.Option) error {
+	_, err := Report(ctx, b, opts...)
+	return err
+}
+
+// A Skip is a part of the suite that a backend cannot play.
+type Skip struct{ Part, Reason string }
+
+// Report is like [Check], and also lists the parts that were skipped.
+func Report(ctx context.Context, b hal.Backend, opts ...ccl.Option) (skips []Skip, err error) {
 	s := newSubject(b, opts)
 	for _, p := range s.parts() {
-		if err := s.run(ctx, p); err != nil && !errors.Is(err, errSkipped) {
-			return fmt.Errorf("haltest: %s: %w", p.name, err)
+		switch err := s.run(ctx, p); {
+		case errors.Is(err, errSkipped):
+			reason, _, _ := strings.Cut(err.Error(), "\n") // each rank may have given one
+			skips = append(skips, Skip{p.name, strings.TrimPrefix(reason, errSkipped.Error()+": ")})
+		case err != nil:
+			return skips, fmt.Errorf("haltest: %s: %w", p.name, err)
 		}
 	}
-	return nil
+	return skips, nil
 }
 
 // CheckComm runs the parts of the suite that leave a communicator usable, on one that exists: that of a job of several
@@ -123,6 +137,9 @@ func newSubject(b hal.Backend, opts []ccl.Option) *subject {
 }
 
 func (s *subject) run(ctx context.Context, p part) error {
+	if p.ranks > 1 && s.watch.alone.Load() {
+		return fmt.Errorf("%w: the backend needs a process for each rank", errSkipped)
+	}
 	if s.lacksDevices(p.ranks) {
 		return fmt.Errorf("%w: it needs %d devices", errSkipped, p.ranks)
 	}

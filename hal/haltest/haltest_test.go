@@ -76,6 +76,30 @@ func TestRefusingEverythingDoesNotPass(t *testing.T) {
 	require.ErrorContains(t, haltest.Check(t.Context(), onlyMoves), "every all-reduce is refused")
 }
 
+// A loner refuses ranks as goroutines, and may say so beforehand.
+type loner struct {
+	outsider
+	says bool
+}
+
+func (l loner) Probe(hal.Settings) (hal.Info, error) { return hal.Info{OneRankPerProcess: l.says}, nil }
+
+func (l loner) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
+	if cfg.Group.Size() > 1 {
+		return nil, hal.ErrUnsupported
+	}
+	return l.outsider.Open(ctx, cfg)
+}
+
+func TestSeveralRanksAreSkippedOnlyIfProbeSaysSo(t *testing.T) {
+	t.Parallel()
+	skips, err := haltest.Report(t.Context(), loner{says: true})
+	require.NoError(t, err)
+	require.NotEmpty(t, skips)
+	require.Equal(t, haltest.Skip{Part: "ranks=2", Reason: "the backend needs a process for each rank"}, skips[0])
+	require.ErrorIs(t, haltest.Check(t.Context(), loner{}), ccl.ErrUnsupported)
+}
+
 func TestBackendThatCannotRunDoesNotPass(t *testing.T) {
 	t.Parallel()
 	require.ErrorIs(t, haltest.Check(t.Context(), nil, ccl.WithBackend("absent")), ccl.ErrUnavailable)

@@ -44,7 +44,7 @@ var errTooSoon = errors.New("the call failed before it reached the backend")
 // play runs sc, and again at a slower pace for as long as its fault comes too soon.
 func (s *subject) play(ctx context.Context, sc scenario) error {
 	if sc.inBackend && s.watch.cannotStop.Load() {
-		return fmt.Errorf("%w: it would leave work on a stream, and the backend is no hal.Aborter", errSkipped)
+		return fmt.Errorf("%w: it would leave work on a stream, and the backend cannot abort", errSkipped)
 	}
 	if sc.inBackend && s.watch.compared.Load() {
 		return fmt.Errorf("%w: ranks always compare their calls first, so none waits in the backend", errSkipped)

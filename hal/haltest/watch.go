@@ -12,6 +12,7 @@ import (
 // A watch notes what a backend says of itself, which the public API does not tell, and when it is given work.
 type watch struct {
 	deviceCount atomic.Int64
+	alone       atomic.Bool // ranks cannot share a process
 	cannotStop  atomic.Bool // work on a stream stays there until its peers arrive
 	compared    atomic.Bool // ccl compares calls before the backend sees them, even with GOCCL_CHECK off
 
@@ -32,6 +33,12 @@ func (w *watch) over(b hal.Backend) hal.Backend {
 type watchedBackend struct {
 	hal.Backend
 	watch *watch
+}
+
+func (b watchedBackend) Probe(s hal.Settings) (hal.Info, error) {
+	info, err := b.Backend.Probe(s)
+	b.watch.alone.Store(info.OneRankPerProcess)
+	return info, err
 }
 
 func (b watchedBackend) Open(ctx context.Context, cfg hal.Config) (hal.Conn, error) {
@@ -76,7 +83,7 @@ type watchedAccelerator struct {
 }
 
 func (a watchedAccelerator) Probe(s hal.Settings) (hal.Info, error) {
-	info, err := a.accelerator.Probe(s)
+	info, err := a.watchedBackend.Probe(s)
 	a.watch.deviceCount.Store(int64(len(info.Devices)))
 	return info, err
 }

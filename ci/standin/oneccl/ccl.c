@@ -30,6 +30,7 @@ static bool variable_is(const char *name, const char *value) { return getenv(nam
 // A path is taken for the null plug-in's.
 static enum plugin plugin(void) {
   const char *name = getenv("CCL_PLUGIN");
+  if ((!name || !*name) && sim_option("STANDIN_NO_SYCL", 0)) return CPU; // the GPU plug-in does not load
   if (!name || !*name) return sim_device_count() > 0 ? GPU : NONE;
   if (variable_is("CCL_PLUGIN", "ONECCL_LEGACY")) return GPU;
   if (variable_is("CCL_PLUGIN", "ONECCL_LEGACY_CPU")) return CPU;
@@ -54,7 +55,6 @@ int onecclSetDevice(uint32_t index) {
   int result = enter(__func__);
   if (result || plugin() == NOTHING) return result;
   if (plugin() == CPU) return refuse(NOT_IMPLEMENTED, "");
-  if (sim_device_count() == 0) return refuse(ERROR, "there is no Level Zero platform");
   if (index >= (uint32_t)sim_device_count()) return VIOLATION("device %u is past the end of the list", index);
   chosen_device = sim_option("STANDIN_FORGET", 0) ? -1 : (int)index;
   return SUCCESS;

@@ -38,6 +38,23 @@ func (s *suite) timeout(ctx context.Context, call caller) error {
 	}, context.DeadlineExceeded, ccl.ErrPeer)
 }
 
+// abort is timeout with the call on the device.
+func (s *suite) abort(ctx context.Context) error {
+	unable := []int{0}
+	if s.opts.NoAbort {
+		unable[0] = 1
+	}
+	unable, err := Totals(ctx, s.comm, unable)
+	if err != nil {
+		return err
+	}
+	if unable[0] > 0 {
+		s.row.NotRun = "the backend cannot abort work on these devices"
+		return nil
+	}
+	return s.timeout(ctx, s.enqueue)
+}
+
 // awaitBreak returns the error that breaks the communicator. It asks with an invalid call, which reaches no peer.
 func (s *suite) awaitBreak(ctx context.Context) error {
 	for ctx.Err() == nil {

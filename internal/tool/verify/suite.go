@@ -10,7 +10,7 @@ import (
 	"github.com/ccl/ccl/hal"
 )
 
-// Options adjust Run. They must be the same on all ranks.
+// Options adjust Run. All but NoAbort must be the same on all ranks.
 type Options struct {
 	// Large is the size in bytes of the larger buffer in each operation's large case. Zero leaves those out.
 	Large int
@@ -19,6 +19,8 @@ type Options struct {
 	Failures bool
 	// Abort adds a call that times out on the device, which the library must then abort, and Shrink.
 	Abort bool
+	// NoAbort says that this rank's device cannot abort. If any rank says so, that row is not run.
+	NoAbort bool
 	// Provoking, if not nil, is called before each of those failures.
 	Provoking func()
 	// Progress, if not nil, is called as each row of the report begins.
@@ -31,6 +33,7 @@ type Row struct {
 	Passed  int    `json:"passed"`
 	Refused int    `json:"refused"` // by the product's rules, and in the way that Comm.Check foretold
 	Failed  int    `json:"failed"`
+	NotRun  string `json:"not_run,omitempty"` // the reason, if the backend cannot play the row
 }
 
 // Report is what one rank saw.
@@ -80,7 +83,7 @@ func Run(ctx context.Context, c *ccl.Comm, opts Options) (_ Report, err error) {
 		sections = append(sections, section{"timeout", timeout}, section{"mismatch", s.mismatch})
 	}
 	if opts.Abort && c.Size() > 1 {
-		sections = append(sections, section{"abort", func(ctx context.Context) error { return s.timeout(ctx, s.enqueue) }})
+		sections = append(sections, section{"abort", s.abort})
 	}
 
 	for i, sec := range sections {
