@@ -156,6 +156,8 @@ func meet(ctx context.Context, job launch.Job, cfg control.Config) (*control.Gro
 	}
 	ctl, err := control.Join(ctx, job.Meet, job.Rank, job.Size, cfg)
 	switch {
+	case err == nil && job.Met != nil:
+		job.Met(ctl)
 	case err != nil && job.Hint != "" && errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("%w (launcher: %s; %s)", err, job.Launcher, job.Hint)
 	case err != nil && job.Launcher != "":

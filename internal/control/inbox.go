@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/ccl/ccl/hal"
@@ -148,6 +149,22 @@ func (g *Group) accept(ctx context.Context, s slot) (conn net.Conn, err error) {
 		return nil, err
 	}
 	return nil, blame(err, []int{s.peer}, "rank %d has not connected", s.peer)
+}
+
+// AwaitGone waits until one of these ranks is lost or has left, and returns a *hal.PeerError that says which.
+// It returns another error if ctx ends or the group closes first.
+func (g *Group) AwaitGone(ctx context.Context, ranks []int) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var first int
+	err := g.await(ctx, func() bool {
+		first = slices.IndexFunc(ranks, func(rank int) bool { return g.isPeer(rank) && g.neverComing(slot{peer: rank}) })
+		return first >= 0
+	})
+	if err != nil {
+		return err
+	}
+	return g.goneError(ranks[first])
 }
 
 // awaitConns is await for connections. It also ends if this rank proves unable to accept any.

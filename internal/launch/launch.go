@@ -35,6 +35,9 @@ type Job struct {
 	// Hint, if not empty, is a likely reason for a join that does not complete.
 	Hint string
 
+	// Met, if set, is called once all ranks have met, and before any has completed its join.
+	Met func(*control.Group)
+
 	sizeAssumed bool   // the launcher itself did not give Size
 	perPod      string // how many processes Kubeflow expects torchrun to start in this pod
 }

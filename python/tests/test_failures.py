@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 import time
@@ -31,6 +32,55 @@ BLOCKING = {
     "future": lambda: lambda: dist.barrier(async_op=True).get_future().wait(),
     "backward": ddp_step,
 }
+
+
+@pytest.mark.parametrize("gone", [0, 2])
+@pytest.mark.parametrize("killed", [True, False])
+def test_new_group_with_a_rank_that_is_gone(gone, killed):
+    joined, done = fork.Barrier(3), fork.Barrier(2)
+
+    def rank_main(rank):
+        joined.wait()
+        if rank == gone:
+            return os.kill(os.getpid(), signal.SIGKILL) if killed else None
+        others = dist.new_group([1, 2 - gone], timedelta(seconds=60), use_local_synchronization=True)
+        dist.barrier(others)
+        with fails(f"new_group.*rank {gone} " + ("was lost" if killed else "has closed")):
+            dist.new_group(timeout=timedelta(seconds=60))
+        done.wait()
+
+    run(3, rank_main, exits=[-signal.SIGKILL if killed and rank == gone else 0 for rank in range(3)])
+
+
+def test_dead_rank_whose_child_lives():
+    joined, named = fork.Barrier(2), fork.Event()
+
+    def rank_main(rank, url):
+        os.environ["GOCCL_HEARTBEAT"] = "3600"
+        dist.init_process_group("goccl", url, timedelta(seconds=60), 2, rank)
+        if rank == 1 and not os.fork():
+            named.wait(90)
+            os._exit(0)
+        joined.wait()
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with fails("lost rank 1"):
+            dist.barrier()
+        named.set()
+
+    run(2, rank_main, backend=None, exits=[0, -signal.SIGKILL])
+
+
+def test_errors_of_a_subgroup_give_the_ranks_in_the_job():
+    def rank_main(rank):
+        group, x = dist.new_group([1, 2]), torch.ones(rank)
+        if rank:
+            with fails(r"job's ranks \[1 2\].*ranks disagree"):
+                dist.send(x, 2, group) if rank == 1 else dist.recv(x, 1, group)
+            with fails(r"job's ranks \[1 2\].*ranks disagree"):
+                dist.all_reduce(x, group=group)
+
+    run(3, rank_main)
 
 
 @pytest.mark.parametrize("prepare", BLOCKING.values(), ids=BLOCKING)
@@ -116,6 +166,23 @@ def test_late_rank(limit):
             dist.init_process_group("goccl", url, world_size=2, rank=rank)
 
     run(1, with_setting, backend=None) if limit == "setting" else run(3, rank_main)
+
+
+@pytest.mark.parametrize(("call", "lacking"), [(dist.recv, "send"), (dist.send, "recv")])
+def test_late_first_message(call, lacking, capfd):
+    failed, why = fork.Event(), f"rank 1 had not called {lacking} for the first message"
+
+    def rank_main(rank):
+        if rank == 0:
+            dist.set_timeout(timedelta(seconds=0.6))
+            with fails("deadline exceeded: " + why):
+                call(torch.ones(1), 1)
+            time.sleep(0.5)
+            failed.set()
+        assert failed.wait(PATIENCE)
+
+    run(2, rank_main)
+    assert re.search("slow call.*" + why, capfd.readouterr().err)
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,7 @@ var ErrDestroyed = errors.New("the process group has been destroyed")
 // messages from one rank to another have their own, on a pair whose key is the sender's rank.
 type Group struct {
 	rank, size int
+	ranks      []int // as in Spec
 	meeting    *storeMeeting
 	ceiling    time.Duration // GOCCL_TIMEOUT, or 0
 	timeout    atomic.Int64
@@ -41,14 +43,35 @@ type route struct{ from, to int }
 // Open returns a group that joins in the background.
 func Open(spec Spec) *Group {
 	setEnviron(spec.Environ)
-	g := &Group{rank: spec.Rank, size: spec.Size, meeting: new(storeMeeting), messages: map[route]*queue{}}
+	g := &Group{rank: spec.Rank, size: spec.Size, ranks: spec.Ranks, meeting: new(storeMeeting), messages: map[route]*queue{}}
 	g.opening, g.stopOpening = context.WithCancelCause(context.Background())
 	g.SetTimeout(time.Duration(spec.TimeoutMS) * time.Millisecond)
 	if settings, err := config.Load[ccl.Option](os.Getenv); err == nil && os.Getenv("GOCCL_TIMEOUT") != "" { // Init reports err
 		g.ceiling = settings.Timeout
 	}
-	g.collectives = g.serve(func() (*ccl.Comm, error) { return g.join(spec) }, func(err error) error { return err })
+	g.collectives = g.serve(func() (*ccl.Comm, error) { return g.join(spec) }, g.explain)
 	return g
+}
+
+// explain adds who the members are to an error that counts them from 0.
+func (g *Group) explain(err error) error { return among(g.ranks, err) }
+
+// among adds to err which of the job's ranks it means by 0, 1 and so on, unless it means just those.
+func among(ranks []int, err error) error {
+	for i, rank := range ranks {
+		if err != nil && i != rank {
+			return fmt.Errorf("among the job's ranks %v, here counted from 0: %w", ranks, err)
+		}
+	}
+	return err
+}
+
+// inJob returns a member's rank in the default group.
+func (g *Group) inJob(rank int) int {
+	if len(g.ranks) == 0 {
+		return rank
+	}
+	return g.ranks[rank]
 }
 
 // SetTimeout sets the limit on the calls that have not begun.
@@ -63,6 +86,17 @@ func (g *Group) limit(ctx context.Context, limit time.Duration) context.Context 
 		return ctx
 	}
 	return ccl.LimitCalls(ctx, limit)
+}
+
+// warnIfSlow logs what this rank waits for, when ccl would log a slow call. It is for the waits that are not calls.
+func (g *Group) warnIfSlow(detail string) *time.Timer {
+	after := 30 * time.Second
+	for _, limit := range []time.Duration{time.Duration(g.timeout.Load()), g.ceiling} {
+		if limit > 0 {
+			after = min(after, limit/2)
+		}
+	}
+	return time.AfterFunc(after, func() { slog.Warn("ccl: slow call", "rank", g.inJob(g.rank), "waited", after, "detail", detail) })
 }
 
 func (g *Group) serve(open func() (*ccl.Comm, error), explain func(error) error) *queue {
@@ -118,18 +152,23 @@ func (g *Group) queueOf(r route, peer int) *queue {
 		if <-g.collectives.opened; g.collectives.err != nil {
 			return nil, g.collectives.err
 		}
+		message := fmt.Sprintf("the first message from rank %d to rank %d", g.inJob(r.from), g.inJob(r.to))
+		late := fmt.Sprintf("rank %d had not called send for %s", g.inJob(peer), message)
+		if peer == r.to {
+			late = fmt.Sprintf("rank %d had not called recv for %s", g.inJob(peer), message)
+		}
+		defer g.warnIfSlow(late).Stop()
 		pair, err := g.collectives.comm.Pair(g.limit(g.opening, 0), peer, r.from)
-		if err != nil {
-			err = fmt.Errorf("the first message from rank %d to rank %d: %w", r.from, r.to, err)
+		switch {
+		case errors.Is(err, context.DeadlineExceeded) && g.collectives.comm.Err() == nil:
+			return nil, fmt.Errorf("%w: %s", context.DeadlineExceeded, late)
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", message, g.explain(err))
 		}
-		return pair, err
+		return pair, nil
 	}
-	g.messages[r] = g.serve(open, func(err error) error {
-		if err == nil || max(r.from, r.to) == 1 {
-			return err
-		}
-		return fmt.Errorf("between ranks %d and %d, here called 0 and 1: %w", min(r.from, r.to), max(r.from, r.to), err)
-	})
+	ends := []int{g.inJob(min(r.from, r.to)), g.inJob(max(r.from, r.to))}
+	g.messages[r] = g.serve(open, func(err error) error { return among(ends, err) })
 	return g.messages[r]
 }
 

@@ -3,9 +3,11 @@ package bridge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ccl/ccl"
@@ -18,6 +20,7 @@ import (
 type Spec struct {
 	Rank, Size int
 	ID         string // the same on all its ranks
+	Ranks      []int  // its members' ranks in the default group; empty for that group itself
 	TimeoutMS  int64
 	// WholeJob is set for a default group that meets at the store of torchrun's agent.
 	WholeJob bool
@@ -47,8 +50,37 @@ func (g *Group) join(spec Spec) (*ccl.Comm, error) {
 		job = launch.Job{Size: spec.Size, LocalRank: -1, ID: spec.ID, Meet: g.meeting}
 	}
 	job.Rank = spec.Rank
-	return ccl.Init(g.limit(g.opening, 0), func(s *config.Settings) { s.Job = &job })
+
+	// Until the members have met, only the default group can tell that one will never come.
+	ctx, giveUp := context.WithCancelCause(g.opening)
+	defer giveUp(nil)
+	waiting, met := context.WithCancel(ctx)
+	defer met()
+	var watching sync.WaitGroup
+	if whole := defaultGroup.Load(); whole != nil && len(spec.Ranks) > 0 {
+		watching.Go(func() {
+			if err := whole.AwaitGone(waiting, spec.Ranks); errors.Is(err, ccl.ErrPeer) {
+				giveUp(fmt.Errorf("new_group: in the default group, %w", err))
+			}
+		})
+	}
+	job.Met = func(ctl *control.Group) {
+		met()
+		watching.Wait()
+		if len(spec.Ranks) == 0 {
+			defaultGroup.Store(ctl)
+		}
+	}
+	defer g.warnIfSlow("not all ranks have called init_process_group or new_group").Stop()
+	comm, err := ccl.Init(g.limit(ctx, 0), func(s *config.Settings) { s.Job = &job })
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, ccl.ErrPeer) {
+		return nil, cause
+	}
+	return comm, g.explain(err)
 }
+
+// defaultGroup is the control plane of the latest default group. Once that is closed, it reports no rank as gone.
+var defaultGroup atomic.Pointer[control.Group]
 
 // Address returns where this rank 0 listens, for Python to put in the store. It is empty until then, and on other ranks.
 func (g *Group) Address() string {

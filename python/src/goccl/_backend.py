@@ -37,7 +37,7 @@ class Group(Calls, dist.ProcessGroup):  # type: ignore[misc]
 def create(given: c10d._DistributedBackendOptions, _options: object) -> Backend | Group:
     rank, size, ranks = given.group_rank, given.group_size, given.global_ranks_in_group
     whole = not ranks and _is_agents(given.store)
-    comm = Comm(given.store, rank, size, given.timeout, f"pytorch {given.group_id}", whole)
+    comm = Comm(given.store, rank, size, given.timeout, f"pytorch {given.group_id}", ranks, whole)
     backend = Backend(comm, rank, size, given.timeout)
     group = given.process_group
     if group is None or group._get_backend_name() != "custom":  # another serves a device: "cpu:goccl,cuda:nccl"

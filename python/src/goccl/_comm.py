@@ -67,11 +67,13 @@ class Task:
 
 
 class Comm:
-    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta, name: str, whole: bool) -> None:
+    def __init__(
+        self, store: Store, rank: int, size: int, timeout: timedelta, name: str, ranks: list[int], whole: bool
+    ) -> None:
         self.pending: set[Task] = set()
         self._prune_at = 4
         spec = {"Rank": rank, "Size": size, "ID": name, "TimeoutMS": milliseconds(timeout), "WholeJob": whole}
-        self._handle = library().goccl_open(json.dumps(spec | {"Environ": dict(os.environ)}).encode())
+        self._handle = library().goccl_open(json.dumps(spec | {"Ranks": ranks, "Environ": dict(os.environ)}).encode())
         open_comms.add(self)
         try:
             self._join(store, rank)

@@ -1,8 +1,10 @@
 """The Go library. Its functions are described in libgoccl/main.go."""
 
+import contextlib
 import ctypes
 import functools
 import os
+import re
 from collections.abc import Callable
 from ctypes import c_char_p, c_int64
 from pathlib import Path
@@ -16,6 +18,7 @@ class Error(dist.DistBackendError):
 
 _SIGNATURES = {
     "lookup": (c_int64, [c_char_p]),
+    "poller": (c_int64, []),
     "open": (c_int64, [c_char_p]),
     "address": (c_int64, [c_int64, c_char_p, c_int64]),
     "tell": (None, [c_int64, c_char_p]),
@@ -43,14 +46,26 @@ def library() -> ctypes.CDLL:
     for name, (result, arguments) in _SIGNATURES.items():
         function = getattr(loaded, "goccl_" + name)
         function.restype, function.argtypes = result, arguments
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=functools.partial(_forget, loaded.goccl_poller()))
     return loaded
 
 
-def _forget() -> None:
+def _forget(poller: int) -> None:
     global _forked
-    _forked = True
-    library.cache_clear()
+    if not _forked:
+        _forked = True
+        library.cache_clear()
+        _close_sockets(poller)
+
+
+def _close_sockets(poller: int) -> None:
+    """Closes a forked child's copies of Go's sockets. While it holds them, peers cannot see its parent die."""
+    with contextlib.suppress(OSError):
+        watched = Path(f"/proc/self/fdinfo/{poller}").read_text()
+        for descriptor, inode in re.findall(r"^tfd: *(\d+) .* ino:(\w+)", watched, re.MULTILINE):
+            with contextlib.suppress(OSError):  # the list is the parent's, and may have grown since the fork
+                if os.readlink(f"/proc/self/fd/{descriptor}") == f"socket:[{int(inode, 16)}]":
+                    os.close(int(descriptor))
 
 
 def forked() -> bool:
