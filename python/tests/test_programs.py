@@ -58,4 +58,4 @@ def test_exit_with_calls_under_way(tmp_path):
         for rank in ranks:
             rank.kill()
     assert [rank.returncode for rank in ranks] == [0, 0]
-    assert "rank 0 has closed" in outputs[1]
+    assert "rank 0 has closed" in outputs[1] or "rank 0 went away" in outputs[1]  # if the two had not yet connected

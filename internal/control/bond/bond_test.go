@@ -118,14 +118,15 @@ func TestNothingIsLostWhenAPathFailsAtAnyByte(t *testing.T) {
 	for trial := range 8 {
 		t.Run("", func(t *testing.T) {
 			t.Parallel()
-			after := headerSize + rand.Int64N(1<<rand.IntN(18))
+			after := rand.Int64N(1 << rand.IntN(18))
 			t.Log("after", after)
-			p, _ := newPair(t, 200*time.Millisecond, func(order int, l *link) {
-				if order == trial%2 {
-					l.breaks = trial/2%2 == 0
-					l.left.Store(after)
-				}
-			})
+			p, links := newPair(t, 200*time.Millisecond, func(_ int, l *link) { l.breaks = trial/2%2 == 0 })
+			require.Eventually(t, func() bool { // a path that never worked is not reported
+				p.near.mu.Lock()
+				defer p.near.mu.Unlock()
+				return p.near.paths[0].opened && p.near.paths[1].opened
+			}, patience, time.Millisecond)
+			links[trial%2].left.Store(after)
 			for began := time.Now(); p.failures.Load() == 0 && !t.Failed(); time.Sleep(200 * time.Millisecond) {
 				var back sync.WaitGroup
 				back.Go(func() { p.transfer(p.far, p.near, 1<<20) })
