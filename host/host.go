@@ -44,49 +44,13 @@ func AllReduce[T any](ctx context.Context, c *ccl.Comm, x []T, fold func(a, b T)
 	}
 	n := c.Size()
 	share := min(max(1, window/n/max(1, sizeOf[T]())), (len(x)+n-1)/n)
-	scratch := make([]T, n*share)
+	r := reducer[T]{c: c, fold: fold, scratch: make([]T, (n-1)*share), shares: make([][]T, n), inputs: make([][]T, n)}
 	for piece := range slices.Chunk(x, max(1, n*share)) {
-		if err := reducePiece(ctx, c, piece, scratch, fold); err != nil {
+		if err := r.reduce(ctx, piece); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// reducePiece has each rank fold its own share of x, and then gives all the results to all.
-func reducePiece[T any](ctx context.Context, c *ccl.Comm, x, scratch []T, fold func(a, b T) T) (err error) {
-	n, rank := c.Size(), c.Rank()
-	start := func(rank int) int { return len(x) * rank / n }
-	mine := x[start(rank):start(rank+1)]
-	scratch = scratch[:n*len(mine)]
-
-	var shares []int // in bytes; nil if they are equal
-	if len(x)%n == 0 {
-		err = c.AllToAll(ctx, bytesOf(scratch), bytesOf(x))
-	} else {
-		for r := range n {
-			shares = append(shares, (start(r+1)-start(r))*sizeOf[T]())
-		}
-		err = c.AllToAllV(ctx, bytesOf(scratch), bytesOf(x), slices.Repeat(shares[rank:rank+1], n), shares)
-	}
-	if err != nil {
-		return err
-	}
-	for r, first := 1, scratch; r < n; r, first = r+1, mine {
-		foldInto(mine, first, scratch[r*len(mine):], fold)
-	}
-	if shares == nil {
-		return c.AllGather(ctx, bytesOf(x), bytesOf(mine))
-	}
-	return c.AllGatherV(ctx, bytesOf(x), bytesOf(mine), shares)
-}
-
-//go:noinline
-func foldInto[T any](dst, a, b []T, fold func(a, b T) T) {
-	a, b = a[:len(dst)], b[:len(dst)]
-	for i := range dst {
-		dst[i] = fold(a[i], b[i])
-	}
 }
 
 // AllGather returns every rank's elements, of any lengths, in rank order.

@@ -2,6 +2,7 @@ package host_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -11,10 +12,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/ccltest"
 	"github.com/ccl/ccl/host"
+	"github.com/ccl/ccl/internal/launch/port"
 	"github.com/ccl/ccl/internal/rules/matrix"
 )
 
@@ -151,12 +154,38 @@ func TestAllReduceNeedsBoundedMemory(t *testing.T) {
 
 // BenchmarkAllReduce alternates with the built-in Sum on 16 MiB, and reports the ratio of their times.
 func BenchmarkAllReduce(b *testing.B) {
-	b.Run("float32", benchmarkAllReduce[float32])
-	b.Run("float64", benchmarkAllReduce[float64])
+	for name, join := range map[string]func(func(context.Context, *ccl.Comm) error) error{"goroutines": runTwo, "joined": joinTwo} {
+		b.Run(name+"/float32", func(b *testing.B) { require.NoError(b, join(timeAllReduce[float32](b))) })
+		b.Run(name+"/float64", func(b *testing.B) { require.NoError(b, join(timeAllReduce[float64](b))) })
+	}
 }
 
-func benchmarkAllReduce[T float32 | float64](b *testing.B) {
-	ccltest.Run(b, ccltest.Job{Ranks: 2}, func(ctx context.Context, c *ccl.Comm) error {
+func runTwo(rank func(context.Context, *ccl.Comm) error) error {
+	return ccl.Run(context.Background(), 2, rank, ccl.WithBackend("fake"))
+}
+
+// joinTwo runs ranks that share memory as processes do, and cannot read each other's slices.
+func joinTwo(rank func(context.Context, *ccl.Comm) error) error {
+	master, err := port.Reserve()
+	if err != nil {
+		return err
+	}
+	defer master.Release()
+	ranks, ctx := errgroup.WithContext(context.Background())
+	for r := range 2 {
+		ranks.Go(func() error {
+			c, err := ccl.Join(ctx, master.Addr(), r, 2, ccl.WithBackend("fake"))
+			if err != nil {
+				return err
+			}
+			return errors.Join(rank(ctx, c), c.Close())
+		})
+	}
+	return ranks.Wait()
+}
+
+func timeAllReduce[T float32 | float64](b *testing.B) func(context.Context, *ccl.Comm) error {
+	return func(ctx context.Context, c *ccl.Comm) error {
 		x := make([]T, 16<<20/unsafe.Sizeof(T(0)))
 		var ours, builtIn time.Duration
 		for range b.N {
@@ -170,7 +199,7 @@ func benchmarkAllReduce[T float32 | float64](b *testing.B) {
 			b.ReportMetric(float64(ours)/float64(builtIn), "x-Sum")
 		}
 		return nil
-	})
+	}
 }
 
 func ExampleAllReduce() {
