@@ -57,7 +57,9 @@ func (s *State) PeerFailed(from int, data []byte) {
 	}
 	kind, peers := hal.ErrPeer, s.others(f.Peers)
 	if f.Mismatch {
-		kind = hal.ErrMismatch
+		if kind = hal.ErrMismatch; slices.Contains(f.Peers, s.Rank) {
+			s.disputed = &f
+		}
 	}
 	if len(peers) == 0 && len(f.Peers) > 0 {
 		peers = []int{from} // it blames this rank alone

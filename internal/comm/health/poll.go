@@ -66,6 +66,10 @@ func (s *State) Polled(p *Poll) {
 		theirs := call.Describe(&m.Theirs) + " with other counts or another label"
 		if st := s.statuses(p.FromEach)[m.Peer]; st.Call != "" && !st.Elsewhere {
 			theirs = st.Call
+		} else if f := s.disputed; f != nil && slices.Contains(f.Peers, m.Peer) { // it has shown both sides, and gone on
+			s.cause.err = &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{m.Peer}, Text: f.Text}
+			s.report()
+			return
 		}
 		s.reportMismatch(m, s.stopped.text, theirs)
 	case forLate:

@@ -92,6 +92,7 @@ type State struct {
 	departed   map[int]*finalCounts
 	dead       *hal.PeerError // the ranks known to have died, which outweigh any that only react to that
 	firstDelay *fault         // the first that names late ranks
+	disputed   *fault         // the latest mismatch that another rank has found with this one
 	wait       wait
 	failure
 
