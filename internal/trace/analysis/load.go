@@ -43,9 +43,13 @@ func Load(paths []string) (communicators []Communicator, skipped []error) {
 		communicators = append(communicators, slices.SortedFunc(maps.Values(ranks), func(a, b *trace.File) int { return a.Rank - b.Rank }))
 	}
 	slices.SortFunc(communicators, func(a, b Communicator) int {
-		return cmp.Or(cmp.Compare(a[0].Written, b[0].Written), cmp.Compare(a[0].Comm, b[0].Comm))
+		return cmp.Or(cmp.Compare(a.firstWritten(), b.firstWritten()), cmp.Compare(a[0].Comm, b[0].Comm))
 	})
 	return communicators, skipped
+}
+
+func (c Communicator) firstWritten() int64 {
+	return slices.MinFunc(c, func(a, b *trace.File) int { return cmp.Compare(a.Written, b.Written) }).Written
 }
 
 func expand(paths []string, skipped *[]error) (files []string) {
