@@ -18,7 +18,7 @@ jobs:
     container:
       image: golang:1.26-bookworm
       options: --privileged --init # the tests make network namespaces
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
