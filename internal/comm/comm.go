@@ -147,11 +147,11 @@ func (c *Comm) depart() {
 	c.group.Leave(finalCounts)
 }
 
-// CloseAll closes the communicator and all that are related to it.
-func (c *Comm) CloseAll() error {
-	c.mu.Lock()
-	all := slices.Clone(c.comms)
-	c.mu.Unlock()
+// CloseAll closes all of the rank's related communicators.
+func (r *rank) CloseAll() error {
+	r.mu.Lock()
+	all := slices.Clone(r.comms)
+	r.mu.Unlock()
 	var err error
 	for _, related := range all {
 		err = errors.Join(err, related.Close())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call/scratch"
@@ -38,17 +37,11 @@ func (e *Endpoint) Connect(ctx context.Context, ctl *control.Group) (*Comm, erro
 }
 
 // Leave closes all communicators of the latest job. If it fails, it may be called again.
-func (e *Endpoint) Leave() (err error) {
+func (e *Endpoint) Leave() error {
 	if e.rank == nil {
 		return nil
 	}
-	e.rank.mu.Lock()
-	open := slices.Clone(e.rank.comms)
-	e.rank.mu.Unlock()
-	for _, c := range open {
-		err = errors.Join(err, c.Close())
-	}
-	return err
+	return e.rank.CloseAll()
 }
 
 // Closed reports whether Close has been called.

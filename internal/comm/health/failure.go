@@ -190,7 +190,11 @@ func (s *State) reportMismatch(m *engine.Mismatch, mine, theirs string) {
 		text += fmt.Sprintf("; these are their collectives %d and %d, so one had a call refused that the other had not",
 			m.Mine.Seq, m.Theirs.Seq)
 	}
-	s.cause.err = &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{m.Peer}, Text: text}
+	s.reportMismatchText(m.Peer, text)
+}
+
+func (s *State) reportMismatchText(peer int, text string) {
+	s.cause.err = &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{peer}, Text: text}
 	s.report()
 }
 

@@ -67,8 +67,7 @@ func (s *State) Polled(p *Poll) {
 		if st := s.statuses(p.FromEach)[m.Peer]; st.Call != "" && !st.Elsewhere {
 			theirs = st.Call
 		} else if f := s.disputed; f != nil && slices.Contains(f.Peers, m.Peer) { // it has shown both sides, and gone on
-			s.cause.err = &hal.PeerError{Err: hal.ErrMismatch, Peers: []int{m.Peer}, Text: f.Text}
-			s.report()
+			s.reportMismatchText(m.Peer, f.Text)
 			return
 		}
 		s.reportMismatch(m, s.stopped.text, theirs)

@@ -58,8 +58,11 @@ func (g *Group) explain(err error) error { return among(g.ranks, err) }
 
 // among adds to err which of the job's ranks it means by 0, 1 and so on, unless it means just those.
 func among(ranks []int, err error) error {
+	if err == nil {
+		return nil
+	}
 	for i, rank := range ranks {
-		if err != nil && i != rank {
+		if i != rank {
 			return fmt.Errorf("among the job's ranks %v, here counted from 0: %w", ranks, err)
 		}
 	}
