@@ -77,7 +77,13 @@ one_status one_free(const one_shim *shim, int device, one_handle memory) { retur
 one_status one_new_queue(const one_shim *shim, int device) { RETURN_WITH(void *, SYCL(gocclSyclQueueCreate, device, &out)); }
 one_status one_free_queue(const one_shim *shim, one_handle queue) { return SYCL(gocclSyclQueueDestroy, (void *)queue); }
 one_status one_check_queue(const one_shim *shim, int device, one_handle queue) { return SYCL(gocclSyclQueueCheck, device, (void *)queue); }
-one_status one_poll_queue(const one_shim *shim, one_handle queue) { RETURN_WITH(int, SYCL(gocclSyclQueueQuery, (void *)queue, &out)); }
+one_status one_poll_queue(const one_shim *shim, one_handle queue) {
+  int done = -1;
+  one_status status = SYCL(gocclSyclQueueQuery, (void *)queue, &done);
+  status.value = done < 0 ? ONE_UNKNOWN : done ? ONE_IDLE : ONE_RUNNING;
+  return status;
+}
+
 one_status one_poll_event(const one_shim *shim, one_handle event) { RETURN_WITH(int, SYCL(gocclSyclEventQuery, (void *)event, &out)); }
 one_status one_free_event(const one_shim *shim, one_handle event) { return SYCL(gocclSyclEventDestroy, (void *)event); }
 

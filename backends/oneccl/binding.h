@@ -86,6 +86,9 @@ typedef struct {
   bool begun, marked;
 } one_batch;
 
+// The value of one_poll_queue, with a failure too. It is unknown if the query itself failed.
+enum { ONE_UNKNOWN, ONE_RUNNING, ONE_IDLE };
+
 one_status one_version(const one_api *api);
 one_status one_set_device(const one_api *api, int device);
 one_status one_new_id(const one_api *api, one_id *id);

@@ -84,9 +84,14 @@ func (d *device) Sync(ctx context.Context, s hal.Stream) error {
 	return accel.Sync(ctx, func() (bool, error) { return d.pollStream(s) })
 }
 
+// pollStream keeps back a failure of queued work while the queue runs, as SYCL goes on with the work behind it.
+// The shim repeats the failure once the queue is idle.
 func (d *device) pollStream(s hal.Stream) (bool, error) {
-	idle, err := result(C.one_poll_queue(d.shim, d.queue(s)))
-	return idle != 0, err
+	state, err := result(C.one_poll_queue(d.shim, d.queue(s)))
+	if state == C.ONE_RUNNING {
+		return false, nil
+	}
+	return state == C.ONE_IDLE, err
 }
 
 func (d *device) pollEvent(e accel.Event) (bool, error) {

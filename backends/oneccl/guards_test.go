@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/backends/internal/standin"
+	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/hal/haltest"
 )
 
@@ -67,6 +68,27 @@ func TestAFailedTrialIsNotBlamedOnThePeer(t *testing.T) {
 		require.ErrorContains(t, join(t, 2), "gocclSyclAlloc")
 		m.CheckClean(t)
 	}
+}
+
+func TestSyncWaitsForTheWorkBehindAFailure(t *testing.T) {
+	const size = 64 << 20 // so that the copy outlasts many queries
+	m := standin.Open(t, "oneccl")
+	d := vendor.OpenDevice(t, 0)
+	queue, err := d.NewStream()
+	require.NoError(t, err)
+	pinned, err := d.AllocPinned(size)
+	require.NoError(t, err)
+	addr, err := d.Alloc(size)
+	require.NoError(t, err)
+
+	standin.Function(t, "oneccl", "libgoccl_sycl.so", "standin_fail_queue")(int(queue))
+	require.NoError(t, d.Copy(queue, hal.Mem{Addr: addr, Size: size}, hal.HostMem(pinned)))
+	require.ErrorContains(t, d.Sync(t.Context(), queue), "the queue's work has failed")
+	require.NoError(t, errors.Join(d.Free(addr), d.FreePinned(pinned)))
+
+	m.Fail("gocclSyclQueueQuery", standin.Always)
+	require.ErrorContains(t, d.Sync(t.Context(), queue), "an injected failure", "a query that cannot answer")
+	require.NoError(t, d.FreeStream(queue))
 }
 
 // NCCL's 6 is a lost peer and its 7 is no failure at all.

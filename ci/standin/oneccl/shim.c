@@ -86,6 +86,9 @@ int gocclSyclQueueCreate(int device, struct queue **queue) {
 // For tests: makes a queue one that runs its work in any order.
 long standin_disorder(long queue) { return ((struct queue *)queue)->in_order = false; }
 
+// For tests: makes a queue one on which some work has failed. As in SYCL, the rest still runs.
+long standin_fail_queue(long queue) { return ((struct queue *)queue)->failure = RUNTIME; }
+
 int gocclSyclQueueDestroy(struct queue *q) {
   bool fail = sim_enter(__func__);
   if (!enter_queue(q)) return invalid();
