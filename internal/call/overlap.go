@@ -30,7 +30,13 @@ func Overlap(a, b hal.Mem) bool {
 
 // InPlace reports whether op has the in-place form of its kind. Broadcast, which has no other, does not count.
 func InPlace(op *hal.Op) bool {
-	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && Overlap(op.Dst, op.Src)
+	if op.Kind == hal.Broadcast || op.Src.Size == 0 || op.Dst.Size == 0 {
+		return false
+	}
+	if dst, src := uintptr(op.Dst.Ptr), uintptr(op.Src.Ptr); dst != 0 && src != 0 { // every call asks, and this way is the quickest
+		return dst < src+uintptr(op.Src.Size) && src < dst+uintptr(op.Dst.Size)
+	}
+	return Overlap(op.Dst, op.Src)
 }
 
 // Empty reports whether op is known to move nothing on any rank. Such an op may lack a type on some ranks only,

@@ -14,22 +14,26 @@ type frame struct {
 	purpose purpose
 	more    bool // in a strict batch, another frameEnter of that batch follows, or else its frameMatched
 	sig     signature
-	ref     shm.Ref // if sig.view is viewRef; under viewInline its bytes are the data
+	ref     shm.Ref // if sig.view is viewRef; under viewInline its bytes are the data, and under viewRemote a shm.Remote
 }
 
 type purpose uint8
 
 const (
-	frameEnter   purpose = iota + 1 // the sender has entered this collective, send or receive
-	frameData                       // the oldest message that both have entered follows
-	frameTaken                      // the oldest message shown by reference has been copied
-	frameMatched                    // all messages of the sender's batch are matched
+	frameEnter    purpose = iota + 1 // the sender has entered this collective, send or receive
+	frameData                        // the oldest message that both have entered follows
+	frameTaken                       // the oldest message shown by reference has been copied
+	frameMatched                     // all messages of the sender's batch are matched
+	frameDeclined                    // the oldest message shown by reference is to be staged, and so are the next sig.count of its class
+	frameResent                      // the oldest message that was declined follows
 )
 
 // frameSize leaves room in a cache line for the word of a ring's cell.
 const frameSize = 60
 
 func (f *frame) inline() []byte { return (*[inlineLimit]byte)(unsafe.Pointer(&f.ref))[:] }
+
+func (f *frame) remote() *shm.Remote { return (*shm.Remote)(unsafe.Pointer(&f.ref)) }
 
 var le = binary.LittleEndian
 

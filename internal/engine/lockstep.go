@@ -23,8 +23,9 @@ type lockstep struct {
 	e       *Engine
 	barrier *centralBarrier // nil unless many ranks take turns for the cores
 	step    uint32
-	slots   [4][]slot // the host's
-	sources [][]byte  // each rank's whole source, in the current operation
+	slots   [4][]slot  // the host's
+	sources [][]byte   // each rank's whole source, in the current operation
+	peer    directPeer // the other of two processes
 
 	_ [line]byte // goroutine ranks are neighbours on the heap, so what each call writes has room after it
 }
@@ -36,13 +37,16 @@ type slot struct {
 
 // slotHeader is one cache line, so that a short call costs one transfer between cores.
 type slotHeader struct {
-	inline [inlineLimit]byte // the source, or its shm.Ref
+	inline [inlineLimit]byte // the source, or its shm.Ref or shm.Remote
 	sig    signature
 	step   atomic.Uint32
-	_      uint32
+	direct bool // see direct.go
+	_      [3]byte
 }
 
 func (p *slotHeader) ref() *shm.Ref { return (*shm.Ref)(unsafe.Pointer(&p.inline)) }
+
+func (p *slotHeader) remote() *shm.Remote { return (*shm.Remote)(unsafe.Pointer(&p.inline)) }
 
 // viewKind says how a rank shows its source.
 type viewKind uint8
@@ -56,6 +60,7 @@ const (
 	viewFollows                  // right after the message's announcement
 	viewArriving                 // the same, and its reader has a Recv for it already
 	viewVote                     // nowhere, as the message is only being compared, and its rank votes yes
+	viewRemote                   // in the caller's buffer, which the message's reader may have the kernel copy
 )
 
 const (
@@ -137,22 +142,31 @@ func (l *lockstep) run(ctx context.Context, op *hal.Op, sig *signature) error {
 	if op.Kind == hal.AllReduce && l.e.host.process != nil && l.e.size > 1 && op.Src.Size > copyLimit {
 		return l.pushAllReduce(ctx, op, sig)
 	}
-	v, err := l.open(ctx, op, sig)
+	c := l.chooserFor(op)
+	v, err := l.open(ctx, op, sig, l.wantsDirect(op, c))
 	if err != nil {
 		return err
 	}
-	switch {
-	case op.Kind == hal.AllReduce && v.missing && l.isPair(op):
-		err = l.pairAllReduce(ctx, op)
-	case op.Kind == hal.AllReduce && (v.missing || v.inPlace || !l.alone(op)):
-		err = l.allReduce(ctx, op, v)
-	default:
-		err = l.moveParts(ctx, op, v)
+	if c != nil && v.missing {
+		err = l.finishTimed(ctx, op, v, c)
+	} else {
+		err = l.finish(ctx, op, v)
 	}
 	if err == nil {
 		l.e.host.unpublish()
 	}
 	return err
+}
+
+// finish takes the steps after the first.
+func (l *lockstep) finish(ctx context.Context, op *hal.Op, v views) error {
+	switch {
+	case op.Kind == hal.AllReduce && v.missing && l.isPair(op):
+		return l.pairAllReduce(ctx, op)
+	case op.Kind == hal.AllReduce && (v.missing || v.inPlace || !l.alone(op)):
+		return l.allReduce(ctx, op, v)
+	}
+	return l.moveParts(ctx, op, v)
 }
 
 // moveParts has each rank take its part of every source.
@@ -186,7 +200,7 @@ func (l *lockstep) alone(op *hal.Op) bool {
 }
 
 // open takes the first step: it shows this rank's source, and compares signatures.
-func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v views, err error) {
+func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature, direct bool) (v views, err error) {
 	e, mine := l.e, l.next()
 	src := op.Src.Bytes()
 	if op.Kind == hal.Broadcast && op.Peer != e.rank {
@@ -198,6 +212,9 @@ func (l *lockstep) open(ctx context.Context, op *hal.Op, sig *signature) (v view
 		copy(mine.header.inline[:], src)
 	} else {
 		view = l.show(op, src, mine)
+	}
+	if mine.header.direct = direct && (view == viewNone || len(src) == 0); mine.header.direct {
+		*mine.header.remote() = shm.RemoteOf(op.Src.Ptr)
 	}
 	mine.header.sig = *sig
 	mine.header.sig.view = view

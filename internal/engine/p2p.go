@@ -8,6 +8,7 @@ import (
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/call"
+	"github.com/ccl/ccl/internal/engine/shm"
 )
 
 // Each end of a message announces it with frameEnter, and both compare. Only then does data move: after a
@@ -29,7 +30,9 @@ var (
 )
 
 // fifo is a queue that keeps its memory.
-type fifo[T interface{ *hal.Op | outgoing | frame }] struct {
+type fifo[T interface {
+	*hal.Op | outgoing | declined | frame
+}] struct {
 	items []T
 	head  int
 }
@@ -58,12 +61,17 @@ type p2pState struct {
 	recvOps                fifo[*hal.Op]  // and receives
 	theirSends, theirRecvs fifo[frame]    // the peer's
 	arriving               fifo[*hal.Op]  // matched receives that await frameData
-	lent                   int            // matched sends that await frameTaken
+	lent                   fifo[*hal.Op]  // matched sends that await frameTaken or frameDeclined
 	early                  int            // bytes that this call has sent after their announcements
 	kept                   []byte         // the peer's, whose receives were late
 	taken                  int            // of kept
 	more                   bool           // the peer's batch has another frameEnter or its frameMatched to send
 	framed                 bool           // link.frame is being read
+
+	direct   directPeer
+	declined fifo[declined]      // matched receives that await frameResent
+	resent   declined            // the one whose data is being read, if any
+	unwanted map[sizeClass]int64 // how many more messages are not to be offered
 }
 
 // batchState is what the links of one batch have in common.
@@ -131,6 +139,10 @@ func (e *Engine) offer(l *link, src hal.Mem, f *frame) viewKind {
 		if f.ref, ok = e.host.publish(src); ok {
 			return viewRef
 		}
+		if l.offersDirect(src.Size) {
+			*f.remote() = shm.RemoteOf(src.Ptr)
+			return viewRemote
+		}
 	}
 	if l.p2p.early+src.Size > earlyLimit {
 		return viewNone
@@ -156,6 +168,10 @@ func copyToSelf(ops []hal.Op, rank int) {
 // listen is the reader of a batch: it acts on the frame just read, and asks for another if one is due.
 func (e *Engine) listen(ctx context.Context, l *link) error {
 	t := &l.p2p
+	if op := t.resent.op; op != nil {
+		t.direct.choosers.of(hal.Recv, op.Dst.Size).record(false, op.Dst.Size, t.resent.since)
+		t.resent.op = nil
+	}
 	if t.framed {
 		t.framed = false
 		var f frame
@@ -174,7 +190,7 @@ func (e *Engine) listen(ctx context.Context, l *link) error {
 		e.owed = e.owed[:0]
 	}
 	held := t.more || e.batch.strict && t.theirSends.len()+t.theirRecvs.len() > 0
-	if l.in.empty() && (held || t.sends.len()+t.recvOps.len()+t.arriving.len()+t.lent > 0) {
+	if l.in.empty() && (held || t.sends.len()+t.recvOps.len()+t.arriving.len()+t.lent.len()+t.declined.len() > 0) {
 		t.framed = true
 		l.in.push(l.frame[:])
 	}
@@ -206,8 +222,13 @@ func (l *link) take(ctx context.Context, f *frame) error {
 		return mismatch(l.peer, &mine, &f.sig)
 	case f.purpose == frameData && t.arriving.len() > 0:
 		l.in.push((*t.arriving.pop()).Dst.Bytes())
-	case f.purpose == frameTaken && t.lent > 0:
-		t.lent--
+	case f.purpose == frameTaken && t.lent.len() > 0:
+		t.lent.pop()
+	case f.purpose == frameDeclined && t.lent.len() > 0:
+		l.resend(f)
+	case f.purpose == frameResent && t.declined.len() > 0:
+		t.resent = *t.declined.pop()
+		l.in.push(t.resent.op.Dst.Bytes())
 	case f.purpose == frameMatched && t.more:
 		t.more = false
 	default:
@@ -242,8 +263,8 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 		switch mine.set(send.op); {
 		case !mine.sameData(&theirs.sig):
 			return mismatch(l.peer, &mine, &theirs.sig)
-		case send.view == viewRef:
-			t.lent++
+		case send.view == viewRef || send.view == viewRemote:
+			t.lent.push(send.op)
 		case send.view == viewNone && !e.batch.compareOnly:
 			l.send(&frame{purpose: frameData})
 			l.out.push(send.op.Src.Bytes())
@@ -269,6 +290,10 @@ func (e *Engine) match(ctx context.Context, l *link) error {
 				return err
 			}
 			l.send(&frame{purpose: frameTaken})
+		case theirs.sig.view == viewRemote:
+			if err := e.answerOffer(ctx, l, op, theirs); err != nil {
+				return err
+			}
 		default:
 			t.arriving.push(op)
 		}

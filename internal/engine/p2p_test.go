@@ -174,6 +174,8 @@ func TestPeerThatBreaksTheProtocolIsNamed(t *testing.T) {
 	in := recv(1, make([]byte, len(payload)))
 	byReference := entering(send(0, payload), false)
 	byReference.sig.view, byReference.ref = viewRef, shm.Ref{Size: int64(len(payload))}
+	offered := byReference
+	offered.sig.view = viewRemote
 	for name, c := range map[string]struct {
 		op   hal.Op
 		peer script
@@ -184,6 +186,9 @@ func TestPeerThatBreaksTheProtocolIsNamed(t *testing.T) {
 		"nothing was lent":        {in, script{input: encode(frame{purpose: frameTaken})}, errProtocol},
 		"no batch was held":       {in, script{input: matchedFrame}, errProtocol},
 		"a reference from afar":   {in, script{input: encode(byReference)}, errProtocol},
+		"an address from afar":    {in, script{input: encode(offered)}, errProtocol},
+		"nothing was offered":     {in, script{input: encode(frame{purpose: frameDeclined})}, errProtocol},
+		"nothing was declined":    {in, script{input: encode(frame{purpose: frameResent})}, errProtocol},
 		"data in a collective":    {hal.Op{Kind: hal.Barrier}, script{input: dataFrame}, errProtocol},
 		"it hangs up":             {in, script{end: io.EOF}, io.EOF},
 		"too far ahead":           {in, script{input: encode(entering(in, false)), repeat: call.MaxMessages + 1, end: io.EOF}, errAhead},

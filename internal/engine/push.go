@@ -15,7 +15,7 @@ func (l *lockstep) pushAllReduce(ctx context.Context, op *hal.Op, sig *signature
 	const chunk = 16 << 10 // stays in the first-level cache until it has been copied
 	e, size := l.e, op.Src.Size
 	target, _ := e.host.publish(op.Dst) // first on every rank, so that its Ref is the same
-	if _, err := l.open(ctx, op, sig); err != nil {
+	if _, err := l.open(ctx, op, sig, false); err != nil {
 		return err
 	}
 

@@ -16,6 +16,7 @@ const (
 	lineSize = 64
 	cells    = 16
 
+	claimLimit = 4 << 10  // a buffer this short is fetched whole while its first frame is being read, and ready to be written
 	leastPiece = 16 << 10 // a write is cut into several pieces, so that both ends copy at the same time
 	streamFrom = 8 << 20  // the size of a read from which it is written past the cache, which it would only flush
 )
@@ -88,6 +89,9 @@ func (p *rings) Read(b []byte) (n int, err error) {
 		default:
 			p.reading = int(c.inline[0])
 			p.unread = p.buffers[p.reading][:size]
+			for at := 0; at < size && size <= claimLimit; at += lineSize {
+				kernel.Claim(unsafe.Pointer(&p.unread[at]))
+			}
 		}
 	}
 	if n = min(len(b), len(p.unread)); p.streaming || len(b) >= streamFrom {
