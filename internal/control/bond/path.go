@@ -71,7 +71,7 @@ func (c *Conn) add(conn net.Conn, order int, preface []byte) (ended <-chan struc
 	p := &path{conn: conn, order: order, ended: make(chan struct{}), owes: true, busy: true}
 	if tcp, ok := wire.Socket(conn).(*net.TCPConn); ok {
 		p.socket = tcpstate.Follow(tcp)
-		limitUnsent(tcp)
+		tune(tcp)
 	}
 	c.paths, c.pathless = append(c.paths, p), 0
 	slices.SortStableFunc(c.paths, func(a, b *path) int { return a.order - b.order })

@@ -4,4 +4,4 @@ package bond
 
 import "net"
 
-func limitUnsent(*net.TCPConn) {}
+func tune(*net.TCPConn) {}
