@@ -15,7 +15,7 @@ import (
 
 // remoteReader is a shm.Reader, unless a test has replaced it.
 type remoteReader interface {
-	Read(dst []byte, src *shm.Remote, offset int) bool
+	Read(dst []byte, src shm.Remote, offset int) bool
 }
 
 // directPeer is what a rank knows of reading one other process.
@@ -26,7 +26,7 @@ type directPeer struct {
 }
 
 // read fills dst from offset bytes into src. If the system refuses, it sets p.refused.
-func (p *directPeer) read(ctx context.Context, h *host, dst []byte, src *shm.Remote, offset int) error {
+func (p *directPeer) read(ctx context.Context, h *host, dst []byte, src shm.Remote, offset int) error {
 	if err := h.beginRead(ctx); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (e *Engine) answerOffer(ctx context.Context, l *link, op *hal.Op, f *frame)
 	c := p.choosers.of(hal.Recv, len(dst))
 	direct := c.next()
 	for from := 0; direct && !p.refused && from < len(dst); from += readChunk {
-		if err := p.read(ctx, e.host, window(dst, from, readChunk), f.remote(), from); err != nil {
+		if err := p.read(ctx, e.host, window(dst, from, readChunk), *f.remote(), from); err != nil {
 			return err
 		}
 	}
@@ -138,7 +138,7 @@ func (l *lockstep) pull(ctx context.Context, op *hal.Op) (bool, error) {
 	for from := 0; from < p.longest && !l.peer.refused; from += readChunk {
 		dst := window(p.recvs[peer], from, readChunk)
 		if len(dst) > 0 {
-			if err := l.peer.read(ctx, e.host, dst, &src, p.starts[peer]+from); err != nil {
+			if err := l.peer.read(ctx, e.host, dst, src, p.starts[peer]+from); err != nil {
 				return false, err
 			}
 		}

@@ -21,7 +21,7 @@ type watchedReader struct {
 	allows func(read int) bool
 }
 
-func (w *watchedReader) Read(dst []byte, src *shm.Remote, offset int) bool {
+func (w *watchedReader) Read(dst []byte, src shm.Remote, offset int) bool {
 	if w.reads++; w.allows != nil && !w.allows(w.reads) {
 		clear(dst)
 		return false

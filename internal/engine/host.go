@@ -77,7 +77,7 @@ func newSegment(g geometry, ranks []int, memory []byte) segment {
 		for place := range g.n {
 			i := 2*place + phase&1
 			b := memory[g.slotAt(i):g.slotAt(i+1)]
-			s.slots[phase] = append(s.slots[phase], slot{(*slotHeader)(unsafe.Pointer(&b[0])), b[line:]})
+			s.slots[phase] = append(s.slots[phase], slot{(*slotHeader)(unsafe.Pointer(&b[0])), b[:inlineLimit], b[line:]})
 		}
 		// A pair of ranks trade their slots' data every other time, so that each writes to the lines that it has
 		// just read. Those are in its own cache, which halves the traffic between the cores.

@@ -32,6 +32,7 @@ type lockstep struct {
 
 type slot struct {
 	header *slotHeader
+	inline []byte // the header's; going through the pointer would load its line to check for nil
 	data   []byte
 }
 
@@ -268,7 +269,7 @@ func (l *lockstep) follow(op *hal.Op) (err error) {
 		case r == l.e.rank:
 			l.sources[r] = op.Src.Bytes()
 		case s.header.sig.view == viewInline:
-			l.sources[r] = s.header.inline[:]
+			l.sources[r] = s.inline
 		case s.header.sig.view == viewSlot:
 			l.sources[r] = s.data
 		default:

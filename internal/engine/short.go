@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"unsafe"
 
 	"github.com/ccl/ccl/hal"
 	"github.com/ccl/ccl/internal/kernel"
@@ -23,6 +24,7 @@ func (l *lockstep) isShort(op *hal.Op) bool {
 // short is the quick form of run for such a call: one step, and no view to look at.
 func (l *lockstep) short(ctx context.Context, op *hal.Op, sig *signature) error {
 	src, mine := op.Src.Bytes(), l.next()
+	kernel.Claim(unsafe.Pointer(mine.header)) // an early peer has taken the line to poll it, and a load would fetch it only to read
 	if op.Kind != hal.Broadcast || op.Peer == l.e.rank {
 		copy(mine.copyOf(len(src)), src)
 	}
@@ -76,7 +78,7 @@ func (l *lockstep) collect(op *hal.Op, sig *signature) error {
 // copyOf returns where a copied source of n bytes is.
 func (s *slot) copyOf(n int) []byte {
 	if n <= inlineLimit {
-		return s.header.inline[:n]
+		return s.inline[:n]
 	}
 	return s.data[:n]
 }

@@ -30,7 +30,7 @@ type Reader struct {
 }
 
 // Read fills dst from offset bytes into src, and reports whether it could. If not, dst may have been written.
-func (r *Reader) Read(dst []byte, src *Remote, offset int) bool {
+func (r *Reader) Read(dst []byte, src Remote, offset int) bool {
 	r.found = (r.found || src.read(nil, 0)) && src.read(dst, offset)
 	return r.found
 }

@@ -21,18 +21,18 @@ func TestReaderTakesOnlyTheOwnersBytes(t *testing.T) {
 	owner, got := RemoteOf(unsafe.Pointer(&memory[0])), make([]byte, 7)
 
 	var r Reader
-	require.True(t, r.Read(got, &owner, 4))
+	require.True(t, r.Read(got, owner, 4))
 	assert.Equal(t, "owner's", string(got))
-	assert.Zero(t, testing.AllocsPerRun(10, func() { r.Read(got, &owner, 0) }))
+	assert.Zero(t, testing.AllocsPerRun(10, func() { r.Read(got, owner, 0) }))
 
 	stranger, gone := owner, owner
 	stranger.token++
 	gone.pid = 1 << 30
-	assert.False(t, r.Read(got, &stranger, 0), "the id has passed to another process")
-	assert.False(t, r.Read(got, &gone, 0), "no process has the id")
-	assert.False(t, r.Read(got, &owner, page-3), "only a part can be read")
+	assert.False(t, r.Read(got, stranger, 0), "the id has passed to another process")
+	assert.False(t, r.Read(got, gone, 0), "no process has the id")
+	assert.False(t, r.Read(got, owner, page-3), "only a part can be read")
 
 	clear(got)
-	assert.False(t, new(Reader).Read(got, &stranger, 0), "the id is of another namespace")
+	assert.False(t, new(Reader).Read(got, stranger, 0), "the id is of another namespace")
 	assert.Equal(t, bytes.Repeat([]byte{0}, len(got)), got, "a stranger's bytes were read")
 }
