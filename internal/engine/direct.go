@@ -25,16 +25,18 @@ type directPeer struct {
 	choosers choosers
 }
 
-// read fills dst from offset bytes into src. If the system refuses, it sets p.refused.
-func (p *directPeer) read(ctx context.Context, h *host, dst []byte, src shm.Remote, offset int) error {
-	if err := h.beginRead(ctx); err != nil {
+// read fills dst from offset bytes into the peer's src. If the system refuses, it sets p.refused.
+func (p *directPeer) read(ctx context.Context, e *Engine, dst []byte, src shm.Remote, offset int) error {
+	if err := e.host.beginRead(ctx); err != nil {
 		return err
 	}
-	if p.reader == nil {
+	if p.reader == nil && shm.MayRead() {
 		p.reader = new(shm.Reader)
 	}
-	p.refused = !p.reader.Read(dst, src, offset)
-	return h.endRead(ctx)
+	if p.refused = p.reader == nil || !p.reader.Read(dst, src, offset); p.refused {
+		e.cfg.Logger.Debug("ccl: cannot use process_vm_readv on a peer; copying through shared memory", "rank", e.rank, "seccomp", p.reader == nil)
+	}
+	return e.host.endRead(ctx)
 }
 
 // The receiver of a message chooses. It answers an offer with frameTaken, or with frameDeclined to have the data staged.
@@ -67,7 +69,7 @@ func (e *Engine) answerOffer(ctx context.Context, l *link, op *hal.Op, f *frame)
 	c := p.choosers.of(hal.Recv, len(dst))
 	direct := c.next()
 	for from := 0; direct && !p.refused && from < len(dst); from += readChunk {
-		if err := p.read(ctx, e.host, window(dst, from, readChunk), *f.remote(), from); err != nil {
+		if err := p.read(ctx, e, window(dst, from, readChunk), *f.remote(), from); err != nil {
 			return err
 		}
 	}
@@ -138,7 +140,7 @@ func (l *lockstep) pull(ctx context.Context, op *hal.Op) (bool, error) {
 	for from := 0; from < p.longest && !l.peer.refused; from += readChunk {
 		dst := window(p.recvs[peer], from, readChunk)
 		if len(dst) > 0 {
-			if err := l.peer.read(ctx, e.host, dst, src, p.starts[peer]+from); err != nil {
+			if err := l.peer.read(ctx, e, dst, src, p.starts[peer]+from); err != nil {
 				return false, err
 			}
 		}

@@ -28,6 +28,9 @@ func (*File) discard(_, _ int64) error        { return errors.ErrUnsupported }
 func (*File) markAlive(int) (bool, error)     { return false, errors.ErrUnsupported }
 func (*File) alive(int) bool                  { return true }
 
+// MayRead returns false.
+func MayRead() bool { return false }
+
 func (*Remote) read([]byte, int) bool { return false }
 
 func zeroPrivate(b []byte) { clear(b) }

@@ -1,10 +1,19 @@
 package shm
 
 import (
+	"bytes"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+// MayRead reports whether it is safe to try a Reader. A seccomp filter may kill the process for that system call, and
+// nothing tells what a filter would do.
+func MayRead() bool {
+	status, _ := os.ReadFile("/proc/thread-self/status") // what cannot be known is not safe
+	return bytes.Contains(status, []byte("\nSeccomp:\t0\n"))
+}
 
 // read is process_vm_readv, which needs the right to trace the owner. It takes no longer than a copy,
 // so the scheduler is not told.

@@ -3,6 +3,7 @@ package shm
 import (
 	"bytes"
 	"os"
+	"runtime"
 	"testing"
 	"unsafe"
 
@@ -35,4 +36,22 @@ func TestReaderTakesOnlyTheOwnersBytes(t *testing.T) {
 	clear(got)
 	assert.False(t, new(Reader).Read(got, stranger, 0), "the id is of another namespace")
 	assert.Equal(t, bytes.Repeat([]byte{0}, len(got)), got, "a stranger's bytes were read")
+}
+
+func TestNoReadIsTriedUnderSeccomp(t *testing.T) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // for good, so that the filter ends with the goroutine
+		mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
+		assert.NoError(t, err)
+		assert.Equal(t, mode == 0, MayRead())
+
+		allow := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}}
+		assert.NoError(t, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+		_, _, errno := unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&allow)))
+		assert.Zero(t, errno)
+		assert.False(t, MayRead())
+	}()
+	<-done
 }
