@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ccl/ccl"
 	"github.com/ccl/ccl/internal/config"
@@ -42,6 +43,9 @@ func setEnviron(environ map[string]string) {
 	}
 }
 
+// lossDelay is how much later than another member this one may learn that a rank of the default group is gone.
+const lossDelay = 2 * time.Second
+
 // join joins the whole of a torchrun job as a Go rank's Init does, and any other group through PyTorch's store.
 // In both, the secret travels as it does for any Join.
 func (g *Group) join(spec Spec) (*ccl.Comm, error) {
@@ -73,6 +77,12 @@ func (g *Group) join(spec Spec) (*ccl.Comm, error) {
 	}
 	defer g.warnIfSlow("not all ranks have called init_process_group or new_group").Stop()
 	comm, err := ccl.Init(g.limit(ctx, 0), func(s *config.Settings) { s.Job = &job })
+	if errors.Is(err, ccl.ErrPeer) && len(spec.Ranks) > 0 {
+		select { // a member that gave up may only have heard of the same loss sooner
+		case <-waiting.Done():
+		case <-time.After(lossDelay):
+		}
+	}
 	if cause := context.Cause(ctx); err != nil && errors.Is(cause, ccl.ErrPeer) {
 		return nil, cause
 	}
