@@ -304,3 +304,13 @@ func TestASlowCallIsLoggedOnce(t *testing.T) {
 	assert.Empty(t, r.polls)
 	assert.True(t, r.Usable())
 }
+
+// The control plane gives an equal question the answers of a poll that is under way. Ranks may have entered since those.
+func TestATimeoutSharesNoEarlierPoll(t *testing.T) {
+	ticks := func(age time.Duration) step { return func(r *rank) { r.Tick(age, time.Minute) } }
+	final := newRank(1).play(barrier, timesOut, stops, graceEnds).polls[0].All
+	assert.Equal(t, final, newRank(2).play(barrier, timesOut, stops, graceEnds).polls[0].All, "ranks that time out together share one")
+	for _, age := range []time.Duration{cycleAfter, slowAfter} {
+		assert.NotEqual(t, final, newRank(2).play(barrier, ticks(age)).polls[0].All)
+	}
+}

@@ -65,6 +65,7 @@ const (
 type question struct {
 	Kind  questionKind
 	Need  progress
+	Final bool   `json:",omitempty"` // the asker's time is up, so it must not share the answers of a poll that began before
 	Probe *probe `json:",omitempty"`
 	Dead  []int  `json:",omitempty"` // in tellAbort, the ranks whose loss is the reason
 }

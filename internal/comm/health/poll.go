@@ -53,7 +53,7 @@ func (s *State) pollPeers(why purpose, kind questionKind, n *needs) {
 		p.Each[peer] = encode(question{Kind: kind, Need: progress{traffic: t}})
 	}
 	if n.collective > 0 {
-		p.All = encode(question{Kind: kind, Need: progress{Collectives: n.collective}})
+		p.All = encode(question{Kind: kind, Need: progress{Collectives: n.collective}, Final: why == forLate})
 	}
 	s.poll(p)
 }
