@@ -14,13 +14,9 @@ import (
 type counts struct {
 	entered, completed uint64 // collectives
 	peers              map[int]*peerCounts
-	latest             *peerCounts // spares most messages a look in peers
 }
 
-type peerCounts struct {
-	peer               int
-	entered, completed traffic
-}
+type peerCounts struct{ entered, completed traffic }
 
 // traffic counts the messages with one peer.
 type traffic struct {
@@ -46,29 +42,18 @@ func (n *counts) with(peer int) peerCounts {
 	return peerCounts{}
 }
 
-// of returns the counts with peer, to be changed.
-func (n *counts) of(peer int) *peerCounts {
-	if n.latest == nil || n.latest.peer != peer {
-		n.find(peer)
-	}
-	return n.latest
-}
-
-func (n *counts) find(peer int) {
-	if n.latest = n.peers[peer]; n.latest == nil {
-		if n.latest = (&peerCounts{peer: peer}); n.peers == nil {
-			n.peers = map[int]*peerCounts{}
-		}
-		n.peers[peer] = n.latest
-	}
-}
-
 // enter counts and records c. Other ranks are not shown a collective that was not begun, or that waits
 // behind messages.
 func (n *counts) enter(c *Call, r *recorder.Recorder, begun bool) {
 	for i := range c.Ops[:c.Messages] {
 		op := &c.Ops[i]
-		p := n.of(op.Peer)
+		p := n.peers[op.Peer]
+		if p == nil {
+			if p = new(peerCounts); n.peers == nil {
+				n.peers = map[int]*peerCounts{}
+			}
+			n.peers[op.Peer] = p
+		}
 		count := &p.entered.Sent
 		if op.Kind == hal.Recv {
 			count = &p.entered.Received
@@ -87,7 +72,7 @@ func (n *counts) enter(c *Call, r *recorder.Recorder, begun bool) {
 func (n *counts) complete(c *Call) {
 	n.completed = n.entered
 	for i := range c.Ops[:c.Messages] {
-		p := n.of(c.Ops[i].Peer)
+		p := n.peers[c.Ops[i].Peer]
 		p.completed = p.entered
 	}
 }
