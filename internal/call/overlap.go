@@ -15,28 +15,27 @@ type span struct {
 	written  bool
 }
 
-func spanOf(m hal.Mem) span {
+// startOf returns m's address on the host, or on the device if it has none there.
+func startOf(m hal.Mem) uintptr {
 	if m.Ptr == nil {
-		return span{device: true, from: m.Addr, to: m.Addr + uintptr(m.Size)}
+		return m.Addr
 	}
-	return span{from: uintptr(m.Ptr), to: uintptr(m.Ptr) + uintptr(m.Size)}
+	return uintptr(m.Ptr)
 }
 
-// Overlap reports whether a and b share a byte.
+func spanOf(m hal.Mem) span {
+	return span{device: m.Ptr == nil, from: startOf(m), to: startOf(m) + uintptr(m.Size)}
+}
+
+// Overlap reports whether a and b share a byte. Every call asks, so it builds no spans, which do not fit in registers.
 func Overlap(a, b hal.Mem) bool {
-	s, t := spanOf(a), spanOf(b)
-	return s.from < t.to && t.from < s.to && s.device == t.device
+	s, t := startOf(a), startOf(b)
+	return s < t+uintptr(b.Size) && t < s+uintptr(a.Size) && (a.Ptr == nil) == (b.Ptr == nil)
 }
 
 // InPlace reports whether op has the in-place form of its kind. Broadcast, which has no other, does not count.
 func InPlace(op *hal.Op) bool {
-	if op.Kind == hal.Broadcast || op.Src.Size == 0 || op.Dst.Size == 0 {
-		return false
-	}
-	if dst, src := uintptr(op.Dst.Ptr), uintptr(op.Src.Ptr); dst != 0 && src != 0 { // every call asks, and this way is the quickest
-		return dst < src+uintptr(op.Src.Size) && src < dst+uintptr(op.Dst.Size)
-	}
-	return Overlap(op.Dst, op.Src)
+	return op.Kind != hal.Broadcast && op.Src.Size > 0 && op.Dst.Size > 0 && Overlap(op.Dst, op.Src)
 }
 
 // Empty reports whether op is known to move nothing on any rank. Such an op may lack a type on some ranks only,
