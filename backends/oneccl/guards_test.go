@@ -171,6 +171,8 @@ func TestACancelledJoinLeavesNothingBehind(t *testing.T) {
 		require.ErrorIs(t, err, context.Canceled, stalled)
 		m.Release()
 		m.CheckClean(t, stalled)
+		calls := m.Calls()
+		assert.Equal(t, calls["onecclCommInitRankConfig"], calls["onecclCommDestroy"], stalled)
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/ccl/ccl/backends/internal/dl"
 )
@@ -37,6 +38,7 @@ const Timeout = 30 * time.Second
 type Model struct {
 	core   *dl.Library
 	before map[string]int
+	idle   goleak.Option // the goroutines that were there before
 }
 
 // Open resets a vendor's stand-in, and arranges for [Model.CheckClean] when the test ends.
@@ -44,7 +46,7 @@ func Open(tb testing.TB, vendor string) *Model {
 	tb.Helper()
 	m := &Model{core: open(tb, vendor, "libstandin-"+vendor+".so")}
 	m.Reset()
-	m.before = m.Live()
+	m.before, m.idle = m.Live(), goleak.IgnoreCurrent()
 	tb.Cleanup(func() {
 		m.Release()
 		m.CheckClean(tb)
@@ -69,14 +71,17 @@ func Function(tb testing.TB, vendor, file, symbol string) func(int) int {
 }
 
 // CheckClean fails the test if a vendor's rule was broken, or if something made since Open is not released.
+// It waits for the goroutines first: a cancelled call that is still running may yet make something, or break a rule.
 func (m *Model) CheckClean(tb testing.TB, msgAndArgs ...any) bool {
 	tb.Helper()
-	for limit := time.Now().Add(Timeout); !maps.Equal(m.before, m.Live()) && time.Now().Before(limit); {
-		time.Sleep(time.Millisecond) // a cancelled call may still be tidying up
+	running, live := goleak.Find(m.idle), m.Live()
+	for limit := time.Now().Add(Timeout); (running != nil || !maps.Equal(m.before, live)) && time.Now().Before(limit); {
+		time.Sleep(time.Millisecond)
+		running, live = goleak.Find(m.idle), m.Live()
 	}
-	released := assert.Equal(tb, m.before, m.Live(), msgAndArgs...)
-	m.before = m.Live()
-	return assert.Empty(tb, m.Violations(), msgAndArgs...) && released
+	ended, released := assert.NoError(tb, running, msgAndArgs...), assert.Equal(tb, m.before, live, msgAndArgs...)
+	m.before, m.idle = live, goleak.IgnoreCurrent()
+	return assert.Empty(tb, m.Violations(), msgAndArgs...) && ended && released
 }
 
 // Reset forgets faults, stalls, call counts and violations.
