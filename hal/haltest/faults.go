@@ -97,7 +97,7 @@ func (w *waiter) await(ctx context.Context, call func() error, strike func(), ca
 		}
 		switch err := <-done; {
 		case err == nil && w.buffered > 0:
-		case err != nil && w.submits != nil && w.submitted() == before:
+		case err != nil && !w.waited(before, err):
 			return fmt.Errorf("%w: %w", errTooSoon, err)
 		default:
 			return w.broke(ctx, err, cause, peers...)
@@ -105,6 +105,15 @@ func (w *waiter) await(ctx context.Context, call func() error, strike func(), ca
 	}
 	w.Close() // the peer is not to wait for more
 	return fmt.Errorf("%w: the backend took %d messages without waiting for their receiver", errSkipped, w.buffered)
+}
+
+// waited reports whether the call that failed with err had got to where it was to wait. It began after before batches.
+func (w *waiter) waited(before int64, err error) bool {
+	if w.submits != nil {
+		return w.submitted() > before
+	}
+	detail, ok := errors.AsType[*ccl.Error](err) // a call whose context has ended already names no peer
+	return !ok || len(detail.Peers) > 0 || !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
 }
 
 func (w *waiter) submitted() int64 {

@@ -102,10 +102,11 @@ func checkComm(ctx context.Context, c *ccl.Comm, large int) error {
 
 // A subject is a backend and the options to run it with.
 type subject struct {
-	opts  []ccl.Option
-	watch *watch
-	limit time.Duration                        // on one scenario: longer than any one call, so that a call's own error comes first
-	after func(time.Duration) <-chan time.Time // time.After, except in this package's tests
+	opts   []ccl.Option
+	watch  *watch
+	limit  time.Duration                        // on one scenario: longer than any one call, so that a call's own error comes first
+	after  func(time.Duration) <-chan time.Time // time.After, except in this package's tests
+	moment time.Duration                        // of a scenario's first play
 }
 
 // A part is one job of the suite.
@@ -122,7 +123,10 @@ var errSkipped = errors.New("skipped")
 const callTimeout = 2 * time.Minute
 
 func newSubject(b hal.Backend, opts []ccl.Option) *subject {
-	s := &subject{opts: slices.Concat([]ccl.Option{ccl.WithTimeout(callTimeout)}, opts), watch: &watch{}, limit: callTimeout, after: time.After}
+	s := &subject{
+		opts: slices.Concat([]ccl.Option{ccl.WithTimeout(callTimeout)}, opts), watch: &watch{},
+		limit: callTimeout, after: time.After, moment: 10 * time.Millisecond,
+	}
 	if settings, err := config.Load(os.Getenv, s.opts...); err == nil && settings.Timeout > 0 {
 		s.limit = 2 * settings.Timeout
 	}

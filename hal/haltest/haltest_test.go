@@ -195,6 +195,14 @@ func TestFlawsAreCaught(t *testing.T) {
 	}
 }
 
+func TestAFaultBeforeTheCallIsPlayedAgain(t *testing.T) {
+	for _, fault := range []string{"deadline", "cancel", "peer-left", "close"} {
+		for range 20 {
+			require.NoError(t, haltest.Play(t.Context(), outsider{has: everything}, fault, nil))
+		}
+	}
+}
+
 // everything as outsider.has makes ccl compare the calls, as it does for a vendor's library.
 func everything(hal.Kind, hal.DType, hal.ReduceOp) bool { return true }
 

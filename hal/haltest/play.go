@@ -38,8 +38,8 @@ type stage struct {
 	first   chan struct{} // closed when rank 0 has acted
 }
 
-// errTooSoon says that a fault came before the call had reached the backend.
-var errTooSoon = errors.New("the call failed before it reached the backend")
+// errTooSoon says that a fault came before the call had begun to wait.
+var errTooSoon = errors.New("the call failed before it began to wait")
 
 // play runs sc, and again at a slower pace for as long as its fault comes too soon.
 func (s *subject) play(ctx context.Context, sc scenario) error {
@@ -50,7 +50,7 @@ func (s *subject) play(ctx context.Context, sc scenario) error {
 		return fmt.Errorf("%w: ranks always compare their calls first, so none waits in the backend", errSkipped)
 	}
 	defer s.watch.submits.Store(nil)
-	for moment := 10 * time.Millisecond; ; moment *= 4 {
+	for moment := s.moment; ; moment *= 4 {
 		st := &stage{moment: moment, waiting: make(chan struct{}), first: make(chan struct{})}
 		if sc.inBackend {
 			st.submits = new(atomic.Int64)
