@@ -2,10 +2,12 @@ package control
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +33,9 @@ type link struct {
 	peer  int
 	conn  net.Conn
 	heard atomic.Bool // bytes came since the last tick
+
+	writeMu  sync.Mutex // held while writing
+	writeErr error
 
 	// Guarded by group.mu.
 	queue    [][]byte
@@ -123,7 +128,10 @@ func (l *link) write() {
 		frames := net.Buffers(l.queue)
 		l.queue = nil
 		g.mu.Unlock()
+		l.writeMu.Lock()
 		_, err := frames.WriteTo(l.conn)
+		l.writeErr = err
+		l.writeMu.Unlock()
 		g.mu.Lock()
 		if err != nil {
 			l.queue, l.finished = nil, true
@@ -187,10 +195,11 @@ func (l *link) read() {
 		left, _ := m.(*leftMsg)
 		lost, _ := m.(*lostMsg)
 		if err == nil && (left != nil && left.Rank == l.peer || lost != nil && lost.Rank == g.rank && l.toCoordinator()) {
-			err = io.EOF // the peer's last message, which closing acknowledges
+			break // the peer's last message, which closing acknowledges
 		}
 	}
 	wire.Drop(l.conn)
+	err = l.causeOfEnd(err)
 
 	// A firewall resets a connection as a killed process does, but then the peer still answers.
 	alive := !l.direct() && isReset(err) && (g.probe(l.peer, forReset, resetProbeTimeout) || g.aliveInWorld(l.peer))
@@ -213,6 +222,17 @@ func (l *link) read() {
 	default:
 		g.lose(l.peer, loss)
 	}
+}
+
+// causeOfEnd returns why a link has ended, given its reader's error if any. Its connection has been closed.
+// The kernel reports a reset to one call only. If that was a write, the reader has seen what looks like an orderly end.
+func (l *link) causeOfEnd(readErr error) error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if isAny(readErr, io.EOF, io.ErrUnexpectedEOF) && isReset(l.writeErr) {
+		return l.writeErr
+	}
+	return cmp.Or(readErr, io.EOF)
 }
 
 const whyClosed = "its connection ended without a goodbye, as when a process is killed, crashes or exits without Close"

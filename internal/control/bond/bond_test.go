@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -152,6 +153,35 @@ func TestAFailedPathIsMadeAgain(t *testing.T) {
 	}
 	require.Eventually(t, func() bool { return p.failures.Load() >= 4 }, patience, time.Millisecond)
 	p.transfer(p.near, p.far, 3<<20) // more than one of those paths carries
+}
+
+// resetInWrite has been reset. The kernel tells only one call, here a Write that is slow to return, and Read sees an end.
+type resetInWrite struct {
+	net.Conn
+	writing, closed chan struct{}
+}
+
+func (r resetInWrite) Read([]byte) (int, error) { <-r.writing; return 0, io.EOF }
+func (r resetInWrite) Close() error             { close(r.closed); return r.Conn.Close() }
+
+func (r resetInWrite) Write([]byte) (int, error) {
+	close(r.writing)
+	<-r.closed
+	return 0, syscall.ECONNRESET
+}
+
+func TestAResetIsNotTakenForThePeersEnd(t *testing.T) {
+	near, far := sockets(t)
+	defer far.Close()
+	c := New(Config{Tick: time.Hour}, near, true)
+	defer c.Shutdown()
+	c.mu.Lock()
+	c.single = true
+	ended := c.add(resetInWrite{near, make(chan struct{}), make(chan struct{})}, 0, nil)
+	c.mu.Unlock()
+	<-ended
+	assert.False(t, c.Ended(), "another link may come back")
+	assert.ErrorIs(t, c.lastErr, syscall.ECONNRESET)
 }
 
 func TestASlowLinkTakesLittle(t *testing.T) {

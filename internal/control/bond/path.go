@@ -81,7 +81,7 @@ func (c *Conn) add(conn net.Conn, order int, preface []byte) (ended <-chan struc
 			err := c.receive(p)
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			c.drop(p, cmp.Or(p.writeErr, err))
+			c.drop(p, err)
 		})
 		if preface != nil {
 			_, _ = conn.Write(preface) // if this fails, so does the next
@@ -109,6 +109,10 @@ func (c *Conn) send(p *path) {
 		} else {
 			c.work.Wait()
 		}
+	}
+	// The kernel reports a reset to one call only. If that was a write, the reader has seen what looks like an orderly end.
+	if p.writeErr != nil && !errors.Is(p.writeErr, net.ErrClosed) && (errors.Is(p.err, io.EOF) || errors.Is(p.err, io.ErrUnexpectedEOF)) {
+		p.err = p.writeErr
 	}
 	c.paths = slices.DeleteFunc(c.paths, func(other *path) bool { return other == p })
 	c.pending, c.pendingBytes = append(c.pending, p.sent...), c.pendingBytes+p.underWay
