@@ -228,7 +228,7 @@ func TestCloseDeliversWhatAFailedPathHolds(t *testing.T) {
 func TestCloseGivesUpOnASilentPeer(t *testing.T) {
 	near, far := sockets(t)
 	defer far.Close()
-	c := New(Config{Tick: time.Millisecond}, near, true)
+	c := New(Config{Tick: time.Millisecond}, near, false) // an opened one would give up if Add came late
 	c.Add(near, 0, nil)
 	_, err := c.Write([]byte("unheard"))
 	require.NoError(t, err)
