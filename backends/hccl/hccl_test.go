@@ -31,7 +31,12 @@ var vendor = standin.Vendor{
 	Quiet:     []string{"HcclCommDestroy", "aclrtDestroyEvent", "aclrtFree"},
 }
 
-func release(folder string) string { return standin.Path("hccl", filepath.Join(folder, "libhccl.so")) }
+// release returns the path of another release. It loads the usual one first, since a search by name finds whichever
+// is loaded already, and so the order of the tests would matter.
+func release(folder string) string {
+	_, _ = hccl.New().Probe(hal.Settings{})
+	return standin.Path("hccl", filepath.Join(folder, "libhccl.so"))
+}
 
 func TestSuite(t *testing.T) { standin.Suite(t, vendor) }
 
@@ -114,10 +119,11 @@ func TestProbe(t *testing.T) {
 }
 
 func TestReleaseOfALibraryThatHidesItsVersion(t *testing.T) {
+	releases := map[string]string{release("8.1"): "8.1", release("8.5"): "8.5", release("."): "9.1"}
 	t.Setenv("STANDIN_NO_VERSION", "1")
-	for folder, want := range map[string]string{"8.1": "8.1", "8.5": "8.5", ".": "9.1"} {
+	for path, want := range releases {
 		// By its folder, since what was loaded by the file's name is remembered.
-		info, err := hccl.New().Probe(hal.Settings{Library: filepath.Dir(release(folder))})
+		info, err := hccl.New().Probe(hal.Settings{Library: filepath.Dir(path)})
 		require.NoError(t, err)
 		assert.Empty(t, info.Version)
 		assert.Equal(t, want, info.Release)
