@@ -3,7 +3,7 @@ module github.com/ccl/ccl/examples
 go 1.26.0
 
 require (
-	github.com/ccl/ccl v0.0.0-20261231091945-1aa18f10e171
+	github.com/ccl/ccl v0.0.0-20261231125555-f5ed8ecd8bf2
 	github.com/stretchr/testify v1.12.1
 	gonum.org/v1/gonum v0.17.0
 	gorgonia.org/gorgonia v0.9.18
@@ -34,7 +34,7 @@ require (
 
 require (
 	github.com/NVIDIA/go-nvml v0.12.9-0 // indirect
-	github.com/ccl/ccl/ddp/ddpgorgonia v0.0.0-20261231091945-1aa18f10e171
+	github.com/ccl/ccl/ddp/ddpgorgonia v0.0.0-20261231125555-f5ed8ecd8bf2
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect

@@ -3,7 +3,7 @@ module github.com/ccl/ccl/ddp/ddpgorgonia
 go 1.26.0
 
 require (
-	github.com/ccl/ccl v0.0.0-20261231091945-1aa18f10e171
+	github.com/ccl/ccl v0.0.0-20261231125555-f5ed8ecd8bf2
 	github.com/stretchr/testify v1.12.1
 	go4.org/unsafe/assume-no-moving-gc v0.0.0-20231121144256-b99613f794b6
 	gorgonia.org/gorgonia v0.9.18

@@ -3,7 +3,7 @@ module github.com/ccl/ccl/elastic/etcdstore
 go 1.26.0
 
 require (
-	github.com/ccl/ccl v0.0.0-20261231091945-1aa18f10e171
+	github.com/ccl/ccl v0.0.0-20261231125555-f5ed8ecd8bf2
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/etcd/api/v3 v3.7.5
 	go.etcd.io/etcd/client/v3 v3.7.5

@@ -7,9 +7,9 @@ toolchain go1.27.3
 require (
 	github.com/gomlx/compute v0.1.44
 	github.com/gomlx/gomlx v0.28.51
-	github.com/ccl/ccl v0.0.0-20261231091945-1aa18f10e171
-	github.com/ccl/ccl/ddp/ddpgomlx v0.0.0-20261231091945-1aa18f10e171
-	github.com/ccl/ccl/examples v0.0.0-20261231091945-1aa18f10e171
+	github.com/ccl/ccl v0.0.0-20261231125555-f5ed8ecd8bf2
+	github.com/ccl/ccl/ddp/ddpgomlx v0.0.0-20261231125555-f5ed8ecd8bf2
+	github.com/ccl/ccl/examples v0.0.0-20261231125555-f5ed8ecd8bf2
 )
 
 require (
