@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ccl/ccl/internal/control/wire"
+	"github.com/ccl/ccl/internal/test/conntest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -155,21 +156,6 @@ func TestAFailedPathIsMadeAgain(t *testing.T) {
 	p.transfer(p.near, p.far, 3<<20) // more than one of those paths carries
 }
 
-// resetInWrite has been reset. The kernel tells only one call, here a Write that is slow to return, and Read sees an end.
-type resetInWrite struct {
-	net.Conn
-	writing, closed chan struct{}
-}
-
-func (r resetInWrite) Read([]byte) (int, error) { <-r.writing; return 0, io.EOF }
-func (r resetInWrite) Close() error             { close(r.closed); return r.Conn.Close() }
-
-func (r resetInWrite) Write([]byte) (int, error) {
-	close(r.writing)
-	<-r.closed
-	return 0, syscall.ECONNRESET
-}
-
 func TestAResetIsNotTakenForThePeersEnd(t *testing.T) {
 	near, far := sockets(t)
 	defer far.Close()
@@ -177,7 +163,7 @@ func TestAResetIsNotTakenForThePeersEnd(t *testing.T) {
 	defer c.Shutdown()
 	c.mu.Lock()
 	c.single = true
-	ended := c.add(resetInWrite{near, make(chan struct{}), make(chan struct{})}, 0, nil)
+	ended := c.add(conntest.ResetInWrite(near), 0, nil)
 	c.mu.Unlock()
 	<-ended
 	assert.False(t, c.Ended(), "another link may come back")
